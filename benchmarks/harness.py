@@ -1,0 +1,149 @@
+"""Times kerasx and its peers in turns in one process, after checking that they agree."""
+
+import ctypes
+import dataclasses
+import gc
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerasx.backend import backend
+
+BACKEND = keras.config.backend()
+Run = Callable[[], Any]
+
+
+@dataclasses.dataclass
+class Peer:
+    name: str
+    run: Run
+    target: float | None = None  # the least ratio of its time to kerasx's
+    comparable: Callable[[Any], Any] = lambda result: result
+
+
+@dataclasses.dataclass
+class Race:
+    work: str
+    run: Run
+    peers: list[Peer]
+    tolerance: float | None = 1e-4  # None for two sizes of work, whose results differ
+    comparable: Callable[[Any], Any] = lambda result: result
+
+
+def tensor(array: Any) -> Any:
+    return keras.ops.convert_to_tensor(np.ascontiguousarray(array), str(array.dtype))
+
+
+def compiled(function: Callable[..., Any], *arguments: Any, xla: bool = False) -> Run:
+    """As `fit()` runs it by default on a CPU: a graph, JAX's jit, or eager torch."""
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        function = tf.function(function, jit_compile=xla)
+    elif BACKEND == "jax":
+        import jax
+
+        jitted = jax.jit(function)
+        return lambda: jax.block_until_ready(jitted(*arguments))
+    return lambda: function(*arguments)
+
+
+def loss_step(loss: Callable[..., Any], y_true: Any, y_pred: Any, *, xla: bool = False) -> Run:
+    """The value and the gradient."""
+
+    def step(y_true: Any, y_pred: Any) -> Any:
+        return backend.value_and_gradient(lambda x: loss(y_true, x), y_pred)
+
+    return compiled(step, tensor(y_true), tensor(y_pred), xla=xla)
+
+
+def metric_step(metric: keras.metrics.Metric, y_true: Any, y_pred: Any) -> Run:
+    """One update. Returns nothing: read `metric.result()`."""
+    y_true, y_pred = tensor(y_true), tensor(y_pred)
+    metric.update_state(y_true, y_pred)
+    if BACKEND != "jax":
+        return compiled(lambda *batch: metric.update_state(*batch), y_true, y_pred)
+    state = [variable.value for variable in metric.variables]
+    return compiled(metric.stateless_update_state, state, y_true, y_pred)
+
+
+def channels_first(array: Any) -> Any:
+    return np.moveaxis(array, -1, 1)
+
+
+def gradient_channels_last(result: Any) -> Any:
+    return result[0], keras.ops.moveaxis(result[1], 1, -1)
+
+
+def _require_agreement(race: Race, peer: Peer) -> None:
+    ours = keras.tree.flatten(race.comparable(race.run()))
+    theirs = keras.tree.flatten(peer.comparable(peer.run()))
+    for mine, other in zip(ours, theirs, strict=True):
+        mine, other = keras.ops.convert_to_numpy(mine), keras.ops.convert_to_numpy(other)
+        error = np.abs(mine - other).max() / np.abs(other).max()
+        if not error <= race.tolerance:
+            raise SystemExit(f"{race.work}: kerasx and {peer.name} differ by {error:.1e}.")
+
+
+def _status_megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def peak_megabytes(run: Run) -> float:
+    """How far one call raises the resident memory. It needs Linux and glibc."""
+    gc.collect()
+    try:
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return float("nan")
+    before = _status_megabytes("VmRSS")
+    result = run()
+    peak = _status_megabytes("VmHWM")
+    del result
+    return max(peak - before, 0)
+
+
+def _median_milliseconds(runs: list[Run], seconds: float = 3.0) -> list[float]:
+    times: list[list[float]] = [[] for _ in runs]
+    for run in runs:
+        run()
+    deadline = time.perf_counter() + seconds
+    while len(times[0]) < 7 or (time.perf_counter() < deadline and len(times[0]) < 100):
+        for run, record in zip(runs, times, strict=True):
+            start = time.perf_counter()
+            run()
+            record.append(time.perf_counter() - start)
+    return [1000 * statistics.median(record) for record in times]
+
+
+HEADER = (
+    "| work | backend | peer | kerasx ms | peer ms | ratio | target | kerasx MB | peer MB |\n"
+    "|---|---|---|--:|--:|--:|---|--:|--:|"
+)
+
+
+def report(race: Race) -> None:
+    """Prints a Markdown row per peer. The ratio is the peer's time over kerasx's."""
+    if race.tolerance is not None:
+        for peer in race.peers:
+            _require_agreement(race, peer)
+    runs = [race.run, *(peer.run for peer in race.peers)]
+    ours, *theirs = _median_milliseconds(runs)
+    our_memory, *their_memory = map(peak_megabytes, runs)
+    for peer, milliseconds, memory in zip(race.peers, theirs, their_memory, strict=True):
+        ratio = milliseconds / ours
+        verdict = ""
+        if peer.target:
+            verdict = f"{peer.target:.3g}, {'met' if ratio >= peer.target else 'missed'}"
+        print(
+            f"| {race.work} | {BACKEND} | {peer.name} | {ours:.1f} | {milliseconds:.1f} "
+            f"| {ratio:.3g} | {verdict} | {our_memory:.0f} | {memory:.0f} |",
+            flush=True,
+        )

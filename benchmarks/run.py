@@ -1,0 +1,16 @@
+"""Prints the speed table for the backend in KERAS_BACKEND. Arguments choose benchmarks by name."""
+
+import sys
+
+import segmentation
+from harness import HEADER, report
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in segmentation.BENCHMARKS}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+        raise SystemExit(f"No benchmark {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}.")
+    print(HEADER)
+    for name in sys.argv[1:] or BENCHMARKS:
+        for race in BENCHMARKS[name]():
+            report(race)

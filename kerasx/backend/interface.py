@@ -1,0 +1,141 @@
+"""What each backend provides. A method with a body is the portable way, which one may replace.
+
+Shapes are (samples, positions, classes), or the leading part of that.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import keras
+from keras import ops
+
+Tensor: TypeAlias = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
+Forward: TypeAlias = Callable[..., tuple[tuple[Tensor, ...], Any]]
+Backward: TypeAlias = Callable[..., tuple[Tensor, ...]]
+
+
+class InvalidValuesError(ValueError):
+    """A tensor has a usable shape, but holds values that would give a wrong result."""
+
+
+class Finding(NamedTuple):
+    """The outcome of one check. `value` fills the `{}` in `message`."""
+
+    passed: Tensor
+    message: str
+    value: Tensor | None = None
+
+    def text(self) -> str:
+        """The message, once `value` is known."""
+        if self.value is None:
+            return self.message
+        return self.message.replace("{}", f"{float(self.value):.7g}")
+
+
+class Bounds(NamedTuple):
+    """A tensor's extremes, which mean something only if `finite` is true."""
+
+    low: Tensor
+    high: Tensor
+    finite: Tensor
+
+
+def raise_first_failure(findings: Sequence[Finding]) -> None:
+    for finding in findings:
+        if not finding.passed:
+            raise InvalidValuesError(finding.text())
+
+
+class Backend(ABC):
+    @abstractmethod
+    def enforce(self, findings: Sequence[Finding], guarded: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Raises for a failed check, where that is possible and safe.
+
+        Returns `guarded`, through which no gradient passes after a failure, and whether all
+        checks passed: None if a failure would have raised.
+        """
+
+    @abstractmethod
+    def with_gradient(
+        self,
+        forward: Forward,
+        backward: Backward,
+        *inputs: Tensor,
+        constants: Sequence[Tensor] = (),
+    ) -> Any:
+        """Runs `forward(*inputs, *constants) -> (outputs, saved)`, with a hand-written gradient.
+
+        `backward(saved, *upstream)` returns one gradient per input. `forward` must itself be
+        differentiable, since derivatives of higher order go through it.
+        """
+
+    @abstractmethod
+    def value_and_gradient(self, function: Function, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The scalar `function(x)`, and its gradient."""
+
+    @abstractmethod
+    def bounds(self, x: Tensor) -> Bounds:
+        """Extremes of a tensor, outside of any gradient. An empty one passes every bound."""
+
+    @abstractmethod
+    def argmax(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Each position's first highest class as int32, and whether all its scores are finite."""
+
+    @abstractmethod
+    def pick(self, values: Tensor, ids: Tensor) -> Tensor:
+        """`values[b, n, ids[b, n]]`, or `values[b, ids[b, n]]`. Ids are in range."""
+
+    @abstractmethod
+    def bincount(self, ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
+        """Per sample, the int32 count of each id, or its weights' sum without rounding drift."""
+
+    @abstractmethod
+    def sums_by_matmul(self, x: Tensor) -> bool:
+        """Whether ops on `x` run one by one on a CPU, where a product with a vector is the
+        fastest weighted sum. Elsewhere it is no faster, and may have reduced precision."""
+
+    def as_written(self, function: Function) -> Function:
+        """Keeps source-rewriting compilers out of `function`."""
+        return function
+
+    def replica_count(self) -> int:
+        """The number of replicas whose losses the trainer adds up."""
+        return 1
+
+    def variable_scope(self, model: keras.Model) -> AbstractContextManager[Any]:
+        """The context in which the trainer would make `model`'s metric variables."""
+        return nullcontext()
+
+    def keep_mask(self, prediction: Tensor, attach: Callable[[Tensor], Any]) -> None:
+        """Calls `attach` on the stand-in for `prediction` that metrics get, if there is one."""
+        return None
+
+    def shifted_exp(self, x: Tensor, shift: Tensor) -> Tensor:
+        """`exp(x - shift)`."""
+        return ops.exp(x - shift)
+
+    def class_gradient(
+        self,
+        by_class: Tensor,
+        scale: Tensor,
+        offset: Tensor,
+        factor: Tensor | None,
+        ids: Tensor,
+        at_id: Tensor,
+    ) -> Tensor:
+        """`(by_class[b, c] * scale[b, n] + offset[b, n]) * factor[b, n, c]`, plus `at_id[b, n]`
+        where `c == ids[b, n]`."""
+        gradient = by_class[:, None, :] * scale[..., None] + offset[..., None]
+        if factor is not None:
+            gradient = gradient * factor
+        is_id = ids[..., None] == ops.arange(by_class.shape[-1], dtype="int32")
+        return ops.where(is_id, gradient + at_id[..., None], gradient)
+
+
+def in_keras_scope(scope: keras.SymbolicScope | keras.StatelessScope) -> bool:
+    """Whether a scope of the same kind is open already."""
+    with scope:
+        return scope.original_scope is not None

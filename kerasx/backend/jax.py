@@ -1,0 +1,134 @@
+"""JAX."""
+
+import functools
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import keras
+
+from kerasx.backend.interface import (
+    Backend,
+    Backward,
+    Bounds,
+    Finding,
+    Forward,
+    Function,
+    Tensor,
+    in_keras_scope,
+    raise_first_failure,
+)
+
+# JAX has no float64 by default, and a float32 scatter drifts: no bin takes more values than this.
+_SCATTER_BLOCK = 256
+_SPARE_BINS = 1 << 22
+
+
+def _print_first_failure(messages: Sequence[str], passed: Any, values: Any) -> None:
+    findings = map(Finding, passed, messages, values)
+    failure = next((finding for finding in findings if not finding.passed), None)
+    if failure is not None:
+        print(failure.text(), file=sys.stderr)
+
+
+class JaxBackend(Backend):
+    def enforce(self, findings: Sequence[Finding], guarded: Tensor) -> tuple[Tensor, Tensor | None]:
+        passed, messages, values = zip(*findings, strict=True)
+        all_passed = functools.reduce(operator.and_, passed)
+        # The trainer takes the weights out of the model for its stateless steps, compiled or not,
+        # and an exception there would lose them.
+        in_step = in_keras_scope(keras.StatelessScope(initialize_variables=False))
+        if not in_step and not isinstance(all_passed, jax.core.Tracer):
+            raise_first_failure(findings)
+            return guarded, None
+        report = functools.partial(_print_first_failure, messages)
+        if isinstance(all_passed, jax.core.Tracer):
+            jax.lax.cond(
+                all_passed, lambda: None, lambda: jax.debug.callback(report, passed, values)
+            )
+        elif not in_keras_scope(keras.SymbolicScope()):
+            report(passed, values)
+        return jnp.where(all_passed, guarded, jax.lax.stop_gradient(guarded)), all_passed
+
+    def with_gradient(
+        self,
+        forward: Forward,
+        backward: Backward,
+        *inputs: Tensor,
+        constants: Sequence[Tensor] = (),
+    ) -> Any:
+        function = jax.custom_vjp(lambda *values: forward(*values)[0])
+        no_gradients = (None,) * len(constants)
+        function.defvjp(forward, lambda saved, upstream: backward(saved, *upstream) + no_gradients)
+        return function(*inputs, *constants)
+
+    def value_and_gradient(self, function: Function, x: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = jax.value_and_grad(function)(x)
+        return value, gradient
+
+    def bounds(self, x: Tensor) -> Bounds:
+        return Bounds(*_bounds(jax.lax.stop_gradient(x)))
+
+    def argmax(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        ids, finite = _argmax(jax.lax.stop_gradient(scores))
+        return ids, finite
+
+    def pick(self, values: Tensor, ids: Tensor) -> Tensor:
+        if values.ndim == 2:
+            return jnp.take_along_axis(values, ids, 1, mode="promise_in_bounds")
+        return jnp.take_along_axis(values, ids[..., None], 2, mode="promise_in_bounds")[..., 0]
+
+    def bincount(self, ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
+        return _bincount(ids, weights, bins)
+
+    def sums_by_matmul(self, x: Tensor) -> bool:
+        return False
+
+    def keep_mask(self, prediction: Tensor, attach: Callable[[Tensor], Any]) -> None:
+        # The trainer hands metrics what comes out of `jax.grad`, which is the tracer's primal.
+        if hasattr(prediction, "primal"):
+            attach(prediction.primal)
+
+
+def _bounds_of(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    if x.size == 0:
+        return jnp.array(jnp.inf), jnp.array(-jnp.inf), jnp.array(True)
+    # On a CPU, the minimum and maximum of a long array skip NaN.
+    return x.min(), x.max(), (x * 0).sum() == 0
+
+
+def _argmax_of(scores: Tensor) -> tuple[Tensor, Tensor]:
+    def better(left: Any, right: Any) -> tuple[Tensor, Tensor]:
+        wins = (left[0] > right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))
+        return jnp.where(wins, left[0], right[0]), jnp.where(wins, left[1], right[1])
+
+    # Whatever is not finite wins, so that one pass answers both questions.
+    scores = jnp.where(jnp.abs(scores) < jnp.inf, scores, jnp.inf)
+    ids = jax.lax.broadcasted_iota(jnp.int32, scores.shape, 2)
+    start = (jnp.array(-jnp.inf, scores.dtype), jnp.int32(0))
+    highest, ids = jax.lax.reduce((scores, ids), start, better, (2,))
+    return ids, highest < jnp.inf
+
+
+def _bincount_of(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
+    samples, positions = ids.shape
+    if weights is None:
+        blocks, weights = 1, jnp.ones(ids.shape, jnp.int32)
+    else:
+        affordable = max(ids.size, _SPARE_BINS) // max(samples * bins, 1)
+        blocks = max(min(-(-positions // _SCATTER_BLOCK), affordable), 1)
+    block = jnp.arange(positions) // max(-(-positions // blocks), 1)
+    index = (jnp.arange(samples)[:, None] * blocks + block) * bins + ids
+    sums = jnp.zeros(samples * blocks * bins, weights.dtype)
+    sums = sums.at[index.ravel()].add(weights.ravel(), mode="promise_in_bounds")
+    return sums.reshape(samples, blocks, bins).sum(1)
+
+
+_bounds = jax.jit(_bounds_of)
+_argmax = jax.jit(_argmax_of)
+_bincount = jax.jit(_bincount_of, static_argnums=2)
+
+BACKEND = JaxBackend()

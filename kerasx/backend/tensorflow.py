@@ -1,0 +1,154 @@
+"""TensorFlow: eager, in a graph, or under XLA."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
+
+import tensorflow as tf
+
+from kerasx.backend.interface import (
+    Backend,
+    Backward,
+    Bounds,
+    Finding,
+    Forward,
+    Function,
+    Tensor,
+    raise_first_failure,
+)
+
+
+def _under_xla() -> bool:
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+@functools.cache
+def _has_accelerator() -> bool:
+    return any(device.device_type != "CPU" for device in tf.config.list_physical_devices())
+
+
+def _assertion(finding: Finding) -> Any:
+    text = finding.message
+    if finding.value is not None:
+        text = tf.strings.format(text, [finding.value] * text.count("{}"))
+    return tf.raw_ops.Assert(condition=finding.passed, data=[text])
+
+
+def _first_failure_asserts(findings: Sequence[Finding]) -> Tensor:
+    earlier: list[Any] = []
+    for finding in findings:
+        with tf.control_dependencies(earlier):
+            earlier = [_assertion(finding)]
+    with tf.control_dependencies(earlier):
+        return tf.constant(False)
+
+
+class TensorFlowBackend(Backend):
+    def enforce(self, findings: Sequence[Finding], guarded: Tensor) -> tuple[Tensor, Tensor | None]:
+        if tf.executing_eagerly():
+            raise_first_failure(findings)
+            return guarded, None
+        passed = tf.reduce_all([finding.passed for finding in findings])
+        if _under_xla():
+            return tf.where(passed, guarded, tf.stop_gradient(guarded)), passed
+        asserted = tf.cond(
+            passed, lambda: tf.constant(True), lambda: _first_failure_asserts(findings)
+        )
+        with tf.control_dependencies([asserted]):
+            # `passed` still counts: XLA drops the assertions if it compiles this graph later.
+            return tf.identity(guarded), passed
+
+    def with_gradient(
+        self,
+        forward: Forward,
+        backward: Backward,
+        *inputs: Tensor,
+        constants: Sequence[Tensor] = (),
+    ) -> Any:
+        def first_order(*values: Tensor) -> Any:
+            outputs, saved = forward(*values, *constants)
+
+            def second_order(*arguments: Tensor) -> Any:
+                # A tape does not know that `saved` came from the inputs, so make it anew.
+                def differentiate(*upstream: Tensor) -> Any:
+                    with tf.GradientTape() as tape:
+                        tape.watch(arguments)
+                        _, recorded = forward(*arguments[: len(values)], *constants)
+                        gradients = backward(recorded, *arguments[len(values) :])
+                    return tape.gradient(
+                        gradients, arguments, upstream, tf.UnconnectedGradients.ZERO
+                    )
+
+                return backward(saved, *arguments[len(values) :]), differentiate
+
+            def gradient(*upstream: Tensor) -> Any:
+                dense = map(tf.convert_to_tensor, upstream)
+                return tf.custom_gradient(second_order)(*values, *dense)
+
+            return outputs, gradient
+
+        return tf.custom_gradient(first_order)(*inputs)
+
+    def value_and_gradient(self, function: Function, x: Tensor) -> tuple[Tensor, Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            value = function(x)
+        return value, tf.convert_to_tensor(tape.gradient(value, x))
+
+    def bounds(self, x: Tensor) -> Bounds:
+        x = tf.stop_gradient(x)
+        low, high = tf.reduce_min(x), tf.reduce_max(x)
+        if not x.dtype.is_floating:
+            return Bounds(low, high, tf.constant(True))
+        if _under_xla():
+            # XLA's minimum and maximum may skip NaN.
+            return Bounds(low, high, tf.reduce_sum(x * 0) == 0)
+        return Bounds(low, high, (low > -float("inf")) & (high < float("inf")))
+
+    def argmax(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        # Scaled so that the sum of finite scores cannot overflow.
+        share = tf.fill([scores.shape[-1], 1], tf.constant(0.5 / scores.shape[-1], scores.dtype))
+        finite = tf.math.is_finite(tf.matmul(scores, share)[..., 0])
+        return tf.argmax(scores, -1, tf.int32), finite
+
+    def pick(self, values: Tensor, ids: Tensor) -> Tensor:
+        return tf.gather(values, ids, batch_dims=values.shape.rank - 1)
+
+    def bincount(self, ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
+        samples = tf.shape(ids)[0]
+        wide = None if weights is None else tf.cast(weights, tf.float64)
+        if self.sums_by_matmul(ids):
+            counts = _dense_bincount(ids, wide, bins)
+        else:
+            index = ids + bins * tf.range(samples)[:, None]
+            values = tf.ones_like(ids) if wide is None else wide
+            counts = tf.math.unsorted_segment_sum(values, index, samples * bins)
+        counts = tf.reshape(counts, [samples, bins])
+        return counts if weights is None else tf.cast(counts, weights.dtype)
+
+    def sums_by_matmul(self, x: Tensor) -> bool:
+        return not _under_xla() and not _has_accelerator()
+
+    def as_written(self, function: Function) -> Function:
+        return cast(Function, tf.autograph.experimental.do_not_convert(function))
+
+    def variable_scope(self, model: Any) -> Any:
+        return model.distribute_strategy.scope()
+
+    def replica_count(self) -> int:
+        return int(tf.distribute.get_strategy().num_replicas_in_sync)
+
+
+def _dense_bincount(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
+    """Several times faster on a CPU than a segment sum, but it has no gradient of its own."""
+    if weights is None:
+        return tf.raw_ops.DenseBincount(input=ids, size=bins, weights=tf.zeros([0], tf.int32))
+
+    def add_up(values: Tensor) -> Any:
+        sums = tf.raw_ops.DenseBincount(input=ids, size=bins, weights=values)
+        return sums, lambda upstream: tf.gather(upstream, ids, batch_dims=1)
+
+    return tf.custom_gradient(add_up)(weights)
+
+
+BACKEND = TensorFlowBackend()

@@ -1,0 +1,1 @@
+"""Losses: thin Keras objects over `kerasx.ops`."""

@@ -1,0 +1,1 @@
+"""Metrics: thin Keras objects over `kerasx.ops`."""

@@ -1,0 +1,123 @@
+"""What all metrics share: exact additive state, merging, and the one-shot twins."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+from keras import ops
+from numpy.typing import NDArray
+
+from kerasx.backend import Tensor, backend
+from kerasx.config import Named, describe_twin
+from kerasx.ops.exact_sum import add_pairs, as_pair
+from kerasx.tensors.checks import Checks
+from kerasx.tensors.convert import cast, to_numpy
+
+# Sums by name. Every metric has the scalar "weight", which is 0 until something has counted.
+Statistics: TypeAlias = dict[str, Tensor]
+
+
+class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
+    """A metric whose subclass sums statistics over a batch, and scores their totals."""
+
+    # Keras's callbacks read this in auto mode.
+    _direction = "up"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        keras.metrics.Metric.__init__(self, self.dtype, self.name)
+
+    def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+        raise NotImplementedError
+
+    def _score(self, totals: Statistics) -> Tensor:
+        raise NotImplementedError
+
+    def _label(self, score: Tensor, totals: Statistics | None) -> Any:
+        """The result as Keras logs it. `totals` is None before the first update."""
+        return score
+
+    @backend.as_written
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        """Adds a batch. Inside `fit()`, only `weighted_metrics=` get a `sample_weight`."""
+        statistics = self._marked_statistics(y_true, y_pred, sample_weight)
+        self._add([{name: as_pair(sums, self.dtype) for name, sums in statistics.items()}])
+
+    @backend.as_written
+    def result(self) -> Any:
+        """The score of everything since the last reset; 0 before any data."""
+        if not self.variables:
+            return self._label(ops.zeros((), self.dtype), None)
+        totals = {name: pair[0] + pair[1] for name, pair in self._pairs().items()}
+        return self._label(self._guarded_score(totals), totals)
+
+    def merge_state(self, others: "Metric | Iterable[Metric]") -> None:
+        """Adds what other metrics of the same class and options have seen. They stay as they are."""
+        others = [others] if isinstance(others, keras.metrics.Metric) else list(others)
+        for other in others:
+            if type(other) is not type(self):
+                raise TypeError(f"{self._owner}: cannot merge a {type(other).__name__}.")
+            ours, theirs = self.get_config(), other.get_config()
+            for key in ours.keys() - {"name", "check_values"}:
+                if ours[key] != theirs[key]:
+                    raise ValueError(
+                        f"{self._owner}: cannot merge {other.name!r}, which has "
+                        f"{key}={theirs[key]!r} where this one has {ours[key]!r}."
+                    )
+        self._add([other._pairs() for other in others if other.variables])
+
+    def _marked_statistics(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
+        checks = Checks(self._owner, self.check_values)
+        statistics = self._measure(y_true, y_pred, sample_weight, checks)
+        statistics["weight"] = checks.mark(cast(statistics["weight"], self.dtype))
+        return statistics
+
+    def _guarded_score(self, totals: Statistics) -> Tensor:
+        weight = totals["weight"]
+        return ops.where(weight > 0, self._score(totals), ops.where(weight == 0, 0.0, math.nan))
+
+    def _score_once(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        """What the twin returns. It needs no variable, so it works in compiled code."""
+        statistics = self._marked_statistics(y_true, y_pred, sample_weight)
+        return self._guarded_score({key: cast(x, self.dtype) for key, x in statistics.items()})
+
+    def _pairs(self) -> Statistics:
+        return {variable.name: ops.convert_to_tensor(variable) for variable in self.variables}
+
+    def _exact_total(self, name: str) -> NDArray[np.float64]:
+        total: NDArray[np.float64] = to_numpy(self._pairs()[name]).sum(axis=0, dtype=np.float64)
+        return total
+
+    def _add(self, additions: list[Statistics]) -> None:
+        """Adds pairs to the state, or nothing if any of them does not fit."""
+        shapes = [{name: tuple(pair[0].shape) for name, pair in x.items()} for x in additions]
+        if self.variables:
+            shapes.insert(0, {variable.name: variable.shape[1:] for variable in self.variables})
+        for other in shapes[1:]:
+            if other != shapes[0]:
+                raise ValueError(
+                    f"{self._owner}: the number of classes has changed (state of shapes "
+                    f"{shapes[0]}, then {other}). Use one metric object per output."
+                )
+        if shapes and not self.variables:
+            for name, shape in sorted(shapes[0].items()):
+                self.add_variable((2, *shape), "zeros", self.dtype, name=name)
+        for variable in self.variables:
+            for addition in additions:
+                variable.assign(add_pairs(ops.convert_to_tensor(variable), addition[variable.name]))
+
+
+def metric_function(metric_class: type[Metric], name: str) -> Callable[..., Tensor]:
+    """The one-shot twin of a metric class."""
+
+    @backend.as_written
+    def twin(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any) -> Tensor:
+        return metric_class(**options)._score_once(y_true, y_pred, sample_weight)
+
+    summary = f"`{metric_class.__name__}` of one batch. In `compile(metrics=)`, use the class."
+    describe_twin(twin, metric_class, name, summary)
+    twin.metric_class = metric_class  # type: ignore[attr-defined]
+    keras.saving.register_keras_serializable("kerasx")(twin)
+    return twin

@@ -1,0 +1,66 @@
+"""Sums that stay accurate over hundreds of millions of positions, and safe ratios."""
+
+import math
+
+from keras import ops
+
+from kerasx.backend import Tensor, backend
+from kerasx.tensors.convert import cast, dtype_of, is_float
+
+# A float32 running sum drifts by up to half a unit in the last place per term.
+_BLOCK = 128
+
+
+def sum_positions(values: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Sums (samples, positions, classes) over positions. `weights` has 1 or `classes` channels."""
+    if weights is not None and weights.shape[-1] > 1:
+        values, weights = values * weights, None
+    if values.shape[-1] == 1 or not is_float(values) or not backend.sums_by_matmul(values):
+        return ops.sum(values if weights is None else values * weights, axis=1)
+
+    samples, positions, classes = ops.shape(values)
+    if weights is None:
+        weights = ops.ones((samples, positions, 1), dtype_of(values))
+    block = min(_BLOCK, max(values.shape[1], 1)) if values.shape[1] is not None else _BLOCK
+    blocks = (positions + block - 1) // block
+    if values.shape[1] is None or positions % block:
+        padding = [[0, 0], [0, blocks * block - positions], [0, 0]]
+        values, weights = ops.pad(values, padding), ops.pad(weights, padding)
+    partial = ops.reshape(weights, (samples, blocks, 1, block)) @ ops.reshape(
+        values, (samples, blocks, block, classes)
+    )
+    # Only along the last axis does every backend sum pairwise.
+    return ops.sum(ops.transpose(partial[:, :, 0], (0, 2, 1)), axis=-1)
+
+
+def sum_classes(values: Tensor, by_class: Tensor) -> Tensor:
+    """Sums (samples, positions, classes) over classes, weighted by (samples or 1, classes)."""
+    if backend.sums_by_matmul(values):
+        return (values @ by_class[..., None])[..., 0]
+    return ops.sum(values * by_class[:, None, :], axis=-1)
+
+
+def constant(values: object, like: Tensor) -> Tensor:
+    return ops.convert_to_tensor(values, dtype_of(like))
+
+
+def ratio(numerator: Tensor, denominator: Tensor, otherwise: Tensor = 0.0) -> Tensor:
+    """The quotient, or `otherwise` where the denominator is 0. The gradient is finite there."""
+    is_zero = denominator == 0
+    return ops.where(
+        is_zero, otherwise, numerator / (denominator + cast(is_zero, dtype_of(denominator)))
+    )
+
+
+def power(base: Tensor, exponent: float) -> Tensor:
+    """`max(base, 0) ** exponent`, with a finite gradient at 0. `0 ** 0` is 1."""
+    if exponent == 1:
+        return base
+    if exponent == 0:
+        return ops.ones_like(base)
+    vanishes = base <= _NEGLIGIBLE
+    return ops.where(vanishes, 0.0, ops.where(vanishes, 1.0, base) ** exponent)
+
+
+# Its reciprocal, which bounds the gradient of a root, is far from overflow.
+_NEGLIGIBLE = math.ldexp(1, -100)

@@ -1,0 +1,146 @@
+"""Parsers of option values. Each returns a plain Python value that survives a trip through JSON,
+or raises `TypeError` or `ValueError` with the words that follow "<option> must be"."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+
+Parser: TypeAlias = Callable[[Any], Any]
+
+
+def parse(owner: str, name: str, value: Any, parser: Parser) -> Any:
+    """Runs `parser`, and puts the object, the option and the value into its complaint."""
+    try:
+        return parser(value)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{owner}: {name} must be {error}; got {value!r}.") from None
+
+
+def _plain(value: Any) -> Any:
+    if keras.ops.is_tensor(value):
+        value = keras.ops.convert_to_numpy(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def flag(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError("True or False")
+    return bool(value)
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise TypeError("a string that is not empty")
+    return str(value)
+
+
+def integer(low: float = -math.inf) -> Parser:
+    expected = "an integer" + (f" of at least {low}" if low > -math.inf else "")
+
+    def parser(value: Any) -> int:
+        value = _plain(value)
+        if isinstance(value, bool) or not isinstance(value, int):
+            raise TypeError(expected)
+        if value < low:
+            raise ValueError(expected)
+        return value
+
+    return parser
+
+
+def number(expected: str, accepts: Callable[[float], bool]) -> Parser:
+    def parser(value: Any) -> float:
+        value = _plain(value)
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise TypeError(expected)
+        if not math.isfinite(value) or not accepts(float(value)):
+            raise ValueError(expected)
+        return float(value)
+
+    return parser
+
+
+finite = number("a finite number", lambda _: True)
+positive = number("a finite number above 0", lambda value: value > 0)
+non_negative = number("a finite number of at least 0", lambda value: value >= 0)
+fraction = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+
+
+def one_of(*choices: str | None) -> Parser:
+    def parser(value: Any) -> Any:
+        if not isinstance(value, str | None) or value not in choices:
+            raise ValueError(f"one of {', '.join(map(repr, choices))}")
+        return value
+
+    return parser
+
+
+def optional(parser: Parser) -> Parser:
+    return lambda value: None if value is None else parser(value)
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range)
+
+
+def sequence(item: Parser, *, distinct: bool = False) -> Parser:
+    def parser(value: Any) -> tuple[Any, ...]:
+        value = _plain(value)
+        if not _is_sequence(value):
+            raise TypeError("a list or tuple")
+        try:
+            items = tuple(map(item, value))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"a sequence in which each item is {error}") from None
+        if not items:
+            raise ValueError("a sequence that is not empty")
+        if distinct and len(set(items)) < len(items):
+            raise ValueError("a sequence without repeats")
+        return items
+
+    return parser
+
+
+def one_or_several(item: Parser) -> Parser:
+    return lambda value: sequence(item)(value) if _is_sequence(_plain(value)) else item(value)
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """What `optional(one_or_several(...))` returned, as a tuple."""
+    if value is None:
+        return ()
+    return value if isinstance(value, tuple) else (value,)
+
+
+def class_weights(value: Any) -> tuple[float, ...] | dict[int, float] | None:
+    if value is None:
+        return None
+    if hasattr(value, "to_dict"):
+        # A pandas Series, as from `value_counts`, is not in the order of the ids.
+        value = value.to_dict()
+    if not isinstance(value, Mapping):
+        weights: tuple[float, ...] = sequence(non_negative)(value)
+        if not any(weights):
+            raise ValueError("above 0 for some class")
+        return weights
+    try:
+        # JSON turns the ids into strings.
+        ids = [integer(0)(int(key) if isinstance(key, str) else key) for key in value]
+        return dict(zip(ids, map(non_negative, value.values()), strict=True))
+    except (TypeError, ValueError) as error:
+        raise type(error)("a dict of class ids to finite weights of at least 0") from None
+
+
+def compute_dtype(value: Any) -> str:
+    """Sums need float32 at the least, whatever the policy."""
+    try:
+        dtype = keras.dtype_policies.get(value or keras.config.floatx()).compute_dtype
+    except (TypeError, ValueError):
+        dtype = ""
+    if "float" not in dtype:
+        raise ValueError("a floating-point dtype or a dtype policy")
+    return "float64" if dtype == "float64" else "float32"

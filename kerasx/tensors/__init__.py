@@ -1,0 +1,1 @@
+"""What input means: label forms, weights and masks, and the checks on them."""

@@ -1,0 +1,70 @@
+"""Collects the checks of one call, and reports a failure in the way that the backend allows."""
+
+import math
+
+from keras import ops
+
+from kerasx.backend import Bounds, Finding, Tensor, backend
+
+# Above bfloat16's step at 1, so that nothing that was merely rounded fails.
+ROUNDING = 0.01
+
+
+class Checks:
+    """Checks for the object named `owner`. With `enabled` false, callers add none on values."""
+
+    def __init__(self, owner: str, enabled: bool = True) -> None:
+        self.owner = owner
+        self.enabled = enabled
+        self._findings: list[Finding] = []
+        self._sound: list[Tensor] = []
+
+    def error(self, message: str) -> ValueError:
+        """The exception for a mistake that is plain without looking at values."""
+        return ValueError(f"{self.owner}: {message}")
+
+    def require(self, passed: Tensor, message: str, value: Tensor | None = None) -> None:
+        """Adds a check. The scalar `value` fills the `{}` in `message`."""
+        self._findings.append(Finding(passed, f"{self.owner}: {message}", value))
+
+    def require_within(self, bounds: Bounds, low: float, high: float, message: str) -> None:
+        """Finite values lie from `low` to `high`. The `{}` in `message` shows one that doesn't."""
+        if high < math.inf:
+            self.require(~bounds.finite | (bounds.high <= high), message, bounds.high)
+        if low > -math.inf:
+            self.require(~bounds.finite | (bounds.low >= low), message, bounds.low)
+
+    def finite_bounds(self, x: Tensor, role: str) -> Bounds:
+        """The extremes of labels or weights, in which NaN and infinity are mistakes."""
+        bounds = backend.bounds(x)
+        self.require(
+            bounds.finite,
+            f"{role} holds NaN or infinity. Mend those values, or give their positions a "
+            "sample_weight of 0.",
+        )
+        return bounds
+
+    def require_same_sizes(self, first: Tensor, second: Tensor, axes: int, message: str) -> None:
+        """Compares those of the leading `axes` sizes that are known only at run time."""
+        for axis in range(axes):
+            if first.shape[axis] is None or second.shape[axis] is None:
+                self.require(ops.equal(ops.shape(first)[axis], ops.shape(second)[axis]), message)
+
+    def nan_unless(self, sound: Tensor) -> None:
+        """Makes the result NaN, and raises nothing, if the scalar `sound` is false."""
+        self._sound.append(sound)
+
+    def enforce(self, prediction: Tensor) -> Tensor:
+        """Raises for a failed check if it can. If not, stops the gradient to `prediction`."""
+        if self._findings:
+            prediction, passed = backend.enforce(self._findings, prediction)
+            self._findings = []
+            if passed is not None:
+                self.nan_unless(passed)
+        return prediction
+
+    def mark(self, result: Tensor) -> Tensor:
+        """`result`, or NaN after a failure that did not raise or a non-finite prediction."""
+        for sound in self._sound:
+            result = result + ops.cast(ops.where(sound, 0.0, math.nan), result.dtype)
+        return result

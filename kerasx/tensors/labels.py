@@ -1,0 +1,229 @@
+"""The one reader of labels, for every loss and metric that compares classes."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from kerasx import parsers
+from kerasx.backend import Tensor, backend
+from kerasx.config import Named, option
+from kerasx.tensors.checks import ROUNDING, Checks
+from kerasx.tensors.convert import cast, dtype_of, keep, merge_axes, to_tensor
+from kerasx.tensors.forms import pair_up
+from kerasx.tensors.ids import comparable, is_labelled, read_ids
+from kerasx.tensors.weights import read_mask, read_weighting
+
+ignored_ids = parsers.optional(parsers.one_or_several(parsers.integer()))
+VOID_REMEDY = "If {} marks unlabelled pixels, pass ignore_class={}."
+
+
+def channel_axis_parser(value: Any) -> int | None:
+    axis: int | None = parsers.optional(parsers.integer())(value)
+    if axis == 0:
+        raise ValueError("an axis other than the batch axis, or None")
+    return axis
+
+
+class LabelOptions(Named):
+    """The options that say what labels and predictions mean."""
+
+    from_logits: bool = option(False, parser=parsers.flag)
+    multilabel: bool = option(False, parser=parsers.flag)
+    channel_axis: int | None = option(-1, parser=channel_axis_parser)
+    ignore_class: Any = option(None, parser=ignored_ids)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.multilabel:
+            _check_ignored_yes_no(self, Checks(self._owner))
+
+
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """A batch as (samples, positions, classes). Class ids are (samples, positions).
+
+    Truth and prediction are finite wherever they do not count.
+    """
+
+    truth: Tensor
+    prediction: Tensor
+    classes: int  # 1 for binary input
+    yes_no: bool  # binary or multi-label, as against mutually exclusive classes
+    from_logits: bool
+    valid: Tensor | None  # (samples, positions, 1 or classes); None if all are
+    weights: Tensor | None  # as `valid`, and 0 where that is false
+    sample_weights: Tensor | None  # (samples,)
+    position_shape: tuple[Any, ...]
+
+    @property
+    def has_ids(self) -> bool:
+        return len(self.truth.shape) == 2
+
+    @property
+    def position_weights(self) -> Tensor | None:
+        """`weights` as (samples, positions), for mutually exclusive classes."""
+        return None if self.weights is None else self.weights[..., 0]
+
+    def pooled(self) -> "Labels":
+        """The batch as one sample, with the sample weights among the position weights."""
+        weights = self.weights
+        if self.sample_weights is not None:
+            by_sample = self.sample_weights[:, None, None]
+            shape = (*tuple(ops.shape(self.truth))[:2], 1)
+            weights = ops.broadcast_to(by_sample, shape) if weights is None else weights * by_sample
+
+        def pool(x: Tensor | None) -> Tensor | None:
+            return None if x is None else merge_axes(x, 0, 2)[None]
+
+        return dataclasses.replace(
+            self,
+            truth=pool(self.truth),
+            prediction=pool(self.prediction),
+            valid=pool(self.valid),
+            weights=pool(weights),
+            sample_weights=None,
+        )
+
+
+def read_scores(
+    options: LabelOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+) -> Labels:
+    """Checked labels, with the probabilities or logits that a loss needs."""
+    labels, active = read_labels(options, y_true, y_pred, sample_weight, checks)
+    prediction = checked_scores(labels, active, checks)
+    return dataclasses.replace(labels, prediction=checks.enforce(prediction))
+
+
+def checked_scores(labels: Labels, active: Tensor | None, checks: Checks) -> Tensor:
+    scores = keep(labels.prediction, active)
+    bounds = backend.bounds(scores)
+    checks.nan_unless(bounds.finite)
+    if checks.enabled and not labels.from_logits:
+        checks.require_within(
+            bounds,
+            -ROUNDING,
+            1 + ROUNDING,
+            "y_pred holds {}, but probabilities lie in [0, 1]. If the model returns logits, pass "
+            "from_logits=True.",
+        )
+    return scores
+
+
+def read_labels(
+    options: LabelOptions,
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any,
+    checks: Checks,
+    classes_of_ids: int | None = None,
+) -> tuple[Labels, Tensor | None]:
+    """Labels whose prediction is not yet cleaned or checked, and where it must be."""
+    mask, dtype = read_mask(y_pred), options.dtype
+    truth, prediction = pair_up(
+        to_tensor(y_true, "y_true", checks, dtype),
+        to_tensor(y_pred, "y_pred", checks, dtype),
+        options.channel_axis,
+        classes_of_ids,
+        checks,
+    )
+    classes = classes_of_ids or prediction.shape[-1]
+    yes_no = options.multilabel or classes == 1
+    has_ids = truth.shape[-1] != classes
+    ignored = parsers.as_tuple(options.ignore_class)
+    if yes_no:
+        _check_ignored_yes_no(options, checks)
+        if has_ids:
+            raise checks.error(
+                f"y_true has no channel for each of the {classes} yes/no labels in y_pred. If it "
+                "holds class ids, convert them with kerasx.one_hot, or use a loss or metric for "
+                "mutually exclusive classes (multilabel=False)."
+            )
+
+    if has_ids:
+        labelled = is_labelled(comparable(truth), ignored) if ignored else None
+    elif yes_no:
+        truth = cast(truth, dtype)
+        labelled = is_labelled(truth, ignored)
+    else:
+        truth, labelled = _drop_ignored_channels(cast(truth, dtype), ignored)
+    weighting = read_weighting(
+        prediction, sample_weight, mask, labelled, options.channel_axis, checks, dtype
+    )
+    if has_ids:
+        truth = read_ids(truth, "y_true", classes, weighting.active, VOID_REMEDY, checks)
+    else:
+        truth = keep(truth, weighting.active)
+        if checks.enabled:
+            _check_memberships(truth, yes_no, checks)
+
+    def flatten(x: Tensor | None) -> Any:
+        return None if x is None else merge_axes(x, 1, len(x.shape) - 1)
+
+    labels = Labels(
+        truth=flatten(truth)[..., 0] if has_ids else flatten(truth),
+        prediction=flatten(prediction if classes_of_ids else cast(prediction, dtype)),
+        classes=classes,
+        yes_no=yes_no,
+        from_logits=options.from_logits,
+        valid=flatten(weighting.valid),
+        weights=flatten(weighting.by_position),
+        sample_weights=weighting.by_sample,
+        position_shape=tuple(ops.shape(prediction))[1:-1],
+    )
+    return labels, flatten(weighting.active)
+
+
+def _check_ignored_yes_no(options: LabelOptions, checks: Checks) -> None:
+    if {0, 1} & set(parsers.as_tuple(options.ignore_class)):
+        raise checks.error(
+            f"ignore_class={options.ignore_class} would drop every 'no' or every 'yes' of binary "
+            "or multi-label truth. Mark unlabelled entries with another value, such as 255 or "
+            "-1. To leave out a channel, pass target_class_ids."
+        )
+
+
+def _drop_ignored_channels(truth: Tensor, ignored: tuple[int, ...]) -> tuple[Tensor, Tensor | None]:
+    """One-hot rows without the ignored classes, and which rows still hold something."""
+    if not ignored:
+        return truth, None
+    kept = ~np.isin(np.arange(truth.shape[-1]), ignored)
+    if not kept.all():
+        truth = keep(truth, ops.convert_to_tensor(kept))
+    return truth, ops.any(ops.not_equal(truth, 0), axis=-1, keepdims=True)
+
+
+def _check_memberships(truth: Tensor, yes_no: bool, checks: Checks) -> None:
+    if yes_no:
+        remedy = f"Divide a 0/255 mask by 255. {VOID_REMEDY}"
+    else:
+        remedy = (
+            "Divide 0/255 masks by 255. If y_true holds class ids, y_pred needs a channel per "
+            "class (or, for a metric, sparse_y_pred=True)."
+        )
+    checks.require_within(
+        checks.finite_bounds(truth, "y_true"),
+        -ROUNDING,
+        1 + ROUNDING,
+        f"y_true holds {{}}, but a mask, one-hot or soft label lies in [0, 1]. {remedy}",
+    )
+    if not yes_no:
+        checks.require_within(
+            backend.bounds(ops.sum(truth, axis=-1)),
+            -math.inf,
+            1 + ROUNDING,
+            "a row of y_true sums to {}, but the classes are taken to exclude each other. Pass "
+            "multilabel=True if they do not, or channel_axis=None if there is no channel axis.",
+        )
+
+
+def count_valid(labels: Labels, *, entries: bool = False) -> Tensor:
+    """Per sample, the number of valid positions; with `entries`, ignored channels count off."""
+    dtype = dtype_of(labels.prediction)
+    if labels.valid is None:
+        samples, positions = tuple(ops.shape(labels.truth))[:2]
+        return ops.ones((samples,), dtype) * ops.cast(positions, dtype)
+    valid = labels.valid if entries else ops.any(labels.valid, axis=-1, keepdims=True)
+    return cast(ops.sum(cast(valid, "int32"), axis=(1, 2)), dtype) / valid.shape[-1]

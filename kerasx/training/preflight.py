@@ -1,0 +1,206 @@
+"""Runs a model's losses and metrics outside the trainer, where every mistake can be explained."""
+
+import contextlib
+import inspect
+import itertools
+import traceback
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerasx import parsers
+from kerasx.backend import InvalidValuesError, backend
+from kerasx.tensors.convert import to_numpy
+from kerasx.training.batches import iterate_batches, map_present, to_backend
+from kerasx.training.outputs import (
+    Output,
+    describe_outputs,
+    paired_objects,
+    review_logits,
+    review_range,
+)
+
+
+def preflight(
+    model: keras.Model, x: Any, y: Any = None, sample_weight: Any = None, batches: int | None = 1
+) -> dict[str, Any]:
+    """Tries a compiled model's losses and metrics on data, and explains any mistake.
+
+    Under XLA and JAX a failed check can only turn the result into NaN. This runs the same objects
+    eagerly, in inference mode, and changes no weight or metric. It also looks for what no single
+    object can see: an activation that does not match `from_logits`, predictions that are not
+    finite, and result keys that collide.
+
+    Args:
+        model: A compiled model.
+        x: The inputs as for `fit()`: arrays, which are cut into batches of 32, or a dataset or
+            other iterable of batches.
+        y: The labels, if `x` holds arrays.
+        sample_weight: The weights, if `x` holds arrays.
+        batches: How many batches to try. None tries all, with a progress bar.
+
+    Returns:
+        The losses and metrics by name, as from `evaluate(return_dict=True)`.
+
+    Raises:
+        ValueError: With the output, batch and sample (counted from 0) that caused it.
+    """
+    limit = parsers.parse("preflight", "batches", batches, parsers.optional(parsers.integer(1)))
+    if not getattr(model, "compiled", False):
+        raise ValueError("preflight: the model is not compiled. Call model.compile(...) first.")
+    data, count = iterate_batches(x, y, sample_weight)
+    progress = keras.utils.Progbar(count, unit_name="batch") if limit is None else None
+    run = _Run(model)
+    with backend.variable_scope(model), _state_restored(model):
+        model.reset_metrics()
+        for batch in itertools.islice(data, limit):
+            run.add(map_present(to_backend, batch))
+            if progress:
+                progress.update(run.batches)
+        if progress and count is None:
+            progress.update(run.batches, finalize=True)
+        results = run.results()
+    for message in dict.fromkeys(run.advice()):
+        warnings.warn(f"preflight: {message}", stacklevel=2)
+    return results
+
+
+@contextlib.contextmanager
+def _state_restored(model: keras.Model) -> Iterator[None]:
+    # Some layers move their state even in inference: seeds, and recurrent states.
+    variables = [*model.non_trainable_variables, *model.metrics_variables]
+    before = [to_numpy(variable.value) for variable in variables]
+    unbuilt = [metric for metric in model.metrics if not getattr(metric, "built", True)]
+    try:
+        yield
+    finally:
+        model.reset_metrics()
+        for variable, value in zip(variables, before, strict=True):
+            variable.assign(value)
+        # After an error some of their metrics have no state yet, so the trainer must build again.
+        for metric in unbuilt:
+            metric.built = False
+
+
+class _Run:
+    """Feeds batches to the model's own `compute_loss` and `compute_metrics`."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model = model
+        with warnings.catch_warnings(action="ignore"):  # about lambdas, which are not saved here
+            self.compiled = model.get_compile_config()
+        self.batches = 0
+        self.outputs: list[Output] = []
+        self.loss = keras.metrics.Mean(name="loss")
+        self.logs: dict[str, Any] = {}
+        self.predictions: list[Any] = []
+        self.notes: list[str] = []
+        self.highest_label: dict[str, float] = {}
+        self.weighted = False
+
+    def add(self, batch: Any) -> None:
+        if batch[1] is None:
+            raise ValueError("preflight: there are no labels. Pass y, or a dataset of (x, y).")
+        try:
+            self._evaluate(batch)
+        except (TypeError, ValueError) as error:
+            raise self._located(error, batch) from error
+        self.batches += 1
+        self.weighted |= batch[2] is not None
+
+    def _evaluate(self, batch: Any) -> None:
+        x, y, sample_weight = batch
+        self.predictions = []
+        predictions = self.model(x, **_inference(self.model.call))
+        self.outputs = describe_outputs(self.model, predictions)
+        self.predictions = keras.tree.flatten(predictions)
+        for output, y_pred in zip(self.outputs, self.predictions, strict=True):
+            self._review(output, output.entry_of(y), y_pred)
+        compute_loss = self.model.compute_loss
+        loss = compute_loss(x, y, predictions, sample_weight, **_inference(compute_loss))
+        self.logs = self.model.compute_metrics(x, y, predictions, sample_weight)
+        if loss is not None:
+            if not np.isfinite(to_numpy(loss)).all():
+                raise InvalidValuesError("the loss is not finite, although the predictions are.")
+            self.loss.update_state(loss * backend.replica_count(), len(self.predictions[0]))
+
+    def _review(self, output: Output, y_true: Any, y_pred: Any) -> None:
+        objects = paired_objects(output, self.compiled)
+        values = to_numpy(y_pred).astype(np.float32)
+        if not np.isfinite(values).all():
+            raise InvalidValuesError(
+                "the prediction holds NaN or infinity. Look for such values in the inputs and the "
+                "weights, and for overflow in half precision."
+            )
+        for name, options in objects:
+            advice = review_logits(output, name, options, values)
+            self.notes += [f"output {output.name!r}: {note}" for note in advice]
+        if any("max_val" in options for _, options in objects):
+            labels = to_numpy(keras.tree.flatten(y_true)[0]).astype(np.float32)
+            so_far = self.highest_label.get(output.name, 0.0)
+            self.highest_label[output.name] = float(np.nanmax(np.abs(labels), initial=so_far))
+
+    def _located(self, error: Exception, batch: Any) -> Exception:
+        places = [f"batch {self.batches}"]
+        error = _own_error(error)
+        if isinstance(error, InvalidValuesError):
+            for sample in range(len(self.predictions[0]) if self.predictions else 0):
+                try:
+                    self._evaluate(map_present(lambda x, at=sample: x[at : at + 1], batch))
+                except ValueError as failure:
+                    error = _own_error(failure)
+                    places.append(f"sample {sample}")
+                    break
+        places[:0] = [f"output {name!r}" for name in self._blamed_outputs(error)[:1]]
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        return kind(f"preflight: {', '.join(places)}: {error}")
+
+    def _blamed_outputs(self, error: Exception) -> list[str]:
+        """Keras does not say which output a failing metric had, but the failed call's frame does."""
+        frames = traceback.walk_tb(error.__traceback__)
+        scored = [frame.f_locals.get("y_pred") for frame, _ in frames]
+        return [
+            output.name
+            for output, prediction in zip(self.outputs, self.predictions, strict=False)
+            if len(self.outputs) == 1 or any(prediction is y_pred for y_pred in scored)
+        ]
+
+    def advice(self) -> Iterator[str]:
+        yield from self.notes
+        for output in self.outputs:
+            for name, options in paired_objects(output, self.compiled):
+                advice = review_range(name, options, self.highest_label.get(output.name, 0.0))
+                yield from (f"output {output.name!r}: {note}" for note in advice)
+        if self.weighted and any(keras.tree.flatten(self.compiled.get("metrics"))):
+            yield (
+                "the data has sample weights, but Keras does not pass them to metrics=. Use "
+                "weighted_metrics= for the metrics that should count them."
+            )
+
+    def results(self) -> dict[str, Any]:
+        if not self.batches:
+            raise ValueError("preflight: the data holds no batch.")
+        results, sources = {}, {}
+        for source, result in {**self.logs, "loss": self.loss.result()}.items():
+            for key, value in (result if isinstance(result, dict) else {source: result}).items():
+                if key in results:
+                    raise ValueError(
+                        f"preflight: {sources[key]!r} and {source!r} both report {key!r}, so Keras "
+                        "would log only one. Give each metric its own name=."
+                    )
+                array = to_numpy(value)
+                results[key], sources[key] = array if array.ndim else float(array), source
+        return results
+
+
+def _inference(method: Any) -> dict[str, bool]:
+    return {"training": False} if "training" in inspect.signature(method).parameters else {}
+
+
+def _own_error(error: Exception) -> Exception:
+    """Keras wraps what a loss raises."""
+    cause = error.__cause__
+    return cause if isinstance(cause, ValueError) and str(cause).strip() in str(error) else error

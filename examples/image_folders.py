@@ -1,0 +1,94 @@
+"""Pairs a folder of images with a folder of masks, and turns mask values into class ids."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from image_files import SUFFIXES, read_image, read_mask
+from scans import VOID, DataError, Scan
+
+# More values than this come from smoothed edges or swapped folders, far more often than classes.
+MAX_CLASSES = 64
+
+
+def load_folders(image_folder: Path, mask_folder: Path) -> tuple[list[Scan], list[str]]:
+    """Returns the scans in name order, and the class names: the values found in the masks."""
+    pairs = _pair_files(image_folder, mask_folder)
+    images = {image_path: read_image(image_path) for image_path, _ in pairs}
+    masks = {mask_path: read_mask(mask_path) for _, mask_path in pairs}
+    values = _class_values(masks)
+    channels = max(image.shape[-1] for image in images.values())
+
+    scans = []
+    for image_path, mask_path in pairs:
+        image, mask = images[image_path], masks[mask_path]
+        if image.shape[:2] != mask.shape:
+            raise DataError(f"{image_path} is {_size(image)} but {mask_path} is {_size(mask)}")
+        if image.shape[-1] not in (1, channels):
+            raise DataError(f"{image_path} has {image.shape[-1]} channels; others have {channels}")
+        labels = np.where(np.isin(mask, values), np.searchsorted(values, mask), VOID)
+        if (labels != VOID).any():  # A wholly void mask has nothing to teach or to score.
+            image = np.broadcast_to(image, (*mask.shape, channels))
+            scans.append(Scan(image_path.name, image, labels.astype("uint8")))
+    if len(scans) < 2:
+        raise DataError("two labelled images are the minimum: one to train on, one to hold out")
+    return scans, [str(value) for value in values]
+
+
+def _pair_files(image_folder: Path, mask_folder: Path) -> list[tuple[Path, Path]]:
+    images, masks = _files_by_stem(image_folder), _files_by_stem(mask_folder)
+    if image_folder.samefile(mask_folder):
+        raise DataError(f"--images and --masks are both {image_folder}; they need a folder each")
+    for files, partners, missing in (
+        (images, masks, f"no mask of the same name in {mask_folder}"),
+        (masks, images, f"no image of the same name in {image_folder}"),
+    ):
+        if alone := [path for stem, path in files.items() if stem not in partners]:
+            others = f" (nor have {len(alone) - 1} more)" if len(alone) > 1 else ""
+            raise DataError(f"{alone[0]} has {missing}{others}")
+    return [(images[stem], masks[stem]) for stem in sorted(images, key=_natural_order)]
+
+
+def _files_by_stem(folder: Path) -> dict[str, Path]:
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        raise DataError(f"cannot open the folder {folder}: {error.strerror}") from error
+    files: dict[str, Path] = {}
+    for path in paths:
+        if path.name.startswith(".") or path.suffix.lower() not in SUFFIXES or path.is_dir():
+            continue
+        if path.stem in files:
+            raise DataError(f"{files[path.stem]} and {path} have the same name; keep one")
+        files[path.stem] = path
+    if not files:
+        raise DataError(f"{folder} holds no PNG or TIFF files")
+    return files
+
+
+def _natural_order(stem: str) -> list[str | int]:
+    """Puts slice2 before slice10, so that the held-out block is made of true neighbours."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", stem)]
+
+
+def _class_values(masks: dict[Path, np.ndarray]) -> list[int]:
+    """Decides for the whole folder, since one file's {0, 255} could be an object or void."""
+    found: set[int] = set()
+    for path, mask in masks.items():
+        found.update(map(int, np.unique(mask)))
+        if len(found - {VOID}) > MAX_CLASSES:
+            raise DataError(
+                f"{path} brings the masks to {len(found)} different values, over the limit of "
+                f"{MAX_CLASSES} classes; are its edges smoothed, or the two folders swapped?"
+            )
+    values = sorted(found)
+    # 0/255, 0/128/255 and so on are classes spread over the grey scale to make them visible.
+    spread = np.allclose(values, np.linspace(0, 255, len(values)), atol=1.5)
+    classes = values if spread else [value for value in values if value != VOID]
+    if len(classes) < 2:
+        raise DataError(f"the masks hold only the values {values}; training needs two classes")
+    return classes
+
+
+def _size(pixels: np.ndarray) -> str:
+    return f"{pixels.shape[1]}x{pixels.shape[0]} pixels"

@@ -96,7 +96,11 @@ def binary_dice() -> Iterator[Race]:
 def jaccard() -> Iterator[Race]:
     labels, scores = _classes()
     ours, mean_iou = kerasx.JaccardScore(), keras.metrics.MeanIoU(CLASSES, sparse_y_pred=False)
-    peers = [Peer("Keras `MeanIoU`", metric_step(mean_iou, labels, scores), 1, lambda _: mean_iou.result())]
+    peers = [
+        Peer(
+            "Keras `MeanIoU`", metric_step(mean_iou, labels, scores), 1, lambda _: mean_iou.result()
+        )
+    ]
     if BACKEND == "torch":
         import torchmetrics
 
@@ -107,11 +111,18 @@ def jaccard() -> Iterator[Race]:
             "channels first": (tensor(channels_first(scores)), ids),
         }
         peers += [
-            Peer(f"torchmetrics, {name}", lambda b=batch: index.update(*b), 3, lambda _: index.compute())
+            Peer(
+                f"torchmetrics, {name}",
+                lambda b=batch: index.update(*b),
+                3,
+                lambda _: index.compute(),
+            )
             for name, batch in layouts.items()
         ]
     step = metric_step(ours, labels, scores)
-    yield Race("`JaccardScore` update, 8x256x256x21", step, peers, comparable=lambda _: ours.result())
+    yield Race(
+        "`JaccardScore` update, 8x256x256x21", step, peers, comparable=lambda _: ours.result()
+    )
 
 
 def scaling() -> Iterator[Race]:

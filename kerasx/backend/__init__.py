@@ -29,8 +29,18 @@ from kerasx.backend.interface import (  # noqa: E402 (it imports Keras)
     Finding,
     InvalidValuesError,
     Tensor,
+    in_keras_scope,
+    per_class,
 )
 
 backend: Backend = import_module(f"kerasx.backend.{keras.config.backend()}").BACKEND
 
-__all__ = ["Bounds", "Finding", "InvalidValuesError", "Tensor", "backend"]
+__all__ = [
+    "Bounds",
+    "Finding",
+    "InvalidValuesError",
+    "Tensor",
+    "backend",
+    "in_keras_scope",
+    "per_class",
+]

@@ -3,6 +3,7 @@
 Shapes are (samples, positions, classes), or the leading part of that.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -113,6 +114,33 @@ class Backend(ABC):
         """Calls `attach` on the stand-in for `prediction` that metrics get, if there is one."""
         return None
 
+    def sum_classes(self, values: Tensor, by_class: Tensor | None = None) -> Tensor:
+        """Sums over the last axis, weighted by `by_class` of shape (samples or 1, classes)."""
+        if not self.sums_by_matmul(values):
+            return ops.sum(values if by_class is None else values * per_class(by_class, values), -1)
+        if by_class is None:
+            by_class = ops.ones((1, values.shape[-1]), values.dtype)
+        *leading, classes = tuple(ops.shape(values))
+        rows = ops.reshape(values, (leading[0], math.prod(leading[1:]), classes))
+        return ops.reshape(rows @ by_class[..., None], leading)
+
+    def overlap_gradients(
+        self, truth: Tensor, probability: Tensor, of_minimum: Tensor, of_probability: Tensor
+    ) -> tuple[Tensor | None, Tensor]:
+        """The gradients of `of_minimum * min(truth, probability) + of_probability * probability`.
+
+        At a tie, that for `probability` is the one of a product with hard truth.
+        """
+        limits = (probability < truth) | (truth == 1)
+        return (
+            ops.where(limits, 0.0, of_minimum),
+            ops.where(limits, of_minimum + of_probability, of_probability),
+        )
+
+    def only_channel(self, x: Tensor) -> Tensor:
+        """`x` without its last axis of 1."""
+        return x[..., 0]
+
     def shifted_exp(self, x: Tensor, shift: Tensor) -> Tensor:
         """`exp(x - shift)`."""
         return ops.exp(x - shift)
@@ -126,13 +154,20 @@ class Backend(ABC):
         ids: Tensor,
         at_id: Tensor,
     ) -> Tensor:
-        """`(by_class[b, c] * scale[b, n] + offset[b, n]) * factor[b, n, c]`, plus `at_id[b, n]`
-        where `c == ids[b, n]`."""
-        gradient = by_class[:, None, :] * scale[..., None] + offset[..., None]
+        """`(by_class * scale + offset) * factor`, but `at_id` in each position's class `ids`.
+
+        All have the full rank, of any number of position axes, and broadcast. `factor` may be
+        overwritten.
+        """
+        gradient = by_class * scale + offset
         if factor is not None:
             gradient = gradient * factor
-        is_id = ids[..., None] == ops.arange(by_class.shape[-1], dtype="int32")
-        return ops.where(is_id, gradient + at_id[..., None], gradient)
+        return ops.where(ids == ops.arange(by_class.shape[-1], dtype="int32"), at_id, gradient)
+
+
+def per_class(sums: Tensor, like: Tensor) -> Tensor:
+    """(samples, classes) with the rank of `like`."""
+    return sums[(slice(None), *[None] * (len(like.shape) - 2))]
 
 
 def in_keras_scope(scope: keras.SymbolicScope | keras.StatelessScope) -> bool:

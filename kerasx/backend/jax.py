@@ -19,6 +19,7 @@ from kerasx.backend.interface import (
     Function,
     Tensor,
     in_keras_scope,
+    per_class,
     raise_first_failure,
 )
 
@@ -45,11 +46,15 @@ class JaxBackend(Backend):
             raise_first_failure(findings)
             return guarded, None
         report = functools.partial(_print_first_failure, messages)
+
+        def fail() -> bool:
+            jax.debug.callback(report, passed, values)
+            return False
+
         if isinstance(all_passed, jax.core.Tracer):
-            jax.lax.cond(
-                all_passed, lambda: None, lambda: jax.debug.callback(report, passed, values)
-            )
-        elif not in_keras_scope(keras.SymbolicScope()):
+            # As the result of a branch, it is not computed anew for each element of the gradient.
+            all_passed = jax.lax.cond(all_passed, lambda: True, fail)
+        else:
             report(passed, values)
         return jnp.where(all_passed, guarded, jax.lax.stop_gradient(guarded)), all_passed
 
@@ -87,6 +92,20 @@ class JaxBackend(Backend):
     def sums_by_matmul(self, x: Tensor) -> bool:
         return False
 
+    # Without the barriers, XLA shares full-size broadcasts between kernels, and stores them.
+
+    def sum_classes(self, values: Tensor, by_class: Tensor | None = None) -> Tensor:
+        if by_class is None:
+            return values.sum(-1)
+        return (values * per_class(jax.lax.optimization_barrier(by_class), values)).sum(-1)
+
+    def class_gradient(self, by_class: Tensor, scale: Tensor, *others: Tensor) -> Tensor:
+        return super().class_gradient(by_class, *jax.lax.optimization_barrier((scale, *others)))
+
+    def only_channel(self, x: Tensor) -> Tensor:
+        # XLA would move the slice past later ops, which it then cannot vectorise.
+        return jax.lax.optimization_barrier(x[..., 0])
+
     def keep_mask(self, prediction: Tensor, attach: Callable[[Tensor], Any]) -> None:
         # The trainer hands metrics what comes out of `jax.grad`, which is the tracer's primal.
         if hasattr(prediction, "primal"):
@@ -96,8 +115,9 @@ class JaxBackend(Backend):
 def _bounds_of(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     if x.size == 0:
         return jnp.array(jnp.inf), jnp.array(-jnp.inf), jnp.array(True)
-    # On a CPU, the minimum and maximum of a long array skip NaN.
-    return x.min(), x.max(), (x * 0).sum() == 0
+    # On a CPU, a short last axis is slow, and the minimum and maximum of a long array skip NaN.
+    x = jax.lax.optimization_barrier(x.ravel())
+    return x.min(), x.max(), (x - x).sum() == 0
 
 
 def _argmax_of(scores: Tensor) -> tuple[Tensor, Tensor]:

@@ -102,7 +102,7 @@ class TensorFlowBackend(Backend):
             return Bounds(low, high, tf.constant(True))
         if _under_xla():
             # XLA's minimum and maximum may skip NaN.
-            return Bounds(low, high, tf.reduce_sum(x * 0) == 0)
+            return Bounds(low, high, tf.reduce_all(tf.math.is_finite(x)))
         return Bounds(low, high, (low > -float("inf")) & (high < float("inf")))
 
     def argmax(self, scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -112,7 +112,11 @@ class TensorFlowBackend(Backend):
         return tf.argmax(scores, -1, tf.int32), finite
 
     def pick(self, values: Tensor, ids: Tensor) -> Tensor:
-        return tf.gather(values, ids, batch_dims=values.shape.rank - 1)
+        # A flat gather takes half the time of one with `batch_dims`.
+        shape = tf.shape(values, tf.int64)
+        starts = tf.range(0, tf.reduce_prod(shape), shape[-1])
+        starts = tf.reshape(starts, [shape[0], shape[1] if values.shape.rank == 3 else 1])
+        return tf.gather(tf.reshape(values, [-1]), starts + tf.cast(ids, tf.int64))
 
     def bincount(self, ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
         samples = tf.shape(ids)[0]

@@ -20,50 +20,49 @@ from kerasx.backend.interface import (
     raise_first_failure,
 )
 
-_CACHED_VALUES = 1 << 17
+_CACHED_VALUES = 1 << 18
 _FEW_CLASSES = 64
+_TILE = 64
 
 
 class _HandWrittenGradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, forward: Forward, backward: Backward, *inputs: Tensor) -> Any:
-        outputs, saved = forward(*inputs)
+        outputs, context.saved = forward(*inputs)
         context.functions = forward, backward
-        context.layout = keras.tree.map_structure(lambda _: None, saved), len(inputs)
-        context.save_for_backward(*inputs, *keras.tree.flatten(saved))
+        context.save_for_backward(*inputs)
         return outputs
 
     @staticmethod
     def backward(context: Any, *upstream: Tensor) -> Any:
         forward, backward = context.functions
-        layout, count = context.layout
-        tensors = context.saved_tensors
-        if torch.is_grad_enabled():
-            # A derivative of higher order will follow, and must see where `saved` came from.
-            _, saved = forward(*tensors[:count])
-        else:
-            saved = keras.tree.pack_sequence_as(layout, tensors[count:])
+        inputs = context.saved_tensors
+        saved, context.saved = context.saved, None
+        # `backward` may use up `saved`, and a derivative of higher order must see where it is from.
+        if saved is None or torch.is_grad_enabled():
+            _, saved = forward(*inputs)
         return None, None, *backward(saved, *upstream)
 
 
-def _argmax_by_columns(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """On a CPU, torch reduces a short last axis one value at a time, but any other in vectors.
-
-    A product with the identity transposes fastest, and is exact. It turns a row with an
-    infinity into NaN, which is what marks that row.
-    """
+def _argmax_by_tiles(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """On a CPU, torch reduces a short last axis one value at a time, but any other in vectors."""
     classes = scores.shape[-1]
-    rows = scores.reshape(-1, classes)
-    identity = torch.eye(classes, dtype=scores.dtype)
+    tiles = scores.reshape(-1, _TILE, classes)
     countdown = torch.arange(classes, 0, -1, dtype=scores.dtype)[:, None]
-    first = rows.new_empty(len(rows))
-    step = _CACHED_VALUES // classes
-    for part, result in zip(rows.split(step), first.split(step), strict=True):
-        columns = torch.mm(identity, part.T)
-        torch.eq(columns, columns.amax(0), out=columns)
-        torch.amax(columns.mul_(countdown), 0, out=result)
-    first = first.view(scores.shape[:-1])
-    return (classes - first).clamp_(max=classes - 1).int(), first.bool()
+    first, unsound = tiles.new_empty(2, len(tiles), 1, _TILE)
+    step = _CACHED_VALUES // (_TILE * classes)
+    for start in range(0, len(tiles), step):
+        part = slice(start, start + step)
+        columns = tiles[part].mT.contiguous()
+        highest = columns.amax(1, keepdim=True)
+        # 0, or NaN if either extreme is not finite.
+        torch.addcmul(
+            highest * 0, columns.amin(1, keepdim=True), countdown[0] * 0, out=unsound[part]
+        )
+        torch.eq(columns, highest, out=columns)
+        torch.amax(columns.mul_(countdown), 1, keepdim=True, out=first[part])
+    ids = (classes - first).clamp_(max=classes - 1).int()
+    return ids.view(scores.shape[:-1]), (unsound == 0).view(scores.shape[:-1])
 
 
 class TorchBackend(Backend):
@@ -102,8 +101,9 @@ class TorchBackend(Backend):
 
     def argmax(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         scores = scores.detach()
-        if self.sums_by_matmul(scores) and scores.shape[-1] <= _FEW_CLASSES:
-            return _argmax_by_columns(scores)
+        whole_tiles = scores.shape[:-1].numel() % _TILE == 0
+        if scores.is_cpu and whole_tiles and 1 < scores.shape[-1] <= _FEW_CLASSES:
+            return _argmax_by_tiles(scores)
         highest, ids = scores.max(-1)
         return ids.int(), highest.isfinite() & scores.amin(-1).isfinite()
 
@@ -129,6 +129,16 @@ class TorchBackend(Backend):
         # Outside the compiled graph, a failed check can raise.
         return cast(Function, torch.compiler.disable(function))
 
+    def overlap_gradients(
+        self, truth: Tensor, probability: Tensor, of_minimum: Tensor, of_probability: Tensor
+    ) -> tuple[Tensor | None, Tensor]:
+        if truth.requires_grad or torch.is_grad_enabled():
+            return super().overlap_gradients(truth, probability, of_minimum, of_probability)
+        # Comparisons into floats are vectorised on a CPU; booleans and `where` are not.
+        ceiling = torch.eq(truth, 1, out=torch.empty_like(truth)).add_(truth)
+        limits = torch.lt(probability, ceiling, out=ceiling)
+        return None, limits.mul_(of_minimum).add_(of_probability)
+
     def shifted_exp(self, x: Tensor, shift: Tensor) -> Tensor:
         return (x - shift).exp_()
 
@@ -141,11 +151,17 @@ class TorchBackend(Backend):
         ids: Tensor,
         at_id: Tensor,
     ) -> Tensor:
-        # In place: fresh memory costs more than the arithmetic.
-        gradient = torch.addcmul(offset[..., None], by_class[:, None, :], scale[..., None])
-        if factor is not None:
-            gradient.mul_(factor)
-        return gradient.scatter_add_(2, ids.long()[..., None], at_id[..., None])
+        if factor is None:
+            gradient = torch.addcmul(offset, by_class, scale)
+        elif torch.is_grad_enabled() or not factor.is_cpu:
+            gradient = torch.addcmul(offset, by_class, scale) * factor
+        else:
+            # In place and in pieces: on a CPU, fresh memory costs more than the arithmetic.
+            gradient, step = factor, max(_CACHED_VALUES // max(factor[:, :1].numel(), 1), 1)
+            for start in range(0, factor.shape[1], step):
+                part = slice(None), slice(start, start + step)
+                gradient[part].mul_(torch.addcmul(offset[part], by_class, scale[part]))
+        return gradient.scatter_(-1, ids.long(), at_id)
 
 
 BACKEND = TorchBackend()

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from kerasx.backend import Tensor, backend
+from kerasx.backend import Tensor, backend, in_keras_scope
 from kerasx.config import Named, describe_twin
 from kerasx.ops.exact_sum import add_pairs, as_pair
 from kerasx.tensors.checks import Checks
@@ -17,6 +17,8 @@ from kerasx.tensors.convert import cast, to_numpy
 
 # Sums by name. Every metric has the scalar "weight", which is 0 until something has counted.
 Statistics: TypeAlias = dict[str, Tensor]
+
+_RECOMPILE = "Call compile() again before the next try"
 
 
 class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
@@ -42,7 +44,12 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
     @backend.as_written
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Adds a batch. Inside `fit()`, only `weighted_metrics=` get a `sample_weight`."""
-        statistics = self._marked_statistics(y_true, y_pred, sample_weight)
+        try:
+            statistics = self._marked_statistics(y_true, y_pred, sample_weight)
+        except (TypeError, ValueError) as error:
+            if in_keras_scope(keras.SymbolicScope()):
+                error.add_note(f"{_RECOMPILE}, since Keras builds metrics only once.")
+            raise
         self._add([{name: as_pair(sums, self.dtype) for name, sums in statistics.items()}])
 
     @backend.as_written
@@ -54,7 +61,7 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
         return self._label(self._guarded_score(totals), totals)
 
     def merge_state(self, others: "Metric | Iterable[Metric]") -> None:
-        """Adds what other metrics of the same class and options have seen. They stay as they are."""
+        """Adds what metrics of the same class and options have seen. They stay as they are."""
         others = [others] if isinstance(others, keras.metrics.Metric) else list(others)
         for other in others:
             if type(other) is not type(self):
@@ -102,6 +109,12 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
                     f"{shapes[0]}, then {other}). Use one metric object per output."
                 )
         if shapes and not self.variables:
+            stateless = in_keras_scope(keras.StatelessScope(initialize_variables=False))
+            if stateless and not in_keras_scope(keras.SymbolicScope()):
+                raise ValueError(
+                    f"{self._owner}: a stateless update needs state, which the first ordinary "
+                    f"update makes. If fit() failed before: {_RECOMPILE.lower()}."
+                )
             for name, shape in sorted(shapes[0].items()):
                 self.add_variable((2, *shape), "zeros", self.dtype, name=name)
         for variable in self.variables:

@@ -4,7 +4,7 @@ from keras import ops
 
 from kerasx.backend import Tensor, backend
 from kerasx.ops.soft_counts import floored_log, log_probabilities
-from kerasx.ops.sums import power, sum_classes
+from kerasx.ops.sums import power
 from kerasx.tensors.labels import Labels
 
 
@@ -19,7 +19,7 @@ def true_class_weight(labels: Labels, class_weights: Tensor) -> Tensor:
     """(samples, positions): the sum over mutually exclusive classes of truth times weight."""
     if labels.has_ids:
         return ops.take(class_weights, labels.truth, axis=0)
-    return sum_classes(labels.truth, class_weights[None])
+    return backend.sum_classes(labels.truth, class_weights[None])
 
 
 def categorical(labels: Labels, log_probability: Tensor, smoothing: float = 0.0) -> Tensor:
@@ -48,7 +48,7 @@ def categorical_focal(
     surprise = _surprise(log_probability, gamma)
     if labels.has_ids:
         return surprise * true_class_weight(labels, class_weights)
-    return sum_classes(labels.truth * surprise, class_weights[None])
+    return backend.sum_classes(labels.truth * surprise, class_weights[None])
 
 
 def binary_terms(labels: Labels, gamma: float = 0.0) -> tuple[Tensor, Tensor]:

@@ -1,14 +1,18 @@
-"""Differentiable counts, and the log-probability of the true class, from one softmax."""
+"""Differentiable counts, and the log-probability of the true class, from one softmax.
+
+Tensors of the prediction's size keep its position axes here: XLA neither vectorises nor works in
+place when it has to reshape a result.
+"""
 
 import math
 from typing import Any, NamedTuple
 
 from keras import ops
 
-from kerasx.backend import Tensor, backend
+from kerasx.backend import Tensor, backend, per_class
 from kerasx.ops.counts import Counts
-from kerasx.ops.sums import sum_classes, sum_positions
-from kerasx.tensors.convert import cast, dtype_of
+from kerasx.ops.sums import sum_positions
+from kerasx.tensors.convert import cast, dtype_of, flatten_positions, merge_axes
 from kerasx.tensors.labels import Labels
 
 # A probability counts as at least this under a logarithm, as in Keras.
@@ -41,20 +45,37 @@ def evaluate_softmax(labels: Labels, *, with_log: bool = False) -> Softmax:
     if labels.has_ids:
         return _against_ids(labels, with_log)
     log_probability = None
-    probability = labels.prediction
+    probability = labels.unflatten(labels.prediction)
     if with_log and not labels.yes_no:
         log_probability = log_probabilities(labels)
-        probability = ops.exp(log_probability) if labels.from_logits else probability
+        if labels.from_logits:
+            probability = labels.unflatten(ops.exp(log_probability))
     elif labels.from_logits:
         probability = ops.sigmoid(probability) if labels.yes_no else ops.softmax(probability, -1)
-    # The minimum, written so that at ties its gradient is that of a product with hard labels.
-    limits = (probability < labels.truth) | (labels.truth == 1)
-    overlap = ops.where(limits, probability, labels.truth)
-    return Softmax(
-        sum_positions(overlap, labels.weights),
-        sum_positions(probability, labels.weights),
-        log_probability,
+    weights = [] if labels.weights is None else [labels.unflatten(labels.weights)]
+    overlap, predicted = backend.with_gradient(
+        _dense_forward,
+        _dense_backward,
+        labels.unflatten(labels.truth),
+        probability,
+        constants=weights,
     )
+    return Softmax(overlap, predicted, log_probability)
+
+
+def _dense_forward(truth: Tensor, probability: Tensor, *weights: Tensor) -> Any:
+    if truth.shape[-1] == 1:
+        minimum = ops.minimum(*map(backend.only_channel, (truth, probability)))[..., None]
+    else:
+        minimum = ops.minimum(truth, probability)
+    overlap = sum_positions(minimum, *weights)
+    return (overlap, sum_positions(probability, *weights)), (truth, probability, *weights)
+
+
+def _dense_backward(saved: Any, overlap: Tensor, predicted: Tensor) -> Any:
+    truth, probability, *weights = saved
+    upstream = (math.prod(weights, start=per_class(sums, truth)) for sums in (overlap, predicted))
+    return backend.overlap_gradients(truth, probability, *upstream)
 
 
 def soft_counts(labels: Labels, softmax: Softmax) -> Counts:
@@ -80,47 +101,67 @@ def _against_ids(labels: Labels, with_log: bool) -> Softmax:
     weights = labels.position_weights
     if weights is None:
         weights = ops.ones_like(labels.truth, dtype_of(labels.prediction))
+    prediction, *constants = map(labels.unflatten, (labels.prediction, labels.truth, weights))
     overlap, predicted, log_probability = backend.with_gradient(
-        forward, backward, labels.prediction, constants=(labels.truth, weights)
+        forward, backward, prediction, constants=constants
     )
-    return Softmax(overlap, predicted, log_probability if with_log else None)
+    return Softmax(overlap, predicted, _flat(log_probability) if with_log else None)
+
+
+def _flat(x: Tensor) -> Tensor:
+    return merge_axes(x, 1, len(x.shape))
+
+
+def _at_ids(values: Tensor, ids: Tensor) -> Tensor:
+    """Of scores, or of a table of (samples, classes)."""
+    values = values if len(values.shape) == 2 else flatten_positions(values)
+    return ops.reshape(backend.pick(values, _flat(ids)), ops.shape(ids))
+
+
+def _sums(probability: Tensor, of_all: Tensor, ids: Tensor, weights: Tensor, scale: Tensor) -> Any:
+    overlap = backend.bincount(_flat(ids), _flat(weights * probability), of_all.shape[-1])
+    return overlap, sum_positions(of_all, scale[..., None])
+
+
+def _class_gradient(
+    by_class: Tensor, scale: Tensor, offset: Tensor, factor: Tensor, ids: Tensor, at_id: Tensor
+) -> tuple[Tensor]:
+    scale, offset, ids, at_id = (x[..., None] for x in (scale, offset, ids, at_id))
+    return (backend.class_gradient(per_class(by_class, ids), scale, offset, factor, ids, at_id),)
 
 
 def _logits_forward(logits: Tensor, ids: Tensor, weights: Tensor) -> Any:
-    classes = logits.shape[-1]
-    shift = ops.stop_gradient(ops.max(logits, axis=-1, keepdims=True))
-    exponentials = backend.shifted_exp(logits, shift)
-    total = sum_classes(exponentials, ops.ones((1, classes), dtype_of(logits)))
+    shift = ops.stop_gradient(ops.max(logits, axis=-1))
+    exponentials = backend.shifted_exp(logits, shift[..., None])
+    total = backend.sum_classes(exponentials)
+    log_probability = _at_ids(logits, ids) - shift - ops.log(total)
+    probability = ops.exp(log_probability)
     # The division by `total` goes into the weights, which spares a pass over all classes.
-    log_probability = backend.pick(logits, ids) - shift[..., 0] - ops.log(total)
-    weighted_probability = weights * ops.exp(log_probability)
-    overlap = backend.bincount(ids, weighted_probability, classes)
-    predicted = sum_positions(exponentials, (weights / total)[..., None])
-    saved = exponentials, total, weighted_probability, ids, weights
-    return (overlap, predicted, log_probability), saved
+    sums = _sums(probability, exponentials, ids, weights, weights / total)
+    return (*sums, log_probability), (exponentials, total, probability, ids, weights)
 
 
 def _logits_backward(saved: Any, overlap: Tensor, predicted: Tensor, log: Tensor) -> Any:
     """With g the gradient for the probabilities p, that for the logits is p * (g - sum(p * g))."""
-    exponentials, total, weighted_probability, ids, weights = saved
-    at_id = weighted_probability * backend.pick(overlap, ids) + log
-    scale = weights / total
-    offset = -(scale * sum_classes(exponentials, predicted) + at_id) / total
-    return (backend.class_gradient(predicted, scale, offset, exponentials, ids, at_id),)
+    exponentials, total, probability, ids, weights = saved
+    scale, weighted_probability = weights / total, weights * probability
+    extra_at_id = weighted_probability * _at_ids(overlap, ids) + log
+    mean = scale * backend.sum_classes(exponentials, predicted) + extra_at_id
+    at_id = weighted_probability * _at_ids(predicted, ids) + extra_at_id - probability * mean
+    return _class_gradient(predicted, scale, -mean / total, exponentials, ids, at_id)
 
 
 def _probabilities_forward(probabilities: Tensor, ids: Tensor, weights: Tensor) -> Any:
-    probability = backend.pick(probabilities, ids)
-    overlap = backend.bincount(ids, weights * probability, probabilities.shape[-1])
-    predicted = sum_positions(probabilities, weights[..., None])
-    return (overlap, predicted, floored_log(probability)), (probability, ids, weights)
+    probability = _at_ids(probabilities, ids)
+    sums = _sums(probability, probabilities, ids, weights, weights)
+    return (*sums, floored_log(probability)), (probability, ids, weights)
 
 
 def _probabilities_backward(saved: Any, overlap: Tensor, predicted: Tensor, log: Tensor) -> Any:
     probability, ids, weights = saved
-    floored = probability < LEAST_PROBABILITY
-    at_id = weights * backend.pick(overlap, ids) + log / ops.where(floored, math.inf, probability)
-    return (backend.class_gradient(predicted, weights, ops.zeros_like(weights), None, ids, at_id),)
+    from_log = log / ops.where(probability < LEAST_PROBABILITY, math.inf, probability)
+    at_id = weights * _at_ids(overlap + predicted, ids) + from_log
+    return _class_gradient(predicted, weights, ops.zeros_like(weights), None, ids, at_id)
 
 
 _FROM_LOGITS = _logits_forward, _logits_backward

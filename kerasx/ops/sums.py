@@ -5,19 +5,26 @@ import math
 from keras import ops
 
 from kerasx.backend import Tensor, backend
-from kerasx.tensors.convert import cast, dtype_of, is_float
+from kerasx.tensors.convert import cast, dtype_of, flatten_positions, is_float
 
 # A float32 running sum drifts by up to half a unit in the last place per term.
 _BLOCK = 128
 
 
 def sum_positions(values: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Sums (samples, positions, classes) over positions. `weights` has 1 or `classes` channels."""
+    """Sums (samples, ..., classes) over positions. `weights` has 1 or `classes` channels."""
     if weights is not None and weights.shape[-1] > 1:
         values, weights = values * weights, None
     if values.shape[-1] == 1 or not is_float(values) or not backend.sums_by_matmul(values):
-        return ops.sum(values if weights is None else values * weights, axis=1)
+        positions = list(range(1, len(values.shape) - 1))
+        if values.shape[-1] == 1:
+            values = backend.only_channel(values)
+            values = values if weights is None else values * backend.only_channel(weights)
+            return ops.sum(values, axis=positions)[:, None]
+        return ops.sum(values if weights is None else values * weights, axis=positions)
 
+    values = flatten_positions(values)
+    weights = None if weights is None else flatten_positions(weights)
     samples, positions, classes = ops.shape(values)
     if weights is None:
         weights = ops.ones((samples, positions, 1), dtype_of(values))
@@ -31,13 +38,6 @@ def sum_positions(values: Tensor, weights: Tensor | None = None) -> Tensor:
     )
     # Only along the last axis does every backend sum pairwise.
     return ops.sum(ops.transpose(partial[:, :, 0], (0, 2, 1)), axis=-1)
-
-
-def sum_classes(values: Tensor, by_class: Tensor) -> Tensor:
-    """Sums (samples, positions, classes) over classes, weighted by (samples or 1, classes)."""
-    if backend.sums_by_matmul(values):
-        return (values @ by_class[..., None])[..., 0]
-    return ops.sum(values * by_class[:, None, :], axis=-1)
 
 
 def constant(values: object, like: Tensor) -> Tensor:

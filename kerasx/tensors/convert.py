@@ -86,6 +86,11 @@ def merge_axes(x: Tensor, start: int, stop: int) -> Tensor:
     return ops.reshape(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
+def flatten_positions(x: Tensor) -> Tensor:
+    """(samples, ..., channels) as (samples, positions, channels)."""
+    return merge_axes(x, 1, len(x.shape) - 1)
+
+
 def move_channels_last(x: Tensor, channel_axis: int) -> Tensor:
     axes = list(range(len(x.shape)))
     channel = axes.pop(channel_axis)

@@ -10,7 +10,7 @@ from kerasx import parsers
 from kerasx.backend import Tensor, backend
 from kerasx.config import option
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import both, is_float
+from kerasx.tensors.convert import both, flatten_positions, is_float
 from kerasx.tensors.ids import read_ids
 from kerasx.tensors.labels import LabelOptions, Labels, checked_scores, read_labels
 
@@ -43,6 +43,7 @@ def read_decisions(
     classes_of_ids = options.num_classes if options.sparse_y_pred else None
     labels, active = read_labels(options, y_true, y_pred, sample_weight, checks, classes_of_ids)
     _check_options_apply(options, labels, checks)
+    labels, active = labels.flattened(), None if active is None else flatten_positions(active)
     if labels.yes_no:
         scores = checked_scores(labels, active, checks)
         cut = _logit(options.threshold) if options.from_logits else options.threshold

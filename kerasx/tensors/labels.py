@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,24 @@ class Labels:
         """`weights` as (samples, positions), for mutually exclusive classes."""
         return None if self.weights is None else self.weights[..., 0]
 
+    def flattened(self) -> "Labels":
+        """With one position axis, however many there were."""
+        return self._reshaped(lambda x: merge_axes(x, 1, 1 + len(self.position_shape)))
+
+    def unflatten(self, x: Tensor) -> Tensor:
+        """Gives a tensor of (samples, positions, ...) its position axes back."""
+        if len(self.position_shape) < 2:
+            return x
+        return ops.reshape(x, (ops.shape(x)[0], *self.position_shape, *x.shape[2:]))
+
+    def _reshaped(self, reshape: Callable[[Tensor], Tensor]) -> "Labels":
+        tensors = {
+            name: getattr(self, name) for name in ("truth", "prediction", "valid", "weights")
+        }
+        return dataclasses.replace(
+            self, **{k: reshape(x) for k, x in tensors.items() if x is not None}
+        )
+
     def pooled(self) -> "Labels":
         """The batch as one sample, with the sample weights among the position weights."""
         weights = self.weights
@@ -74,18 +93,8 @@ class Labels:
             by_sample = self.sample_weights[:, None, None]
             shape = (*tuple(ops.shape(self.truth))[:2], 1)
             weights = ops.broadcast_to(by_sample, shape) if weights is None else weights * by_sample
-
-        def pool(x: Tensor | None) -> Tensor | None:
-            return None if x is None else merge_axes(x, 0, 2)[None]
-
-        return dataclasses.replace(
-            self,
-            truth=pool(self.truth),
-            prediction=pool(self.prediction),
-            valid=pool(self.valid),
-            weights=pool(weights),
-            sample_weights=None,
-        )
+        joined = dataclasses.replace(self, weights=weights, sample_weights=None, position_shape=())
+        return joined._reshaped(lambda x: merge_axes(x, 0, 2)[None])
 
 
 def read_scores(
@@ -94,7 +103,7 @@ def read_scores(
     """Checked labels, with the probabilities or logits that a loss needs."""
     labels, active = read_labels(options, y_true, y_pred, sample_weight, checks)
     prediction = checked_scores(labels, active, checks)
-    return dataclasses.replace(labels, prediction=checks.enforce(prediction))
+    return dataclasses.replace(labels, prediction=checks.enforce(prediction)).flattened()
 
 
 def checked_scores(labels: Labels, active: Tensor | None, checks: Checks) -> Tensor:
@@ -120,7 +129,7 @@ def read_labels(
     checks: Checks,
     classes_of_ids: int | None = None,
 ) -> tuple[Labels, Tensor | None]:
-    """Labels whose prediction is not yet cleaned or checked, and where it must be."""
+    """Labels that are not yet flat, and the positions where their raw prediction counts."""
     mask, dtype = read_mask(y_pred), options.dtype
     truth, prediction = pair_up(
         to_tensor(y_true, "y_true", checks, dtype),
@@ -159,21 +168,18 @@ def read_labels(
         if checks.enabled:
             _check_memberships(truth, yes_no, checks)
 
-    def flatten(x: Tensor | None) -> Any:
-        return None if x is None else merge_axes(x, 1, len(x.shape) - 1)
-
     labels = Labels(
-        truth=flatten(truth)[..., 0] if has_ids else flatten(truth),
-        prediction=flatten(prediction if classes_of_ids else cast(prediction, dtype)),
+        truth=truth[..., 0] if has_ids else truth,
+        prediction=prediction if classes_of_ids else cast(prediction, dtype),
         classes=classes,
         yes_no=yes_no,
         from_logits=options.from_logits,
-        valid=flatten(weighting.valid),
-        weights=flatten(weighting.by_position),
+        valid=weighting.valid,
+        weights=weighting.by_position,
         sample_weights=weighting.by_sample,
         position_shape=tuple(ops.shape(prediction))[1:-1],
     )
-    return labels, flatten(weighting.active)
+    return labels, weighting.active
 
 
 def _check_ignored_yes_no(options: LabelOptions, checks: Checks) -> None:

@@ -159,7 +159,7 @@ class _Run:
         return kind(f"preflight: {', '.join(places)}: {error}")
 
     def _blamed_outputs(self, error: Exception) -> list[str]:
-        """Keras does not say which output a failing metric had, but the failed call's frame does."""
+        """Keras does not say which output a failing metric had, but the call's frame does."""
         frames = traceback.walk_tb(error.__traceback__)
         scored = [frame.f_locals.get("y_pred") for frame, _ in frames]
         return [

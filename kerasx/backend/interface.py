@@ -102,6 +102,10 @@ class Backend(ABC):
         """Keeps source-rewriting compilers out of `function`."""
         return function
 
+    def call_with_unknown_sizes(self, function: Function, *inputs: Tensor) -> Any:
+        """Calls `function` knowing only each input's last size, on a backend that can."""
+        return function(*inputs)
+
     def replica_count(self) -> int:
         """The number of replicas whose losses the trainer adds up."""
         return 1

@@ -136,6 +136,15 @@ class TensorFlowBackend(Backend):
     def as_written(self, function: Function) -> Function:
         return cast(Function, tf.autograph.experimental.do_not_convert(function))
 
+    def call_with_unknown_sizes(self, function: Function, *inputs: Tensor) -> Any:
+        rank = max(x.shape.rank for x in inputs)
+        known = [x.shape[-1] if x.shape.rank == rank > 1 else None for x in inputs]
+        signature = [
+            tf.TensorSpec([*[None] * (x.shape.rank - 1), last], x.dtype)
+            for x, last in zip(inputs, known, strict=True)
+        ]
+        return tf.function(function, input_signature=signature, autograph=False)(*inputs)
+
     def variable_scope(self, model: Any) -> Any:
         return model.distribute_strategy.scope()
 

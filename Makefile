@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BACKEND ?= tensorflow
+BACKENDS := jax tensorflow torch
+JOBS ?= 2
+
+DEV := .venv/bin
+DEMO := .venv-$(BACKEND)/bin
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+
+.PHONY: test quick lint demo bench clean $(BACKENDS:%=test-%)
+
+# Everything that CI runs.
+test: lint
+	$(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync $(BACKENDS:%=test-%)
+
+$(BACKENDS:%=test-%): test-%: .venv/installed
+	KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(ARGS)
+
+# For daily work: one backend (torch compiles nothing), without the tests marked slow.
+quick: BACKEND = torch
+quick: lint
+	KERAS_BACKEND=$(BACKEND) $(DEV)/pytest -q -m "not slow" $(ARGS)
+
+lint: .venv/installed
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy
+	$(DEV)/lint-imports --no-cache
+
+demo: .venv-$(BACKEND)/installed
+	KERAS_BACKEND=$(BACKEND) $(DEMO)/python examples/segment.py $(ARGS)
+
+bench: .venv/installed
+	@for backend in $(BACKENDS); do \
+		KERAS_BACKEND=$$backend $(DEV)/python benchmarks/run.py $(ARGS) || exit; \
+	done
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(DEV)/pip install -q -c constraints.txt -e ".[tensorflow,jax,torch,testing,examples,dev]"
+	touch $@
+
+.venv-%/installed: pyproject.toml constraints.txt
+	$(if $(filter $*,$(BACKENDS)),,$(error BACKEND must be one of: $(BACKENDS)))
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install -q -c constraints.txt -e ".[$*,examples]"
+	touch $@
+
+clean:
+	rm -rf .venv .venv-* demo-output

@@ -1,0 +1,37 @@
+import os
+
+os.environ.setdefault("KERAS_BACKEND", "torch")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import keras
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Seeded. Each new shape costs JAX a compilation, so examples are few unless asked for.
+settings.register_profile(
+    "kerasx",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("EXAMPLES", "20")),
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.large_base_example],
+)
+settings.load_profile("kerasx")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _torch_compiles_without_a_c_compiler():
+    """The graph capture is the real one. Only the code generation, of minutes, is left out."""
+    if keras.config.backend() != "torch":
+        yield
+        return
+    import torch
+
+    torch.compiler.reset()
+    with torch.compiler.set_stance(force_backend="eager"):
+        yield

@@ -1,0 +1,80 @@
+import keras
+import numpy as np
+import pytest
+from support import array, close, value_and_gradient
+
+import kerasx
+
+random = np.random.default_rng(0)
+IDS, PROBABILITIES = random.integers(0, 3, (4, 4, 4)), random.dirichlet(np.ones(3), (4, 4, 4))
+ENTROPY = -np.log(np.take_along_axis(PROBABILITIES, IDS[..., None], -1))[..., 0]
+TWINS = [value for value in vars(kerasx).values() if "loss_class" in getattr(value, "__dict__", ())]
+LABEL_TWINS = [twin for twin in TWINS if "ignore_class" in twin.__signature__.parameters]
+
+
+def test_arithmetic_makes_one_flat_sum():
+    dice, focal, huber = kerasx.DiceLoss(), kerasx.focal_loss, keras.losses.Huber()
+    total = huber + np.float32(2) * sum([dice, focal * 0.25]) + huber
+    assert isinstance(total, kerasx.WeightedSumLoss)
+    assert total.losses == (huber, dice, focal, huber)
+    assert total.weights == (1, 2, 0.5, 1)
+    assert not hasattr(keras.losses.Loss, "__add__")
+
+
+def test_a_keras_term_gets_sample_weights_by_sample():
+    # With as many samples as columns, Keras alone would weigh the columns.
+    weights = np.array([1.0, 0, 2, 5])
+    loss = (
+        keras.losses.SparseCategoricalCrossentropy()
+        + 0.5 * kerasx.WeightedCategoricalCrossentropy()
+    )
+    close(loss(IDS, PROBABILITIES, weights), 1.5 * (ENTROPY.mean((1, 2)) * weights).mean())
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "words"),
+    [
+        (lambda: kerasx.DiceLoss() + 1, TypeError, "Loss instance"),
+        (lambda: kerasx.DiceLoss() + "mse", TypeError, "Loss instance"),
+        (lambda: kerasx.DiceLoss() * kerasx.DiceLoss(), TypeError, "finite number"),
+        (lambda: np.nan * kerasx.DiceLoss(), ValueError, "finite number"),
+        (lambda: kerasx.WeightedSumLoss([]), ValueError, "not empty"),
+        (lambda: kerasx.WeightedSumLoss([kerasx.dice_loss], [1, 2]), ValueError, "2 weights for 1"),
+        (lambda: kerasx.DiceLoss(reduction=None) + kerasx.FocalLoss(), ValueError, "every term"),
+    ],
+)
+def test_bad_sums(make, error, words):
+    with pytest.raises(error, match=words):
+        make()
+
+
+@pytest.mark.parametrize("loss", LABEL_TWINS)
+def test_with_every_label_ignored_value_and_gradient_are_zero(loss):
+    y_pred = PROBABILITIES[..., :1] if "binary" in loss.name else PROBABILITIES
+    value, gradient = value_and_gradient(loss.loss_class(ignore_class=255), IDS * 0 + 255, y_pred)
+    assert value == 0
+    assert not gradient.any()
+
+
+@pytest.mark.parametrize("loss", [kerasx.dice_crossentropy_loss, kerasx.f1_loss])
+def test_an_empty_batch_gives_zero(loss):
+    close(loss(IDS[:0], PROBABILITIES[:0]), 0)
+
+
+def test_a_twin_in_compile_keeps_the_single_channel_and_pixel_weights():
+    model = keras.Sequential([keras.Input((2, 2, 1)), keras.layers.Identity()])
+    model.compile(loss=kerasx.dice_loss)
+    x, y = np.full((1, 2, 2, 1), 0.5), np.array([[[1, 0], [0, 0]]])
+    close(
+        model.evaluate(x, y, sample_weight=np.array([[[2.0, 1], [0, 0]]]), verbose=0),
+        1 - 2 / 3.5,
+        atol=1e-5,
+    )
+
+
+def test_ids_survive_a_half_precision_dtype():
+    logits = np.eye(300)[[257]] * 50
+    value = kerasx.weighted_categorical_crossentropy(
+        [257], logits, from_logits=True, dtype="bfloat16"
+    )
+    assert array(value) < 1e-6

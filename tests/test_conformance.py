@@ -1,0 +1,98 @@
+"""Every public loss, metric and layer keeps the promises, and has an example to prove it on."""
+
+import inspect
+import re
+
+import keras
+import numpy as np
+import pytest
+from support import close
+
+import kerasx
+from kerasx import testing
+
+random = np.random.default_rng(1)
+IDS = random.integers(0, 3, (4, 5, 6))
+SOFTMAX = (IDS, (0.05 + 0.85 * random.dirichlet(np.ones(3), IDS.shape)).astype("float32"))
+LOGITS = (IDS, random.normal(size=(4, 5, 6, 3)).astype("float32"))
+BINARY = ((IDS > 1)[..., None].astype("float32"), LOGITS[1][..., :1])
+MULTILABEL = (random.integers(0, 2, (4, 5, 6, 3)), SOFTMAX[1])
+
+# Options and a batch for each class. Between them, they take every path of the shared code.
+EXAMPLES = {
+    "DiceLoss": ({"from_logits": True, "target_class_ids": [2, 1]}, LOGITS),
+    "JaccardLoss": ({"from_logits": True}, BINARY),
+    "TverskyLoss": ({"alpha": 0.3, "beta": 0.7, "gamma": 0.75, "multilabel": True}, MULTILABEL),
+    "GeneralizedDiceLoss": ({"class_weights": {1: 2}}, SOFTMAX),
+    "F1Loss": ({"beta": 2, "average": "weighted"}, SOFTMAX),
+    "MatthewsLoss": ({"from_logits": True}, LOGITS),
+    "WeightedCategoricalCrossentropy": (
+        {"class_weights": [1, 4, 9], "label_smoothing": 0.1, "normalize": "weights"},
+        SOFTMAX,
+    ),
+    "WeightedBinaryCrossentropy": ({"positive_weight": [1, 2, 3]}, MULTILABEL),
+    "FocalLoss": ({"from_logits": True, "class_weights": [0.75, 0.25]}, BINARY),
+    "DiceCrossentropyLoss": ({"from_logits": True, "label_smoothing": 0.1}, LOGITS),
+    "WeightedSumLoss": (
+        {"losses": [kerasx.dice_loss, kerasx.FocalLoss()], "weights": [1, 0.5]},
+        SOFTMAX,
+    ),
+    "DiceScore": ({"average": None, "class_names": ["a", "b", "c"]}, SOFTMAX),
+    "JaccardScore": ({"per_sample": True, "target_class_ids": [1, 2]}, LOGITS),
+    "F1Score": ({"beta": 2, "from_logits": True, "threshold": 0.4}, BINARY),
+    "Precision": ({"multilabel": True, "average": "micro"}, MULTILABEL),
+    "Recall": ({"average": "weighted", "class_weights": {0: 3}}, SOFTMAX),
+    "Specificity": ({"per_sample": True, "average": None}, SOFTMAX),
+    "BalancedAccuracy": ({}, SOFTMAX),
+    "MatthewsCorrelation": ({"multilabel": True}, MULTILABEL),
+    "CohenKappa": ({"weighting": "linear"}, SOFTMAX),
+    "HammingDistance": ({"from_logits": True}, BINARY),
+    "ConfusionMatrix": ({}, SOFTMAX),
+}
+KINDS = {
+    keras.losses.Loss: (testing.check_loss, testing.LOSS_CHECKS),
+    keras.metrics.Metric: (testing.check_metric, testing.METRIC_CHECKS),
+    keras.layers.Layer: (testing.check_layer, testing.LAYER_CHECKS),
+}
+PUBLIC = {name: getattr(kerasx, name) for name in kerasx.__all__}
+CLASSES = {
+    name: next(kind for kind in KINDS if issubclass(value, kind))
+    for name, value in PUBLIC.items()
+    if inspect.isclass(value)
+}
+
+
+def test_the_public_list_is_complete_and_every_class_has_an_example():
+    visible = {n for n, v in vars(kerasx).items() if n[0] != "_" and not inspect.ismodule(v)}
+    assert visible == set(PUBLIC)
+    assert set(EXAMPLES) == set(CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("name", "check"), [(name, check) for name in CLASSES for check in KINDS[CLASSES[name]][1]]
+)
+def test_promise(name, check):
+    options, batch = EXAMPLES[name]
+    KINDS[CLASSES[name]][0](PUBLIC[name](**options), *batch, only=check)
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_registered_name(name):
+    assert keras.saving.get_registered_object(f"kerasx>{name}") is PUBLIC[name]
+
+
+@pytest.mark.parametrize("name", sorted(set(CLASSES) - {"WeightedSumLoss"}))
+def test_twin(name):
+    options, batch = EXAMPLES[name]
+    instance = PUBLIC[name](**options)
+    snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+    twin = PUBLIC[instance.name]
+    assert twin.__name__ == instance.name == snake_case == PUBLIC[name](**options).name
+    assert inspect.getdoc(PUBLIC[name]) in twin.__doc__
+    parameters = {"y_true", "y_pred", "sample_weight", *instance.get_config()}
+    assert set(inspect.signature(twin).parameters) == parameters
+    if options.get("per_sample") and options.get("average", "") is None:
+        return  # the twin gives the table of samples, which test_per_sample covers
+    expected = instance(*batch)
+    expected = keras.ops.stack(list(expected.values())) if isinstance(expected, dict) else expected
+    close(twin(*batch, **options), keras.ops.convert_to_numpy(expected))

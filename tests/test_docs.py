@@ -1,0 +1,37 @@
+"""The code in the docstrings, the README and the manual runs."""
+
+import doctest
+import re
+import sys
+
+import keras
+import pytest
+from support import ROOT
+
+import kerasx
+
+MODULES = sorted({getattr(kerasx, name).__module__ for name in kerasx.__all__})
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text()
+]
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_docstrings(module):
+    results = doctest.testmod(sys.modules[module], extraglobs={"keras": keras, "kerasx": kerasx})
+    assert not results.failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "page"}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(block, page.name, "exec"), namespace)
+
+
+def test_the_manual_names_everything_public():
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    assert [name for name in kerasx.__all__ if not re.search(rf"\b{name}\b", manual)] == []

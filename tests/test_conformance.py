@@ -69,7 +69,12 @@ def test_the_public_list_is_complete_and_every_class_has_an_example():
 
 
 @pytest.mark.parametrize(
-    ("name", "check"), [(name, check) for name in CLASSES for check in KINDS[CLASSES[name]][1]]
+    ("name", "check"),
+    [
+        pytest.param(name, check, marks=[pytest.mark.slow] * (check == "jit"))
+        for name in CLASSES
+        for check in KINDS[CLASSES[name]][1]
+    ],
 )
 def test_promise(name, check):
     options, batch = EXAMPLES[name]

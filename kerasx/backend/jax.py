@@ -65,6 +65,8 @@ class JaxBackend(Backend):
         *inputs: Tensor,
         constants: Sequence[Tensor] = (),
     ) -> Any:
+        # Called eagerly, each is then one compilation instead of dozens.
+        forward, backward = jax.jit(forward), jax.jit(backward)
         function = jax.custom_vjp(lambda *values: forward(*values)[0])
         no_gradients = (None,) * len(constants)
         function.defvjp(forward, lambda saved, upstream: backward(saved, *upstream) + no_gradients)

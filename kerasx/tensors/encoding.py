@@ -15,6 +15,8 @@ from kerasx.tensors.convert import to_numpy, to_tensor
 from kerasx.tensors.ids import comparable, is_labelled, read_ids
 from kerasx.tensors.labels import VOID_REMEDY, ignored_ids
 
+_MOST_INFERRED_CLASSES = 1 << 24
+
 
 def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
     """Turns class ids into one-hot rows, and ignored ids into all-zero rows.
@@ -95,9 +97,6 @@ def balanced_class_weights(
     return weights
 
 
-_MOST_INFERRED_CLASSES = 1 << 24
-
-
 def _ignored(checks: Checks, ignore_class: Any) -> tuple[int, ...]:
     return parsers.as_tuple(parsers.parse(checks.owner, "ignore_class", ignore_class, ignored_ids))
 
@@ -110,8 +109,8 @@ def _label_batches(labels: Any, checks: Checks) -> Iterator[Any]:
     if isinstance(labels, keras.utils.PyDataset):
         labels = map(labels.__getitem__, range(len(labels)))
     for batch in labels:
-        # A torch DataLoader makes lists of tuples.
-        is_collated = isinstance(batch, list) and any(map(ops.is_tensor, batch))
+        # A torch DataLoader turns tuples into lists of tensors.
+        is_collated = isinstance(batch, list) and any(hasattr(part, "numpy") for part in batch)
         is_record = isinstance(batch, tuple) and not all(map(np.isscalar, batch))
         if (is_collated or is_record) and len(batch) not in (2, 3):
             raise checks.error(

@@ -78,7 +78,7 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
 
 def _other_forms(subject: Any, example: Example) -> Iterator[tuple[str, Any, Any, Any]]:
     y_true, y_pred = example
-    containers = {
+    containers: dict[str, Callable[[Any], Any]] = {
         "lists": np.ndarray.tolist,
         "tensors": tensor,
         "read-only arrays": _read_only,
@@ -94,8 +94,8 @@ def _other_forms(subject: Any, example: Example) -> Iterator[tuple[str, Any, Any
     elif y_pred.ndim > 1 and y_true.shape == y_pred.shape and y_pred.shape[-1] == 1:
         yield "y_true without its last axis of 1", subject, y_true[..., 0], y_pred
     if subject.get_config().get("channel_axis") == -1 and y_pred.ndim > 2:
-        first = [np.moveaxis(y, -1, 1) if y.ndim == y_pred.ndim else y for y in example]
-        yield "channels first", rebuilt(subject, channel_axis=1), *first
+        y_true, y_pred = [np.moveaxis(y, -1, 1) if y.ndim == y_pred.ndim else y for y in example]
+        yield "channels first", rebuilt(subject, channel_axis=1), y_true, y_pred
 
 
 def check_label_forms(evaluate: Evaluate, subject: Any, example: Example) -> None:
@@ -115,7 +115,7 @@ def _filled(array: NDArray[Any], counted: NDArray[np.bool_], junk: float) -> NDA
 
 
 def check_ignored_content(evaluate: Evaluate, subject: Any, example: Example) -> None:
-    """NaN changes nothing under weight 0 and, given `ignore_class`, under a mask or a void label."""
+    """NaN changes nothing under weight 0, a mask or an ignored label."""
     y_true, y_pred = example
     config = subject.get_config()
     regions = {"a sample of weight 0": np.arange(len(y_pred)) > 0}

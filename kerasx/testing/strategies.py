@@ -149,7 +149,7 @@ def padded_sequences(
     sides: Sequence[str] = ("right", "left", "both"),
     min_length: int = 0,
 ) -> PaddedSequences:
-    """Token ids, and states of (samples, length, features), with each row padded on its own side."""
+    """Token ids, and states of (samples, length, features), each row padded on its own side."""
     known = parsers.sequence(parsers.one_of("right", "left", "both"))
     sides = parsers.parse("padded_sequences", "sides", sides, known)
     mask = np.zeros(shape[:2], bool)

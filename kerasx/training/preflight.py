@@ -183,7 +183,8 @@ class _Run:
     def results(self) -> dict[str, Any]:
         if not self.batches:
             raise ValueError("preflight: the data holds no batch.")
-        results, sources = {}, {}
+        results: dict[str, Any] = {}
+        sources: dict[str, str] = {}
         for source, result in {**self.logs, "loss": self.loss.result()}.items():
             for key, value in (result if isinstance(result, dict) else {source: result}).items():
                 if key in results:

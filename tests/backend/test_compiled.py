@@ -128,18 +128,20 @@ else:
     assert len(keras.distribution.list_devices()) == 2
     distribution = keras.distribution.DataParallel()
 
-pytestmark = pytest.mark.slow
 random = np.random.default_rng(0)
 x, y = random.normal(size=(8, 6, 2)).astype("float32"), random.integers(0, 3, (8, 6))
 for scope in contextlib.nullcontext(), distribution.scope():
     with scope:
         start = keras.initializers.Constant([[1, 0, -1], [0.5, 1, 0]])
-        model = keras.Sequential([keras.Input((6, 2)), keras.layers.Dense(3, kernel_initializer=start)])
+        dense = keras.layers.Dense(3, kernel_initializer=start)
+        model = keras.Sequential([keras.Input((6, 2)), dense])
         metrics = [kerasx.DiceScore(), kerasx.JaccardScore(per_sample=True), kerasx.CohenKappa()]
-        model.compile(keras.optimizers.SGD(0.5), kerasx.DiceCrossentropyLoss(from_logits=True), metrics=metrics)
+        loss = kerasx.DiceCrossentropyLoss(from_logits=True)
+        model.compile(keras.optimizers.SGD(0.5), loss, metrics=metrics)
         checked = kerasx.preflight(model, x, y)
         logs = model.fit(x, y, batch_size=4, shuffle=False, verbose=0).history
-        numbers = [*checked.values(), *(logs[key][0] for key in checked), *model.get_weights()[0].ravel()]
+        numbers = [*checked.values(), *(logs[key][0] for key in checked)]
+        numbers += list(model.get_weights()[0].ravel())
     print(json.dumps([float(number) for number in numbers]))
 """
 
@@ -182,7 +184,11 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before})
 """
 WITHOUT_BACKEND = """
 import sys
-sys.modules[sys.argv[1]] = None
+class Uninstalled:
+    def find_spec(self, name, *_):
+        if name.partition(".")[0] in ("tensorflow", "jax", "torch"):
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Uninstalled())
 try:
     import kerasx
 except ModuleNotFoundError as error:
@@ -196,4 +202,4 @@ def test_importing_loads_nothing_optional():
 
 
 def test_a_missing_backend_names_its_extra():
-    assert f"kerasx[{BACKEND}]" in run_python(WITHOUT_BACKEND, BACKEND)
+    assert f"kerasx[{BACKEND}]" in run_python(WITHOUT_BACKEND)

@@ -14,17 +14,17 @@ STATES, MASK = random.normal(size=(3, 5, 4)), np.arange(5) < np.array([[5], [3],
 register = keras.saving.register_keras_serializable("tests")
 
 
-def is_compiled(x):
+def is_compiled():
     if keras.config.backend() == "torch":
         import torch
 
         return torch.compiler.is_compiling()
-    return any(word in type(x).__name__ for word in ("Symbolic", "DynamicJaxpr"))
+    return any(word in type(ops.ones(()) + 1).__name__ for word in ("Symbolic", "DynamicJaxpr"))
 
 
 def distort(fault, x):
     """Faults that losses, metrics and layers can all have."""
-    if fault == "jit" and is_compiled(x):
+    if fault == "jit" and is_compiled():
         return ops.flip(x, -1)
     if fault == "unknown_sizes":
         return ops.reshape(x, [int(size) for size in x.shape])

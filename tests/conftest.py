@@ -2,6 +2,12 @@ import os
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+if os.environ["KERAS_BACKEND"] == "jax":
+    # Eager JAX compiles thousands of tiny kernels here. These flags halve that time, and change
+    # only the last step, to machine code. Tests in a new process and benchmarks run without them.
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
+    )
 
 import keras
 import pytest

@@ -33,7 +33,8 @@ def value_and_gradient(loss, y_true, y_pred, sample_weight=None):
 
 def run_python(code, *arguments, backend=BACKEND, **variables):
     """Runs `code` in a new process, and returns what it printed."""
-    environment = {**os.environ, "KERAS_BACKEND": backend, "PYTHONPATH": str(ROOT), **variables}
+    variables = {"KERAS_BACKEND": backend, "PYTHONPATH": str(ROOT), "XLA_FLAGS": "", **variables}
+    environment = {**os.environ, **variables}
     command = [sys.executable, "-c", code, *map(str, arguments)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]

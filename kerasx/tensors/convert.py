@@ -26,6 +26,8 @@ def cast(x: Tensor, dtype: str) -> Tensor:
 
 
 def to_numpy(x: Any) -> Any:
+    if isinstance(x, keras.Variable):
+        return x.numpy()
     return ops.convert_to_numpy(x) if ops.is_tensor(x) else np.asarray(x)
 
 

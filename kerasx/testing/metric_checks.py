@@ -99,7 +99,7 @@ def _merging(metric: Any, example: Example) -> None:
         merged.merge_state([*others, rebuilt(metric)])
         assert_same(_result(merged), expected, "after merge_state")
     for total, *variables in zip(metric.variables, *(x.variables for x in others), strict=True):
-        total.assign(sum(to_numpy(variable.value) for variable in variables))
+        total.assign(sum(to_numpy(variable) for variable in variables))
     assert_same(_result(metric), expected, "after adding the variables")
 
 

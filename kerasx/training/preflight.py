@@ -72,7 +72,7 @@ def preflight(
 def _state_restored(model: keras.Model) -> Iterator[None]:
     # Some layers move their state even in inference: seeds, and recurrent states.
     variables = [*model.non_trainable_variables, *model.metrics_variables]
-    before = [to_numpy(variable.value) for variable in variables]
+    before = [to_numpy(variable) for variable in variables]
     unbuilt = [metric for metric in model.metrics if not getattr(metric, "built", True)]
     try:
         yield

@@ -111,7 +111,7 @@ class WeightedCategoricalCrossentropy(Crossentropy):
     class_weights: Any = option(None, parser=parsers.class_weights, kw_only=False)
 
     def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        labels = read_scores(self, y_true, y_pred, sample_weight, checks)
+        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=True)
         if labels.yes_no:
             return [self._binary_term(labels)]
         return [self._categorical_term(labels, _log_probability(labels))]
@@ -143,7 +143,7 @@ class WeightedBinaryCrossentropy(Crossentropy):
     )
 
     def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        labels = read_scores(self, y_true, y_pred, sample_weight, checks)
+        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=True)
         if not labels.yes_no:
             raise checks.error(
                 f"with multilabel=False, y_pred must have one channel, but has {labels.classes}. "
@@ -179,7 +179,7 @@ class FocalLoss(ClassWeightedLoss):
     gamma: float = option(2.0, parser=parsers.non_negative)
 
     def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        labels = read_scores(self, y_true, y_pred, sample_weight, checks)
+        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=True)
         if not labels.yes_no:
             weights = self._class_weights(labels, labels.classes)
             log_probability = _log_probability(labels)
@@ -211,7 +211,7 @@ class DiceCrossentropyLoss(Crossentropy, DiceLoss):
     crossentropy_weight: float = option(1.0, parser=parsers.non_negative)
 
     def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        labels = read_scores(self, y_true, y_pred, sample_weight, checks)
+        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=True)
         dice_labels = self._pool(labels)
         softmax = evaluate_softmax(dice_labels, with_log=True)
         dice = self._overlap_term(dice_labels, softmax)

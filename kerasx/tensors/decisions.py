@@ -89,7 +89,7 @@ def _true_ids(rows: Tensor, active: Tensor | None, checks: Checks) -> Tensor:
             _everywhere(backend.pick(rows, ids) > 0, active),
             "a row of y_true is all zero, so it names no class. If such rows are unlabelled, pass "
             "ignore_class (any unused id, such as -1). If the channels are independent labels, "
-            "pass multilabel=True.",
+            "pass multilabel=True; if there is no channel axis, channel_axis=None.",
         )
     return ids
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kerasx import parsers
 from kerasx.backend import Tensor
-from kerasx.tensors.checks import Checks
+from kerasx.tensors.checks import ROUNDING, Checks
 from kerasx.tensors.convert import to_numpy, to_tensor
 from kerasx.tensors.ids import comparable, is_labelled, read_ids
 from kerasx.tensors.labels import VOID_REMEDY, ignored_ids
@@ -25,7 +25,7 @@ def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
     have an `ignore_class` leave all-zero rows out.
 
     Args:
-        labels: Class ids of any shape. An axis of size 1 is kept like any other.
+        labels: Class ids of any shape. A last axis of 1, as a decoded mask has, is replaced.
         num_classes: The size of the new last axis.
         ignore_class: One id or several that mark unlabelled positions.
 
@@ -40,6 +40,8 @@ def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
     num_classes = parsers.parse(checks.owner, "num_classes", num_classes, parsers.integer(1))
     ignored = _ignored(checks, ignore_class)
     given = to_tensor(labels, "labels", checks)
+    if len(given.shape) > 1 and given.shape[-1] == 1:
+        given = given[..., 0]
     labelled = is_labelled(comparable(given), ignored)
     ids = checks.enforce(read_ids(given, "labels", num_classes, labelled, VOID_REMEDY, checks))
     rows = ops.equal(ids[..., None], ops.arange(num_classes, dtype="int32"))
@@ -57,9 +59,9 @@ def balanced_class_weights(
     over the labelled positions, so that the loss keeps its scale.
 
     Args:
-        labels: Class ids: an array, or an iterable or dataset of batches. Of a batch that is a
-            tuple `(x, y)` or `(x, y, sample_weight)`, only `y` is read. Take the argmax of one-hot
-            labels first.
+        labels: An array, or an iterable or dataset of batches. Of a batch that is a tuple `(x, y)`
+            or `(x, y, sample_weight)`, only `y` is read. They are class ids or, if `num_classes`
+            is given, one-hot or soft rows along the last axis.
         num_classes: The number of weights. By default, the highest id plus one, and at least 2.
         ignore_class: One id or several that are not counted.
         power: Weights are proportional to `count ** -power`; 0.5 is a gentler choice.
@@ -72,17 +74,11 @@ def balanced_class_weights(
     num_classes = parsers.parse(checks.owner, "num_classes", num_classes, whole)
     power = parsers.parse(checks.owner, "power", power, parsers.non_negative)
     ignored = _ignored(checks, ignore_class)
-    counts = np.zeros(num_classes or 2, np.int64)
+    counts = np.zeros(num_classes or 2)
     for batch in _label_batches(labels, checks):
-        given = ops.reshape(to_tensor(batch, "labels", checks), (-1,))
-        labelled = is_labelled(comparable(given), ignored)
-        limit = num_classes or _MOST_INFERRED_CLASSES
-        ids = to_numpy(
-            checks.enforce(read_ids(given, "labels", limit, labelled, VOID_REMEDY, checks))
-        )
-        found = np.bincount(ids if labelled is None else ids[to_numpy(labelled)], None, len(counts))
-        found[: len(counts)] += counts
-        counts = found
+        found = _count_classes(to_tensor(batch, "labels", checks), num_classes, ignored, checks)
+        size = max(len(counts), len(found))
+        counts = np.pad(counts, (0, size - len(counts))) + np.pad(found, (0, size - len(found)))
     present = counts > 0
     if not present.any():
         raise checks.error("labels holds no labelled position.")
@@ -97,13 +93,40 @@ def balanced_class_weights(
     return weights
 
 
+def _count_classes(
+    labels: Tensor, num_classes: int | None, ignored: tuple[int, ...], checks: Checks
+) -> Any:
+    values = to_numpy(labels)
+    if values.ndim > 1 and values.shape[-1] > 1 and values.size and values.min() >= 0:
+        sums = values.sum(-1, dtype=np.float64)
+        if values.shape[-1] == num_classes and 0 < sums.max() <= 1 + ROUNDING:
+            counts = values.reshape(-1, num_classes).sum(0, dtype=np.float64)
+            return np.where(np.isin(np.arange(len(counts)), ignored), 0, counts)
+        if num_classes is None and sums.size > 1 and np.allclose(sums, 1, atol=ROUNDING):
+            raise checks.error(
+                f"labels looks like one-hot rows. If so, pass num_classes={values.shape[-1]}; if "
+                "it holds class ids, pass their number."
+            )
+    labelled = is_labelled(comparable(labels), ignored)
+    limit = num_classes or _MOST_INFERRED_CLASSES
+    ids = to_numpy(checks.enforce(read_ids(labels, "labels", limit, labelled, VOID_REMEDY, checks)))
+    return np.bincount(ids.ravel() if labelled is None else ids[to_numpy(labelled)])
+
+
 def _ignored(checks: Checks, ignore_class: Any) -> tuple[int, ...]:
     return parsers.as_tuple(parsers.parse(checks.owner, "ignore_class", ignore_class, ignored_ids))
 
 
+def _is_table(value: Any) -> bool:
+    """Whether `value` is a list of numbers, or of equally long lists of them."""
+    if not isinstance(value, list | tuple):
+        return False
+    leaves = keras.tree.flatten(value)
+    return all(map(np.isscalar, leaves)) and len({np.shape(row) for row in value}) <= 1
+
+
 def _label_batches(labels: Any, checks: Checks) -> Iterator[Any]:
-    is_flat_list = isinstance(labels, list | tuple) and all(map(np.isscalar, labels))
-    if hasattr(labels, "shape") or is_flat_list:
+    if hasattr(labels, "shape") or _is_table(labels):
         yield labels
         return
     if isinstance(labels, keras.utils.PyDataset):

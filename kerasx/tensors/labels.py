@@ -98,11 +98,28 @@ class Labels:
 
 
 def read_scores(
-    options: LabelOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    options: LabelOptions,
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any,
+    checks: Checks,
+    *,
+    under_log: bool = False,
 ) -> Labels:
-    """Checked labels, with the probabilities or logits that a loss needs."""
+    """Checked labels, with the probabilities or logits that a loss needs.
+
+    A loss that takes only the true class's logarithm (`under_log`) would be least for all ones.
+    """
     labels, active = read_labels(options, y_true, y_pred, sample_weight, checks)
     prediction = checked_scores(labels, active, checks)
+    if under_log and checks.enabled and not (labels.yes_no or labels.from_logits):
+        checks.require_within(
+            backend.bounds(backend.sum_classes(prediction)),
+            -math.inf,
+            1 + 5 * ROUNDING,
+            "a row of y_pred sums to {}, but the probabilities of mutually exclusive classes sum "
+            "to 1. End the model in a softmax over the channel axis, or pass multilabel=True.",
+        )
     return dataclasses.replace(labels, prediction=checks.enforce(prediction)).flattened()
 
 
@@ -203,7 +220,10 @@ def _drop_ignored_channels(truth: Tensor, ignored: tuple[int, ...]) -> tuple[Ten
 
 def _check_memberships(truth: Tensor, yes_no: bool, checks: Checks) -> None:
     if yes_no:
-        remedy = f"Divide a 0/255 mask by 255. {VOID_REMEDY}"
+        remedy = (
+            f"Divide a 0/255 mask by 255. {VOID_REMEDY} If y_pred holds class ids too, a metric "
+            "needs sparse_y_pred=True and num_classes."
+        )
     else:
         remedy = (
             "Divide 0/255 masks by 255. If y_true holds class ids, y_pred needs a channel per "
@@ -221,7 +241,8 @@ def _check_memberships(truth: Tensor, yes_no: bool, checks: Checks) -> None:
             -math.inf,
             1 + ROUNDING,
             "a row of y_true sums to {}, but the classes are taken to exclude each other. Pass "
-            "multilabel=True if they do not, or channel_axis=None if there is no channel axis.",
+            "multilabel=True if they do not, channel_axis=1 if the channels come first, or "
+            "channel_axis=None if there is no channel axis.",
         )
 
 

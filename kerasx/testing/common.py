@@ -47,6 +47,7 @@ def run_checks(
             failures[name] = error
     if failures:
         lines = [f"- {name}: {str(error).strip()}" for name, error in failures.items()]
+        lines.append("For a promise that the object does not make, pass the check's name in skip=.")
         message = "\n".join([f"{type(subject).__name__} failed {', '.join(failures)}:", *lines])
         raise AssertionError(message) from next(iter(failures.values()))
 
@@ -86,6 +87,9 @@ def through_json(subject: Any) -> Any:
 
 
 def through_file(model: keras.Model) -> keras.Model:
+    if model.compiled:
+        # Loading builds the optimizer, and warns if the file has no variables for it.
+        model.optimizer.build(model.trainable_variables)
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder) / "model.keras")
         return keras.saving.load_model(Path(folder) / "model.keras")

@@ -1,5 +1,6 @@
 """Checks of how an object reads `y_true` and `y_pred`, for losses and metrics alike."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,6 +9,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
+from kerasx import parsers
 from kerasx.tensors.convert import to_numpy
 from kerasx.tensors.weights import attach_mask
 from kerasx.testing.common import (
@@ -101,11 +103,25 @@ def _other_forms(subject: Any, example: Example) -> Iterator[tuple[str, Any, Any
 def check_label_forms(evaluate: Evaluate, subject: Any, example: Example) -> None:
     expected = evaluate(subject, *example)
     for name, variant, y_true, y_pred in _other_forms(subject, example):
-        try:
-            actual = evaluate(variant, y_true, y_pred)
-        except Exception as error:
-            raise AssertionError(f"{name}: {error}") from error
-        assert_same(actual, expected, name)
+        with _given(name):
+            assert_same(evaluate(variant, y_true, y_pred), expected, name)
+
+
+@contextlib.contextmanager
+def _given(what: str) -> Iterator[None]:
+    """Says what the input was, if the object cannot take it at all."""
+    try:
+        yield
+    except AssertionError:
+        raise
+    except Exception as error:
+        raise AssertionError(f"given {what}, it raises {error!r}") from error
+
+
+def channels_last(subject: Any) -> Any:
+    """Examples have their channels last. "label_forms" tries them first."""
+    axis = subject.get_config().get("channel_axis")
+    return subject if axis in (None, -1) else rebuilt(subject, channel_axis=-1)
 
 
 def _filled(array: NDArray[Any], counted: NDArray[np.bool_], junk: float) -> NDArray[np.float32]:
@@ -126,15 +142,16 @@ def check_ignored_content(evaluate: Evaluate, subject: Any, example: Example) ->
     for name, counted in regions.items():
         weights = counted.astype(np.float32)
         spoiled = [_filled(y, counted, np.nan) for y in example]
-        assert_same(
-            evaluate(subject, *spoiled, weights), evaluate(subject, *example, weights), name
-        )
+        with _given(f"{name}, in a sample_weight of shape {weights.shape}"):
+            expected = evaluate(subject, *example, weights)
+            assert_same(evaluate(subject, *spoiled, weights), expected, name)
     if len(regions) > 1:
         expected = evaluate(subject, y_true, y_pred, mask=positions)
         assert_same(evaluate(subject, *spoiled, mask=positions), expected, "masked positions")
         if example.has_ids or y_pred.shape[-1] == 1 or config.get("multilabel"):
+            ignored = [*parsers.as_tuple(config["ignore_class"]), _VOID]
             void = _filled(y_true, positions, _VOID)
-            actual = evaluate(rebuilt(subject, ignore_class=_VOID), void, spoiled[1])
+            actual = evaluate(rebuilt(subject, ignore_class=ignored), void, spoiled[1])
             assert_same(actual, expected, "ignore_class against a mask")
 
 

@@ -112,4 +112,5 @@ def check_loss(
     """
     if not isinstance(loss, keras.losses.Loss):
         raise TypeError(f"check_loss: loss must be a keras.losses.Loss instance; got {loss!r}.")
-    run_checks("check_loss", _CHECKS, only, skip, loss, read_example("check_loss", y_true, y_pred))
+    example = read_example("check_loss", y_true, y_pred)
+    run_checks("check_loss", _CHECKS, only, skip, label_checks.channels_last(loss), example)

@@ -143,6 +143,6 @@ def check_metric(
         raise TypeError(f"check_metric: metric must be a Metric instance; got {metric!r}.")
     example = read_example("check_metric", y_true, y_pred)
     try:
-        run_checks("check_metric", _CHECKS, only, skip, metric, example)
+        run_checks("check_metric", _CHECKS, only, skip, label_checks.channels_last(metric), example)
     finally:
         metric.reset_state()

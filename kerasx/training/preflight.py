@@ -20,6 +20,7 @@ from kerasx.training.outputs import (
     describe_outputs,
     paired_objects,
     review_logits,
+    review_probabilities,
     review_range,
 )
 
@@ -106,7 +107,7 @@ class _Run:
             raise ValueError("preflight: there are no labels. Pass y, or a dataset of (x, y).")
         try:
             self._evaluate(batch)
-        except (TypeError, ValueError) as error:
+        except Exception as error:
             raise self._located(error, batch) from error
         self.batches += 1
         self.weighted |= batch[2] is not None
@@ -135,9 +136,9 @@ class _Run:
                 "the prediction holds NaN or infinity. Look for such values in the inputs and the "
                 "weights, and for overflow in half precision."
             )
-        for name, options in objects:
-            advice = review_logits(output, name, options, values)
-            self.notes += [f"output {output.name!r}: {note}" for note in advice]
+        advice = [note for each in objects for note in review_logits(output, *each, values)]
+        advice += review_probabilities(objects, values)
+        self.notes += [f"output {output.name!r}: {note}" for note in advice]
         if any("max_val" in options for _, options in objects):
             labels = to_numpy(keras.tree.flatten(y_true)[0]).astype(np.float32)
             so_far = self.highest_label.get(output.name, 0.0)
@@ -146,11 +147,12 @@ class _Run:
     def _located(self, error: Exception, batch: Any) -> Exception:
         places = [f"batch {self.batches}"]
         error = _own_error(error)
-        if isinstance(error, InvalidValuesError):
+        # Keras's own losses fail on bad values with whatever the backend raises.
+        if isinstance(error, InvalidValuesError) or not isinstance(error, TypeError | ValueError):
             for sample in range(len(self.predictions[0]) if self.predictions else 0):
                 try:
                     self._evaluate(map_present(lambda x, at=sample: x[at : at + 1], batch))
-                except ValueError as failure:
+                except Exception as failure:
                     error = _own_error(failure)
                     places.append(f"sample {sample}")
                     break

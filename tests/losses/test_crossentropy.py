@@ -123,6 +123,15 @@ def test_sample_weights_line_up_from_the_left_and_positions_count_in_the_divisor
     )
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [kerasx.weighted_categorical_crossentropy, kerasx.focal_loss, kerasx.dice_crossentropy_loss],
+)
+def test_predicting_every_class_at_once_is_no_way_to_win(loss):
+    with pytest.raises(ValueError, match="a row of y_pred sums to 3"):
+        loss([0, 1], np.ones((2, 3)))
+
+
 STABLE = [
     (kerasx.WeightedCategoricalCrossentropy, {}),
     (kerasx.DiceCrossentropyLoss, {"dice_weight": 0}),

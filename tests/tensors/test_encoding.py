@@ -35,6 +35,15 @@ def test_balanced_weights_match_scikit_learn(labels):
     close(kerasx.balanced_class_weights(labels()), expected)
 
 
+def test_one_hot_labels_are_not_taken_for_ids():
+    rows = np.eye(3)[LABELS]
+    expected = compute_class_weight("balanced", classes=np.arange(3), y=LABELS.ravel())
+    close(kerasx.balanced_class_weights([(None, rows)], 3), expected)
+    with pytest.raises(ValueError, match="looks like one-hot rows"):
+        kerasx.balanced_class_weights(rows)
+    close(kerasx.one_hot(LABELS[..., None], 3), rows)
+
+
 def test_absent_and_ignored_classes_and_a_gentler_power():
     weights = kerasx.balanced_class_weights([0, 0, 0, 0, 2, 255], 4, ignore_class=255, power=0.5)
     close(weights, [5 / 6, 1, 5 / 3, 1])

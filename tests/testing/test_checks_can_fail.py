@@ -139,6 +139,11 @@ def test_each_check_catches_its_fault(kind, fault):
         SUBJECTS[kind][1](fault, only=fault)
 
 
+def test_an_objects_own_options_do_not_fail_it():
+    loss = kerasx.DiceLoss(ignore_class=0, channel_axis=1)
+    testing.check_loss(loss, only=["label_forms", "ignored_content"])
+
+
 def test_keras_own_objects_can_be_checked():
     testing.check_layer(keras.layers.Dense(2), STATES, mask=MASK)
     with pytest.raises(AssertionError, match="failed ignored_content:"):

@@ -125,6 +125,21 @@ def test_probabilities_taken_for_logits(make, words):
         kerasx.preflight(make(), X, IDS)
 
 
+def test_objects_that_disagree_on_logits():
+    with pytest.raises(ValueError, match="but Recall on the same output has from_logits=False"):
+        kerasx.preflight(one_output(metrics=[kerasx.Recall(multilabel=True)]), X, np.eye(3)[IDS])
+
+
+def test_any_other_loss_that_fails_is_placed_too():
+    def picky(y_true, y_pred):
+        return y_pred[..., [0, 1, 2][int(array(y_true).max())]]
+
+    labels = IDS.copy()
+    labels[35, 0] = 255
+    with pytest.raises(ValueError, match="batch 1, sample 3: "):
+        kerasx.preflight(one_output(loss=picky), X, labels, batches=2)
+
+
 def test_keys_that_collide_across_outputs():
     metrics = {name: kerasx.DiceScore(average=None) for name in ("organs", "vessels")}
     with pytest.raises(ValueError, match=r"both report 'dice_score_0'.* name="):
@@ -141,6 +156,8 @@ def test_warnings(recwarn):
         kerasx.preflight(one_output(metrics=[kerasx.DiceScore()]), X, IDS, np.ones(64))
     with pytest.warns(UserWarning, match="looks like a sigmoid"):
         kerasx.preflight(one_output("sigmoid", keras.layers.Identity()), X, IDS)
+    with pytest.warns(UserWarning, match="does not sum to 1"):
+        kerasx.preflight(one_output(None, keras.layers.Softmax(1), loss=kerasx.DiceLoss()), X, IDS)
     with pytest.warns(UserWarning, match="span 255, but they reach only 1"):
         kerasx.preflight(one_output(loss=WithRange()), X, np.eye(3)[IDS])
     kerasx.preflight(one_output(loss=WithRange()), X, np.eye(3)[IDS] * 200)

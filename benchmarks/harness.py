@@ -32,8 +32,9 @@ class Race:
     work: str
     run: Run
     peers: list[Peer]
-    tolerance: float | None = 1e-4  # None for two sizes of work, whose results differ
+    tolerance: float | None = 1e-4  # None if the peer is a yardstick that computes something else
     comparable: Callable[[Any], Any] = lambda result: result
+    backend: str = BACKEND
 
 
 def tensor(array: Any) -> Any:
@@ -143,7 +144,7 @@ def report(race: Race) -> None:
         if peer.target:
             verdict = f"{peer.target:.3g}, {'met' if ratio >= peer.target else 'missed'}"
         print(
-            f"| {race.work} | {BACKEND} | {peer.name} | {ours:.1f} | {milliseconds:.1f} "
+            f"| {race.work} | {race.backend} | {peer.name} | {ours:.1f} | {milliseconds:.1f} "
             f"| {ratio:.3g} | {verdict} | {our_memory:.0f} | {memory:.0f} |",
             flush=True,
         )

@@ -2,10 +2,13 @@
 
 import sys
 
+import images
 import segmentation
 from harness import HEADER, report
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in segmentation.BENCHMARKS}
+BENCHMARKS = {
+    benchmark.__name__: benchmark for benchmark in (*segmentation.BENCHMARKS, *images.BENCHMARKS)
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

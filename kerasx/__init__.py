@@ -13,6 +13,20 @@ from kerasx.losses.crossentropy import (
     weighted_binary_crossentropy,
     weighted_categorical_crossentropy,
 )
+from kerasx.losses.images import (
+    AreaErrorLoss,
+    CharbonnierLoss,
+    GradientDifferenceLoss,
+    LocalCorrelationLoss,
+    MultiScaleSSIMLoss,
+    SSIMLoss,
+    area_error_loss,
+    charbonnier_loss,
+    gradient_difference_loss,
+    local_correlation_loss,
+    ms_ssim_loss,
+    ssim_loss,
+)
 from kerasx.losses.overlap import (
     DiceLoss,
     F1Loss,
@@ -38,6 +52,17 @@ from kerasx.metrics.agreement import (
     matthews_correlation,
 )
 from kerasx.metrics.confusion import ConfusionMatrix, confusion_matrix
+from kerasx.metrics.images import (
+    PSNR,
+    SSIM,
+    AreaError,
+    MultiScaleSSIM,
+    area_error,
+    ms_ssim,
+    psnr,
+    ssim,
+    ssim_map,
+)
 from kerasx.metrics.overlap import (
     DiceScore,
     F1Score,
@@ -52,6 +77,7 @@ from kerasx.metrics.overlap import (
     recall,
     specificity,
 )
+from kerasx.ops.area import area_resample
 from kerasx.plots import plot_confusion_matrix, plot_segmentation
 from kerasx.tensors.encoding import balanced_class_weights, one_hot
 from kerasx.training.preflight import preflight
@@ -59,7 +85,12 @@ from kerasx.training.preflight import preflight
 __version__ = "0.1.0"
 
 __all__ = [
+    "PSNR",
+    "SSIM",
+    "AreaError",
+    "AreaErrorLoss",
     "BalancedAccuracy",
+    "CharbonnierLoss",
     "CohenKappa",
     "ConfusionMatrix",
     "DiceCrossentropyLoss",
@@ -69,20 +100,29 @@ __all__ = [
     "F1Score",
     "FocalLoss",
     "GeneralizedDiceLoss",
+    "GradientDifferenceLoss",
     "HammingDistance",
     "JaccardLoss",
     "JaccardScore",
+    "LocalCorrelationLoss",
     "MatthewsCorrelation",
     "MatthewsLoss",
+    "MultiScaleSSIM",
+    "MultiScaleSSIMLoss",
     "Precision",
     "Recall",
+    "SSIMLoss",
     "Specificity",
     "TverskyLoss",
     "WeightedBinaryCrossentropy",
     "WeightedCategoricalCrossentropy",
     "WeightedSumLoss",
+    "area_error",
+    "area_error_loss",
+    "area_resample",
     "balanced_accuracy",
     "balanced_class_weights",
+    "charbonnier_loss",
     "cohen_kappa",
     "confusion_matrix",
     "dice_crossentropy_loss",
@@ -92,18 +132,26 @@ __all__ = [
     "f1_score",
     "focal_loss",
     "generalized_dice_loss",
+    "gradient_difference_loss",
     "hamming_distance",
     "jaccard_loss",
     "jaccard_score",
+    "local_correlation_loss",
     "matthews_correlation",
     "matthews_loss",
+    "ms_ssim",
+    "ms_ssim_loss",
     "one_hot",
     "plot_confusion_matrix",
     "plot_segmentation",
     "precision",
     "preflight",
+    "psnr",
     "recall",
     "specificity",
+    "ssim",
+    "ssim_loss",
+    "ssim_map",
     "tversky_loss",
     "weighted_binary_crossentropy",
     "weighted_categorical_crossentropy",

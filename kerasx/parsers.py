@@ -38,14 +38,15 @@ def text(value: Any) -> str:
     return str(value)
 
 
-def integer(low: float = -math.inf) -> Parser:
+def integer(low: float = -math.inf, high: float = math.inf) -> Parser:
     expected = "an integer" + (f" of at least {low}" if low > -math.inf else "")
+    expected += f" and at most {high}" if high < math.inf else ""
 
     def parser(value: Any) -> int:
         value = _plain(value)
         if isinstance(value, bool) or not isinstance(value, int):
             raise TypeError(expected)
-        if value < low:
+        if not low <= value <= high:
             raise ValueError(expected)
         return value
 
@@ -114,6 +115,20 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     if value is None:
         return ()
     return value if isinstance(value, tuple) else (value,)
+
+
+def channel_axis(value: Any) -> int | None:
+    axis: int | None = optional(integer())(value)
+    if axis == 0:
+        raise ValueError("an axis other than the batch axis, or None")
+    return axis
+
+
+def interval(value: Any) -> tuple[float, float]:
+    ends = sequence(finite)(value)
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError("a pair (low, high) with low below high")
+    return ends[0], ends[1]
 
 
 def class_weights(value: Any) -> tuple[float, ...] | dict[int, float] | None:

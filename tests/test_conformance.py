@@ -17,6 +17,11 @@ SOFTMAX = (IDS, (0.05 + 0.85 * random.dirichlet(np.ones(3), IDS.shape)).astype("
 LOGITS = (IDS, random.normal(size=(4, 5, 6, 3)).astype("float32"))
 BINARY = ((IDS > 1)[..., None].astype("float32"), LOGITS[1][..., :1])
 MULTILABEL = (random.integers(0, 2, (4, 5, 6, 3)), SOFTMAX[1])
+CLEAN = random.random((3, 9, 11, 3)).astype("float32")
+IMAGES = (CLEAN, (CLEAN + 0.1 * random.normal(size=CLEAN.shape)).astype("float32"))
+VOLUMES = tuple(x.reshape(3, 3, 9, 11, 1) for x in IMAGES)
+TWO_SIZES = (CLEAN, IMAGES[1][:, :5, :7])
+SCALES = {"filter_size": 3, "power_factors": [0.4, 0.6]}
 
 # Options and a batch for each class. Between them, they take every path of the shared code.
 EXAMPLES = {
@@ -48,7 +53,19 @@ EXAMPLES = {
     "CohenKappa": ({"weighting": "linear"}, SOFTMAX),
     "HammingDistance": ({"from_logits": True}, BINARY),
     "ConfusionMatrix": ({}, SOFTMAX),
+    "SSIMLoss": ({"filter_size": (2, 3, 5), "value_range": (-1, 1)}, VOLUMES),
+    "MultiScaleSSIMLoss": (SCALES, IMAGES),
+    "LocalCorrelationLoss": ({"filter_size": 3}, IMAGES),
+    "CharbonnierLoss": ({"epsilon": 0.05}, IMAGES),
+    "GradientDifferenceLoss": ({"alpha": 2}, VOLUMES),
+    "AreaErrorLoss": ({"kind": "rmse", "pred_grid": "hexagonal"}, TWO_SIZES),
+    "SSIM": ({"filter_size": 3, "luma": True, "crop_border": 1}, IMAGES),
+    "MultiScaleSSIM": (SCALES, IMAGES),
+    "PSNR": ({"clip": True}, VOLUMES),
+    "AreaError": ({"kind": "psnr", "true_grid": "hexagonal"}, TWO_SIZES),
 }
+NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/ops/test_area.py has their error
+PER_IMAGE_TWINS = {"SSIM", "MultiScaleSSIM", "PSNR", "AreaError"}
 KINDS = {
     keras.losses.Loss: (testing.check_loss, testing.LOSS_CHECKS),
     keras.metrics.Metric: (testing.check_metric, testing.METRIC_CHECKS),
@@ -74,6 +91,7 @@ def test_the_public_list_is_complete_and_every_class_has_an_example():
         pytest.param(name, check, marks=[pytest.mark.slow] * (check == "jit"))
         for name in CLASSES
         for check in KINDS[CLASSES[name]][1]
+        if check != "unknown_sizes" or name not in NEED_STATIC_SIZES
     ],
 )
 def test_promise(name, check):
@@ -91,6 +109,7 @@ def test_twin(name):
     options, batch = EXAMPLES[name]
     instance = PUBLIC[name](**options)
     snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+    snake_case = snake_case.replace("multi_scale", "ms")
     twin = PUBLIC[instance.name]
     assert twin.__name__ == instance.name == snake_case == PUBLIC[name](**options).name
     assert inspect.getdoc(PUBLIC[name]) in twin.__doc__
@@ -100,4 +119,8 @@ def test_twin(name):
         return  # the twin gives the table of samples, which test_per_sample covers
     expected = instance(*batch)
     expected = keras.ops.stack(list(expected.values())) if isinstance(expected, dict) else expected
-    close(twin(*batch, **options), keras.ops.convert_to_numpy(expected))
+    actual = twin(*batch, **options)
+    close(
+        keras.ops.mean(actual) if name in PER_IMAGE_TWINS else actual,
+        keras.ops.convert_to_numpy(expected),
+    )

@@ -5,6 +5,7 @@ import re
 import sys
 
 import keras
+import numpy as np
 import pytest
 from support import ROOT
 
@@ -20,7 +21,9 @@ PAGES = [
 
 @pytest.mark.parametrize("module", MODULES)
 def test_docstrings(module):
-    results = doctest.testmod(sys.modules[module], extraglobs={"keras": keras, "kerasx": kerasx})
+    results = doctest.testmod(
+        sys.modules[module], extraglobs={"keras": keras, "kerasx": kerasx, "np": np}
+    )
     assert not results.failed
 
 

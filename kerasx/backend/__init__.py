@@ -31,6 +31,7 @@ from kerasx.backend.interface import (  # noqa: E402 (it imports Keras)
     Tensor,
     in_keras_scope,
     per_class,
+    shifted,
 )
 
 backend: Backend = import_module(f"kerasx.backend.{keras.config.backend()}").BACKEND
@@ -43,4 +44,5 @@ __all__ = [
     "backend",
     "in_keras_scope",
     "per_class",
+    "shifted",
 ]

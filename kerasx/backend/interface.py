@@ -52,7 +52,9 @@ def raise_first_failure(findings: Sequence[Finding]) -> None:
 
 class Backend(ABC):
     @abstractmethod
-    def enforce(self, findings: Sequence[Finding], guarded: Tensor) -> tuple[Tensor, Tensor | None]:
+    def enforce(
+        self, findings: Sequence[Finding], guarded: Sequence[Tensor]
+    ) -> tuple[Sequence[Tensor], Tensor | None]:
         """Raises for a failed check, where that is possible and safe.
 
         Returns `guarded`, through which no gradient passes after a failure, and whether all
@@ -90,13 +92,21 @@ class Backend(ABC):
         """`values[b, n, ids[b, n]]`, or `values[b, ids[b, n]]`. Ids are in range."""
 
     @abstractmethod
+    def gather_rows(self, rows: Tensor, indices: Any) -> Tensor:
+        """`rows[indices]` for a NumPy array of indices that are in range."""
+
+    @abstractmethod
     def bincount(self, ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
         """Per sample, the int32 count of each id, or its weights' sum without rounding drift."""
 
     @abstractmethod
-    def sums_by_matmul(self, x: Tensor) -> bool:
-        """Whether ops on `x` run one by one on a CPU, where a product with a vector is the
-        fastest weighted sum. Elsewhere it is no faster, and may have reduced precision."""
+    def is_plain_cpu(self, x: Tensor) -> bool:
+        """Whether ops on `x` run one by one on a CPU, where matrix products and convolutions are
+        the fastest sums. Elsewhere they are no faster, and may have reduced precision."""
+
+    def needs_gradient(self, x: Tensor) -> bool:
+        """False only if a gradient for `x` would be computed and then thrown away."""
+        return True
 
     def as_written(self, function: Function) -> Function:
         """Keeps source-rewriting compilers out of `function`."""
@@ -120,7 +130,7 @@ class Backend(ABC):
 
     def sum_classes(self, values: Tensor, by_class: Tensor | None = None) -> Tensor:
         """Sums over the last axis, weighted by `by_class` of shape (samples or 1, classes)."""
-        if not self.sums_by_matmul(values):
+        if not self.is_plain_cpu(values):
             return ops.sum(values if by_class is None else values * per_class(by_class, values), -1)
         if by_class is None:
             by_class = ops.ones((1, values.shape[-1]), values.dtype)
@@ -140,6 +150,25 @@ class Backend(ABC):
             ops.where(limits, 0.0, of_minimum),
             ops.where(limits, of_minimum + of_probability, of_probability),
         )
+
+    def filter_axis(self, x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
+        """The weighted sum of each run of `len(taps)` values, after zeros are put at both ends."""
+        if padding:
+            x = ops.pad(x, [[padding * (other == axis)] * 2 for other in range(len(x.shape))])
+        first, *others = (shifted(x, axis, at, len(taps)) * tap for at, tap in enumerate(taps))
+        return sum(others, first)
+
+    def convolve_axis(self, x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
+        """`filter_axis` for (batch, rows, columns, planes), if `is_plain_cpu`."""
+        return self.filter_axis(x, taps, axis, padding)
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        """With the values laid out in their new order, and not as a view."""
+        return ops.transpose(x, order)
+
+    def less_product(self, x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        """`x - first * second`."""
+        return x - first * second
 
     def only_channel(self, x: Tensor) -> Tensor:
         """`x` without its last axis of 1."""
@@ -167,6 +196,11 @@ class Backend(ABC):
         if factor is not None:
             gradient = gradient * factor
         return ops.where(ids == ops.arange(by_class.shape[-1], dtype="int32"), at_id, gradient)
+
+
+def shifted(x: Tensor, axis: int, offset: int, size: int) -> Tensor:
+    """The value at `offset` in every window of `size` that fits along `axis`."""
+    return x[(*[slice(None)] * axis, slice(offset, (offset - size + 1) or None))]
 
 
 def per_class(sums: Tensor, like: Tensor) -> Tensor:

@@ -36,7 +36,9 @@ def _print_first_failure(messages: Sequence[str], passed: Any, values: Any) -> N
 
 
 class JaxBackend(Backend):
-    def enforce(self, findings: Sequence[Finding], guarded: Tensor) -> tuple[Tensor, Tensor | None]:
+    def enforce(
+        self, findings: Sequence[Finding], guarded: Sequence[Tensor]
+    ) -> tuple[Sequence[Tensor], Tensor | None]:
         passed, messages, values = zip(*findings, strict=True)
         all_passed = functools.reduce(operator.and_, passed)
         # The trainer takes the weights out of the model for its stateless steps, compiled or not,
@@ -56,7 +58,7 @@ class JaxBackend(Backend):
             all_passed = jax.lax.cond(all_passed, lambda: True, fail)
         else:
             report(passed, values)
-        return jnp.where(all_passed, guarded, jax.lax.stop_gradient(guarded)), all_passed
+        return [jnp.where(all_passed, x, jax.lax.stop_gradient(x)) for x in guarded], all_passed
 
     def with_gradient(
         self,
@@ -88,10 +90,13 @@ class JaxBackend(Backend):
             return jnp.take_along_axis(values, ids, 1, mode="promise_in_bounds")
         return jnp.take_along_axis(values, ids[..., None], 2, mode="promise_in_bounds")[..., 0]
 
+    def gather_rows(self, rows: Tensor, indices: Any) -> Tensor:
+        return rows.at[indices].get(mode="promise_in_bounds")
+
     def bincount(self, ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
         return _bincount(ids, weights, bins)
 
-    def sums_by_matmul(self, x: Tensor) -> bool:
+    def is_plain_cpu(self, x: Tensor) -> bool:
         return False
 
     # Without the barriers, XLA shares full-size broadcasts between kernels, and stores them.
@@ -103,6 +108,14 @@ class JaxBackend(Backend):
 
     def class_gradient(self, by_class: Tensor, scale: Tensor, *others: Tensor) -> Tensor:
         return super().class_gradient(by_class, *jax.lax.optimization_barrier((scale, *others)))
+
+    def filter_axis(self, x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
+        along = functools.partial(super().filter_axis, taps=taps, axis=axis, padding=padding)
+        if jax.default_backend() != "cpu":
+            return along(jax.lax.optimization_barrier(x))
+        # XLA would compute `x` anew for every tap. On a CPU, only a branch keeps it from that.
+        always = jax.lax.optimization_barrier(jnp.array(True))
+        return jax.lax.cond(always, along, lambda x: jnp.zeros_like(along(x)), x)
 
     def only_channel(self, x: Tensor) -> Tensor:
         # XLA would move the slice past later ops, which it then cannot vectorise.

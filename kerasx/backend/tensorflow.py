@@ -44,19 +44,21 @@ def _first_failure_asserts(findings: Sequence[Finding]) -> Tensor:
 
 
 class TensorFlowBackend(Backend):
-    def enforce(self, findings: Sequence[Finding], guarded: Tensor) -> tuple[Tensor, Tensor | None]:
+    def enforce(
+        self, findings: Sequence[Finding], guarded: Sequence[Tensor]
+    ) -> tuple[Sequence[Tensor], Tensor | None]:
         if tf.executing_eagerly():
             raise_first_failure(findings)
             return guarded, None
         passed = tf.reduce_all([finding.passed for finding in findings])
         if _under_xla():
-            return tf.where(passed, guarded, tf.stop_gradient(guarded)), passed
+            return [tf.where(passed, x, tf.stop_gradient(x)) for x in guarded], passed
         asserted = tf.cond(
             passed, lambda: tf.constant(True), lambda: _first_failure_asserts(findings)
         )
         with tf.control_dependencies([asserted]):
             # `passed` still counts: XLA drops the assertions if it compiles this graph later.
-            return tf.identity(guarded), passed
+            return [tf.identity(x) for x in guarded], passed
 
     def with_gradient(
         self,
@@ -118,10 +120,13 @@ class TensorFlowBackend(Backend):
         starts = tf.reshape(starts, [shape[0], shape[1] if values.shape.rank == 3 else 1])
         return tf.gather(tf.reshape(values, [-1]), starts + tf.cast(ids, tf.int64))
 
+    def gather_rows(self, rows: Tensor, indices: Any) -> Tensor:
+        return tf.gather(rows, indices)
+
     def bincount(self, ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
         samples = tf.shape(ids)[0]
         wide = None if weights is None else tf.cast(weights, tf.float64)
-        if self.sums_by_matmul(ids):
+        if self.is_plain_cpu(ids):
             counts = _dense_bincount(ids, wide, bins)
         else:
             index = ids + bins * tf.range(samples)[:, None]
@@ -130,8 +135,20 @@ class TensorFlowBackend(Backend):
         counts = tf.reshape(counts, [samples, bins])
         return counts if weights is None else tf.cast(counts, weights.dtype)
 
-    def sums_by_matmul(self, x: Tensor) -> bool:
+    def is_plain_cpu(self, x: Tensor) -> bool:
         return not _under_xla() and not _has_accelerator()
+
+    def convolve_axis(self, x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
+        kernel = tf.reshape(
+            tf.constant(taps, x.dtype), [-1, 1, 1, 1] if axis == 1 else [1, -1, 1, 1]
+        )
+        return tf.raw_ops.DepthwiseConv2dNative(
+            input=x,
+            filter=tf.tile(kernel, [1, 1, tf.shape(x)[-1], 1]),
+            strides=[1, 1, 1, 1],
+            padding="EXPLICIT" if padding else "VALID",
+            explicit_paddings=[padding * (end // 2 == axis) for end in range(8)] if padding else [],
+        )
 
     def as_written(self, function: Function) -> Function:
         return cast(Function, tf.autograph.experimental.do_not_convert(function))

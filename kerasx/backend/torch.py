@@ -18,6 +18,7 @@ from kerasx.backend.interface import (
     Tensor,
     in_keras_scope,
     raise_first_failure,
+    shifted,
 )
 
 _CACHED_VALUES = 1 << 18
@@ -66,9 +67,11 @@ def _argmax_by_tiles(scores: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class TorchBackend(Backend):
-    def enforce(self, findings: Sequence[Finding], guarded: Tensor) -> tuple[Tensor, Tensor | None]:
+    def enforce(
+        self, findings: Sequence[Finding], guarded: Sequence[Tensor]
+    ) -> tuple[Sequence[Tensor], Tensor | None]:
         # Keras finds shapes by a run on meta tensors or, failing that, on ones.
-        if guarded.is_meta:
+        if guarded[0].is_meta:
             return guarded, None
         passed = functools.reduce(operator.and_, (finding.passed for finding in findings))
         if not passed and not in_keras_scope(keras.SymbolicScope()):
@@ -112,6 +115,10 @@ class TorchBackend(Backend):
             return values.gather(1, ids.long())
         return values.gather(2, ids.long()[..., None])[..., 0]
 
+    def gather_rows(self, rows: Tensor, indices: Any) -> Tensor:
+        flat = torch.as_tensor(indices.ravel(), device=rows.device)
+        return rows.index_select(0, flat).view(*indices.shape, rows.shape[1])
+
     def bincount(self, ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
         if weights is None:
             values = ids.new_ones(()).expand(ids.shape)
@@ -121,7 +128,7 @@ class TorchBackend(Backend):
         sums = values.new_zeros(len(ids), bins).scatter_add(1, ids.to(values.device).long(), values)
         return sums if weights is None else sums.to(weights.dtype).to(weights.device)
 
-    def sums_by_matmul(self, x: Tensor) -> bool:
+    def is_plain_cpu(self, x: Tensor) -> bool:
         exact = torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")
         return bool(x.is_cpu and exact and not torch.is_autocast_enabled("cpu"))
 
@@ -132,12 +139,37 @@ class TorchBackend(Backend):
     def overlap_gradients(
         self, truth: Tensor, probability: Tensor, of_minimum: Tensor, of_probability: Tensor
     ) -> tuple[Tensor | None, Tensor]:
-        if truth.requires_grad or torch.is_grad_enabled():
+        if self.needs_gradient(truth) or torch.is_grad_enabled():
             return super().overlap_gradients(truth, probability, of_minimum, of_probability)
         # Comparisons into floats are vectorised on a CPU; booleans and `where` are not.
         ceiling = torch.eq(truth, 1, out=torch.empty_like(truth)).add_(truth)
         limits = torch.lt(probability, ceiling, out=ceiling)
         return None, limits.mul_(of_minimum).add_(of_probability)
+
+    def needs_gradient(self, x: Tensor) -> bool:
+        return bool(x.requires_grad)
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        return x.permute(*order).contiguous()
+
+    def less_product(self, x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        return torch.addcmul(x, first, second, value=-1)
+
+    def filter_axis(self, x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
+        size = len(taps)
+        if padding:
+            x = torch.nn.functional.pad(x, [0, 0] * (x.ndim - 1 - axis) + [padding, padding])
+        total = shifted(x, axis, 0, size) * taps[0]
+        for offset in range(1, size):
+            total.add_(shifted(x, axis, offset, size), alpha=taps[offset])
+        return total
+
+    def convolve_axis(self, x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
+        planes = x.shape[-1]
+        kernel = x.new_tensor(taps).view((-1, 1) if axis == 1 else (1, -1)).repeat(planes, 1, 1, 1)
+        paddings = (padding, 0) if axis == 1 else (0, padding)
+        filtered = torch.conv2d(x.permute(0, 3, 1, 2), kernel, padding=paddings, groups=planes)
+        return filtered.permute(0, 2, 3, 1)
 
     def shifted_exp(self, x: Tensor, shift: Tensor) -> Tensor:
         return (x - shift).exp_()

@@ -14,8 +14,8 @@ from kerasx.ops.soft_counts import Softmax, evaluate_softmax, soft_counts
 from kerasx.ops.sums import power
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.classes import ClassOptions, Selection
-from kerasx.tensors.convert import cast, dtype_of
-from kerasx.tensors.labels import Labels, count_valid, read_scores
+from kerasx.tensors.labels import Labels, read_scores
+from kerasx.tensors.weights import has_valid_position
 
 
 class SoftCountLoss(ClassOptions, Loss):
@@ -44,7 +44,7 @@ class SoftCountLoss(ClassOptions, Loss):
 
     def _overlap_term(self, labels: Labels, softmax: Softmax) -> Term:
         losses = self._combine(soft_counts(labels, softmax), labels, self._select(labels.classes))
-        return Term(losses, cast(count_valid(labels) > 0, dtype_of(losses)), labels.sample_weights)
+        return Term(losses, has_valid_position(labels.valid, losses), labels.sample_weights)
 
 
 class ClasswiseLoss(SoftCountLoss):

@@ -5,7 +5,7 @@ import math
 from keras import ops
 
 from kerasx.backend import Tensor, backend
-from kerasx.tensors.convert import cast, dtype_of, flatten_positions, is_float
+from kerasx.tensors.convert import cast, dtype_of, flatten_positions, is_float, merge_axes
 
 # A float32 running sum drifts by up to half a unit in the last place per term.
 _BLOCK = 128
@@ -15,7 +15,7 @@ def sum_positions(values: Tensor, weights: Tensor | None = None) -> Tensor:
     """Sums (samples, ..., classes) over positions. `weights` has 1 or `classes` channels."""
     if weights is not None and weights.shape[-1] > 1:
         values, weights = values * weights, None
-    if values.shape[-1] == 1 or not is_float(values) or not backend.sums_by_matmul(values):
+    if values.shape[-1] == 1 or not is_float(values) or not backend.is_plain_cpu(values):
         positions = list(range(1, len(values.shape) - 1))
         if values.shape[-1] == 1:
             values = backend.only_channel(values)
@@ -38,6 +38,18 @@ def sum_positions(values: Tensor, weights: Tensor | None = None) -> Tensor:
     )
     # Only along the last axis does every backend sum pairwise.
     return ops.sum(ops.transpose(partial[:, :, 0], (0, 2, 1)), axis=-1)
+
+
+def mean_per_sample(values: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Over positions and channels. It is 0 for a sample whose weights all are."""
+    if weights is None:
+        return ops.mean(merge_axes(values, 1, len(values.shape)), axis=1)
+    return ratio(ops.mean(sum_positions(values, weights), axis=1), sum_positions(weights)[:, 0])
+
+
+def magnitude(x: Tensor) -> Tensor:
+    """`abs`, with a gradient of 0 at 0 on every backend."""
+    return x * ops.stop_gradient(ops.sign(x))
 
 
 def constant(values: object, like: Tensor) -> Tensor:

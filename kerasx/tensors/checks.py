@@ -1,6 +1,7 @@
 """Collects the checks of one call, and reports a failure in the way that the backend allows."""
 
 import math
+from typing import Any
 
 from keras import ops
 
@@ -54,14 +55,17 @@ class Checks:
         """Makes the result NaN, and raises nothing, if the scalar `sound` is false."""
         self._sound.append(sound)
 
-    def enforce(self, prediction: Tensor) -> Tensor:
-        """Raises for a failed check if it can. If not, stops the gradient to `prediction`."""
-        if self._findings:
-            prediction, passed = backend.enforce(self._findings, prediction)
-            self._findings = []
-            if passed is not None:
-                self.nan_unless(passed)
-        return prediction
+    def enforce(self, guarded: Any) -> Any:
+        """Raises for a failed check if it can. If not, stops the gradient to the tensor, or tuple
+        of tensors, `guarded`."""
+        if not self._findings:
+            return guarded
+        several = isinstance(guarded, tuple)
+        tensors, passed = backend.enforce(self._findings, guarded if several else (guarded,))
+        self._findings = []
+        if passed is not None:
+            self.nan_unless(passed)
+        return tuple(tensors) if several else tensors[0]
 
     def mark(self, result: Tensor) -> Tensor:
         """`result`, or NaN after a failure that did not raise or a non-finite prediction."""

@@ -21,19 +21,12 @@ ignored_ids = parsers.optional(parsers.one_or_several(parsers.integer()))
 VOID_REMEDY = "If {} marks unlabelled pixels, pass ignore_class={}."
 
 
-def channel_axis_parser(value: Any) -> int | None:
-    axis: int | None = parsers.optional(parsers.integer())(value)
-    if axis == 0:
-        raise ValueError("an axis other than the batch axis, or None")
-    return axis
-
-
 class LabelOptions(Named):
     """The options that say what labels and predictions mean."""
 
     from_logits: bool = option(False, parser=parsers.flag)
     multilabel: bool = option(False, parser=parsers.flag)
-    channel_axis: int | None = option(-1, parser=channel_axis_parser)
+    channel_axis: int | None = option(-1, parser=parsers.channel_axis)
     ignore_class: Any = option(None, parser=ignored_ids)
 
     def __post_init__(self) -> None:

@@ -94,6 +94,13 @@ def _per_position(x: Tensor, prediction: Tensor) -> Tensor:
     return ops.broadcast_to(x, (*tuple(ops.shape(prediction))[:-1], 1))
 
 
+def has_valid_position(valid: Tensor | None, like: Tensor) -> Tensor:
+    """Per sample, 1 if it has a valid position and else 0, in the dtype of the vector `like`."""
+    if valid is None:
+        return ops.ones_like(like)
+    return ops.cast(ops.any(valid, axis=list(range(1, len(valid.shape)))), like.dtype)
+
+
 def read_weighting(
     prediction: Tensor,
     sample_weight: Any,

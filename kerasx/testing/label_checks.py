@@ -135,8 +135,8 @@ def check_ignored_content(evaluate: Evaluate, subject: Any, example: Example) ->
     y_true, y_pred = example
     config = subject.get_config()
     regions = {"a sample of weight 0": np.arange(len(y_pred)) > 0}
-    reads_positions = "ignore_class" in config and config.get("channel_axis") == -1
-    if reads_positions and y_pred.ndim > 2:
+    same_positions = y_true.shape[: y_pred.ndim - 1] == y_pred.shape[:-1]
+    if config.get("channel_axis") == -1 and y_pred.ndim > 2 and same_positions:
         positions = np.random.default_rng(0).random(y_pred.shape[:-1]) > 0.3
         regions["positions of weight 0"] = positions
     for name, counted in regions.items():
@@ -148,7 +148,8 @@ def check_ignored_content(evaluate: Evaluate, subject: Any, example: Example) ->
     if len(regions) > 1:
         expected = evaluate(subject, y_true, y_pred, mask=positions)
         assert_same(evaluate(subject, *spoiled, mask=positions), expected, "masked positions")
-        if example.has_ids or y_pred.shape[-1] == 1 or config.get("multilabel"):
+        has_void = example.has_ids or y_pred.shape[-1] == 1 or config.get("multilabel")
+        if has_void and "ignore_class" in config:
             ignored = [*parsers.as_tuple(config["ignore_class"]), _VOID]
             void = _filled(y_true, positions, _VOID)
             actual = evaluate(rebuilt(subject, ignore_class=ignored), void, spoiled[1])

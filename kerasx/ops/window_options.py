@@ -1,0 +1,71 @@
+"""The options that the windowed losses and metrics share."""
+
+import math
+from typing import Any
+
+from kerasx import parsers
+from kerasx.config import option
+from kerasx.ops.planes import Window, make_window
+from kerasx.ops.ssim import Settings
+from kerasx.tensors.checks import Checks
+from kerasx.tensors.images import RangeOptions
+
+filter_sizes = parsers.one_or_several(parsers.integer(1))
+window_shape = parsers.one_of("gaussian", "uniform")
+
+
+class WindowOptions(RangeOptions):
+    window: str = option("gaussian", parser=window_shape)
+    filter_size: Any = option(11, parser=filter_sizes)
+    filter_sigma: Any = option(1.5, parser=parsers.one_or_several(parsers.positive))
+
+    def _per_axis(self, name: str, spatial_rank: int) -> tuple[Any, ...]:
+        value = getattr(self, name)
+        if not isinstance(value, tuple):
+            return (value,) * spatial_rank
+        if len(value) != spatial_rank:
+            raise Checks(self._owner).error(
+                f"{name} has {len(value)} values, but the images have {spatial_rank} spatial axes."
+            )
+        return value
+
+    def _window(self, spatial_rank: int) -> Window:
+        sigmas = self._per_axis("filter_sigma", spatial_rank) if self.window == "gaussian" else None
+        return make_window(self._per_axis("filter_size", spatial_rank), sigmas)
+
+    def _least_sizes(self, spatial_rank: int) -> tuple[tuple[int, ...], str]:
+        return self._per_axis("filter_size", spatial_rank), (
+            "Use larger images or a lower filter_size, which may have one size per axis, such "
+            "as (3, 11, 11) for a thin volume. If the channels come first, pass channel_axis=1."
+        )
+
+
+class SSIMOptions(WindowOptions):
+    k1: float = option(0.01, parser=parsers.positive)
+    k2: float = option(0.03, parser=parsers.positive)
+    sample_covariance: bool = option(False, parser=parsers.flag)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sample_covariance and max(parsers.as_tuple(self.filter_size)) == 1:
+            raise ValueError(f"{self._owner}: sample_covariance needs a filter_size above 1.")
+
+    def _settings(self, spatial_rank: int) -> Settings:
+        window = self._window(spatial_rank)
+        c1, c2 = (self.k1 * self.max_val) ** 2, (self.k2 * self.max_val) ** 2
+        if self.sample_covariance:
+            # Shrinking c2 has the effect of enlarging all variances.
+            c2 *= 1 - 1 / math.prod(map(len, window))
+        return Settings(window, c1, c2)
+
+
+class MultiScaleOptions(SSIMOptions):
+    power_factors: Any = option(
+        (0.0448, 0.2856, 0.3001, 0.2363, 0.1333), parser=parsers.sequence(parsers.non_negative)
+    )
+
+    def _least_sizes(self, spatial_rank: int) -> tuple[tuple[int, ...], str]:
+        scales = len(self.power_factors)
+        sizes, remedy = super()._least_sizes(spatial_rank)
+        least = tuple((size - 1) * 2 ** (scales - 1) + 1 for size in sizes)
+        return least, f"That is for {scales} scales, and fewer power_factors need less. {remedy}"

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BACKEND ?= tensorflow
 BACKENDS := jax tensorflow torch
-JOBS ?= 2
+JOBS ?= 3
 
 DEV := .venv/bin
 DEMO := .venv-$(BACKEND)/bin

@@ -1,6 +1,7 @@
 """Prints the speed table for the backend in KERAS_BACKEND. Arguments choose benchmarks by name."""
 
 import sys
+import warnings
 
 import images
 import segmentation
@@ -13,6 +14,7 @@ BENCHMARKS = {
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
         raise SystemExit(f"No benchmark {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}.")
+    warnings.filterwarnings("ignore", "Explicitly requested dtype int64")  # by MeanIoU on JAX
     print(HEADER)
     for name in sys.argv[1:] or BENCHMARKS:
         for race in BENCHMARKS[name]():

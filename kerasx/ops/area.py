@@ -78,9 +78,12 @@ def _sum_overlaps(
     for slots in np.array_split(np.arange(len(sources)), min(len(sources), _MOST_PASSES)):
         slots = slots if len(slots) > 1 else slots[0]
         values = integrand(backend.gather_rows(cells, sources[slots]))
-        part = values * constant(shares[slots, :, None], cells)
-        part = ops.sum(part, axis=0) if slots.ndim else part
-        total = part if total is None else total + part
+        values = values * constant(shares[slots, :, None], cells)
+        values = ops.sum(values, axis=0) if slots.ndim else values
+        if total is None:
+            total = values
+        else:
+            total += values
     return total
 
 
@@ -135,7 +138,8 @@ class AreaOptions(ImageOptions):
         predicted = _to_cells(prediction)
 
         def penalty(true: Tensor) -> Tensor:
-            return magnitude(predicted - true) if self.kind == "mae" else (predicted - true) ** 2
+            true -= predicted  # in place on torch
+            return magnitude(true) if self.kind == "mae" else true**2
 
         per_cell = _sum_overlaps(truth, true_grid, pred_grid, penalty)
         total = ops.mean(

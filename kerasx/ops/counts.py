@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from keras import ops
 
 from kerasx.backend import Tensor, backend
 from kerasx.ops.sums import sum_positions
 from kerasx.tensors.convert import cast, dtype_of, is_float, keep
 from kerasx.tensors.labels import Labels
+
+_FEW_CELLS = 4096  # stands in for a number of positions that is not known yet
 
 
 class Counts(NamedTuple):
@@ -56,12 +59,29 @@ def count_decisions(labels: Labels, *, weighted: bool) -> Counts:
         )
         return Counts(*map(count, cells))
 
-    # The upper half of the bins takes the mistakes.
-    shift = cast(truth != prediction, "int32") * classes
-    by_truth = weighted_bincount(labels, truth + shift, 2 * classes, weighted=weighted)
-    by_prediction = weighted_bincount(labels, prediction + shift, 2 * classes, weighted=weighted)
-    tp, fn, fp = by_truth[:, :classes], by_truth[:, classes:], by_prediction[:, classes:]
+    if classes * classes <= (truth.shape[1] or _FEW_CELLS):
+        # One pass over the positions, while the table is smaller than they are.
+        table = _tables(labels, weighted=weighted)
+        tp = ops.diagonal(table, axis1=1, axis2=2)
+        mistakes = keep(table, ops.convert_to_tensor(~np.eye(classes, dtype=bool)))
+        fp, fn = ops.sum(mistakes, axis=1), ops.sum(mistakes, axis=2)
+    else:
+        # The upper half of the bins takes the mistakes.
+        shift = cast(truth != prediction, "int32") * classes
+        by_truth = weighted_bincount(labels, truth + shift, 2 * classes, weighted=weighted)
+        by_prediction = weighted_bincount(
+            labels, prediction + shift, 2 * classes, weighted=weighted
+        )
+        tp, fn, fp = by_truth[:, :classes], by_truth[:, classes:], by_prediction[:, classes:]
     return Counts(tp, fp, fn, ops.maximum(_sum_of_others(tp + fn) - fp, 0))
+
+
+def _tables(labels: Labels, *, weighted: bool) -> Tensor:
+    """(samples, true class, predicted class)."""
+    classes = labels.classes
+    cells = labels.truth * classes + labels.prediction
+    counts = weighted_bincount(labels, cells, classes * classes, weighted=weighted)
+    return ops.reshape(counts, (ops.shape(cells)[0], classes, classes))
 
 
 def _sum_of_others(values: Tensor) -> Tensor:
@@ -80,6 +100,4 @@ def confusion_matrix(labels: Labels, *, weighted: bool) -> Tensor:
     if labels.yes_no:
         tp, fp, fn, tn = count_decisions(labels, weighted=weighted)
         return ops.reshape(ops.stack([tn, fp, fn, tp], axis=-1), (classes, 2, 2))
-    cells = labels.truth * classes + labels.prediction
-    counts = weighted_bincount(labels, cells, classes * classes, weighted=weighted)
-    return ops.reshape(counts, (classes, classes))
+    return _tables(labels, weighted=weighted)[0]

@@ -134,8 +134,8 @@ def _logits_forward(logits: Tensor, ids: Tensor, weights: Tensor) -> Any:
     shift = ops.stop_gradient(ops.max(logits, axis=-1))
     exponentials = backend.shifted_exp(logits, shift[..., None])
     total = backend.sum_classes(exponentials)
-    log_probability = _at_ids(logits, ids) - shift - ops.log(total)
-    probability = ops.exp(log_probability)
+    shifted = _at_ids(logits, ids) - shift
+    probability, log_probability = ops.exp(shifted) / total, shifted - ops.log(total)
     # The division by `total` goes into the weights, which spares a pass over all classes.
     sums = _sums(probability, exponentials, ids, weights, weights / total)
     return (*sums, log_probability), (exponentials, total, probability, ids, weights)

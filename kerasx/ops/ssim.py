@@ -40,6 +40,20 @@ def similarity_map(pair: CentredPair, settings: Settings, *, with_luminance: boo
     )[0]
 
 
+def _add_into(temporary: Tensor, *terms: Tensor) -> Tensor:
+    """On torch, `+=` and its like work in place, which spares fresh memory."""
+    for term in terms:
+        temporary += term
+    return temporary
+
+
+def _closeness(difference: Tensor, total: Tensor) -> Tensor:
+    """`1 - 2 * difference / total`."""
+    share = difference / total
+    share *= -2
+    return _add_into(share, 1)
+
+
 @functools.lru_cache(maxsize=64)
 def _kernel(planes: Planes, settings: Settings, with_luminance: bool) -> tuple[Any, Any]:
     """Cached, so that JAX sees the same functions again and compiles them once."""
@@ -55,32 +69,38 @@ def _kernel(planes: Planes, settings: Settings, with_luminance: bool) -> tuple[A
         s, d = truth + prediction, truth - prediction
         s_mean, d_mean = mean(s), mean(d)
         d_variance = backend.less_product(mean(d * d), d_mean, d_mean)
-        spread = backend.less_product(mean(s * s), s_mean, s_mean) + d_variance + 2 * c2
-        structure = 1 - 2 * (d_variance / spread)
+        spread = backend.less_product(mean(s * s), s_mean, s_mean)
+        spread = _add_into(spread, d_variance, 2 * c2)
+        structure = _closeness(d_variance, spread)
         common = truth, s, d, s_mean, d_mean, spread, structure, factor
         if not with_luminance:
-            return (structure,), (common, None)
+            # A copy: an output that is also saved would keep torch's graph alive.
+            return (structure + 0,), (common, None)
         s_level, d_level = s_mean + s_offset, d_mean + d_offset
         d_square = d_level * d_level
-        brightness = s_level * s_level + d_square + 2 * c1
-        luminance = 1 - 2 * (d_square / brightness)
+        brightness = _add_into(s_level * s_level, d_square, 2 * c1)
+        luminance = _closeness(d_square, brightness)
         return (luminance * structure,), (common, (s_level, d_level, brightness, luminance))
 
     def backward(saved: Any, upstream: Tensor) -> Any:
         (truth, s, d, s_mean, d_mean, spread, structure, factor), levels = saved
-        # Each `of_x` is half the gradient for the window mean of x; for squares, the whole.
-        upstream = upstream if factor is None else upstream * factor
-        per_spread = (upstream * levels[-1] if levels else upstream) / spread
-        of_s_square = backend.less_product(per_spread, per_spread, structure)
-        of_d_square = of_s_square - 2 * per_spread
+        # `of_s` is the gradient for the window mean of s, and `of_s_square` twice that for s * s.
+        upstream = 2 * (upstream if factor is None else upstream * factor)
+        per_spread = upstream / spread
         if levels:
             s_level, d_level, brightness, luminance = levels
-            per_brightness = upstream * structure / brightness
-            of_s_level = backend.less_product(per_brightness, per_brightness, luminance)
-            of_s = backend.less_product(of_s_level * s_level, of_s_square, s_mean)
-            of_d = backend.less_product(
-                (of_s_level - 2 * per_brightness) * d_level, of_d_square, d_mean
-            )
+            per_spread *= luminance
+        of_s_square = backend.less_product(per_spread, per_spread, structure)
+        of_d_square = _add_into(per_spread * -2, of_s_square)
+        if levels:
+            per_brightness = upstream / brightness
+            per_brightness *= structure
+            of_s = backend.less_product(per_brightness, per_brightness, luminance)
+            of_d = _add_into(per_brightness * -2, of_s)
+            of_s *= s_level
+            of_d *= d_level
+            of_s = backend.less_product(of_s, of_s_square, s_mean)
+            of_d = backend.less_product(of_d, of_d_square, d_mean)
         else:
             of_s, of_d = -of_s_square * s_mean, -of_d_square * d_mean
 
@@ -90,8 +110,10 @@ def _kernel(planes: Planes, settings: Settings, with_luminance: bool) -> tuple[A
         through_s, through_d = s * spread_back(of_s_square), d * spread_back(of_d_square)
         of_truth = None
         if backend.needs_gradient(truth):
-            of_truth = 2 * (spread_back(of_s + of_d) + through_s + through_d)
-        return of_truth, 2 * (spread_back(of_s - of_d) + through_s - through_d)
+            of_truth = _add_into(spread_back(of_s + of_d), through_s, through_d)
+        of_prediction = _add_into(spread_back(of_s - of_d), through_s)
+        of_prediction -= through_d
+        return of_truth, of_prediction
 
     return forward, backward
 

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import torch
@@ -31,6 +32,19 @@ def test_the_hand_written_gradient_reaches_both_images(samples, multi_scale):
     value, gradient = backend.value_and_gradient(lambda pair: loss(pair[0], pair[1]), tensor(batch))
     close(value, expected.item())
     close(gradient, theirs.grad.numpy(), atol=1e-7, rtol=1e-3)
+
+
+def test_second_derivatives():
+    def penalty(x):
+        return backend.value_and_gradient(lambda y: kerasx.ssim_loss(TRUTH, y), x)[1] ** 2
+
+    x = torch.tensor(PREDICTION, requires_grad=True)
+    value = 1 - ssim(torch.tensor(TRUTH).movedim(-1, 1), x.movedim(-1, 1), 1)
+    torch.autograd.grad(value, x, create_graph=True)[0].square().sum().backward()
+    _, gradient = backend.value_and_gradient(
+        lambda x: keras.ops.sum(penalty(x)), tensor(PREDICTION)
+    )
+    close(gradient, x.grad.numpy(), atol=1e-9, rtol=1e-3)
 
 
 def test_the_gradient_in_a_region_matches_finite_differences():

@@ -83,10 +83,11 @@ def main(arguments: list[str] | None = None) -> None:
     random = np.random.default_rng(0)
     patches = random_patches(random)
     model = build_denoiser()
+    rate = keras.optimizers.schedules.CosineDecay(2e-3, options.epochs * PATCHES // BATCH)
     model.compile(
-        keras.optimizers.Adam(2e-3),
-        0.84 * kerasx.MultiScaleSSIMLoss(power_factors=POWER_FACTORS)
-        + 0.16 * kerasx.CharbonnierLoss(),
+        keras.optimizers.Adam(rate),
+        # MS-SSIM barely sees a shift of colour, so the pixel term needs a real weight.
+        kerasx.MultiScaleSSIMLoss(power_factors=POWER_FACTORS) + kerasx.CharbonnierLoss(),
         metrics=[kerasx.PSNR(clip=True)],
     )
     model.fit(with_noise(patches, random), patches, BATCH, options.epochs)

@@ -104,6 +104,13 @@ class Backend(ABC):
         """Whether ops on `x` run one by one on a CPU, where matrix products and convolutions are
         the fastest sums. Elsewhere they are no faster, and may have reduced precision."""
 
+    def highest(self, x: Tensor) -> Tensor:
+        """Along the last axis. Keras's op may refuse an empty batch, which a replica can get."""
+        return ops.amax(x, -1)
+
+    def lowest(self, x: Tensor) -> Tensor:
+        return ops.amin(x, -1)
+
     def needs_gradient(self, x: Tensor) -> bool:
         """False only if a gradient for `x` would be computed and then thrown away."""
         return True

@@ -110,12 +110,7 @@ class JaxBackend(Backend):
         return super().class_gradient(by_class, *jax.lax.optimization_barrier((scale, *others)))
 
     def filter_axis(self, x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
-        along = functools.partial(super().filter_axis, taps=taps, axis=axis, padding=padding)
-        if jax.default_backend() != "cpu":
-            return along(jax.lax.optimization_barrier(x))
-        # XLA would compute `x` anew for every tap. On a CPU, only a branch keeps it from that.
-        always = jax.lax.optimization_barrier(jnp.array(True))
-        return jax.lax.cond(always, along, lambda x: jnp.zeros_like(along(x)), x)
+        return _filter_axis(x, tuple(taps), axis, padding)
 
     def only_channel(self, x: Tensor) -> Tensor:
         # XLA would move the slice past later ops, which it then cannot vectorise.
@@ -162,6 +157,18 @@ def _bincount_of(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
     return sums.reshape(samples, blocks, bins).sum(1)
 
 
+def _filter_axis_of(x: Tensor, taps: tuple[float, ...], axis: int, padding: int) -> Tensor:
+    along = functools.partial(Backend.filter_axis, BACKEND, taps=taps, axis=axis, padding=padding)
+    if jax.default_backend() != "cpu":
+        return along(jax.lax.optimization_barrier(x))
+    # XLA would compute `x` anew for every tap. On a CPU, only a branch keeps it from that.
+    shape = list(x.shape)
+    shape[axis] += 2 * padding - len(taps) + 1
+    always = jax.lax.optimization_barrier(jnp.array(True))
+    return jax.lax.cond(always, along, lambda x: jnp.zeros(shape, x.dtype), x)
+
+
+_filter_axis = jax.jit(_filter_axis_of, static_argnums=(1, 2, 3))
 _bounds = jax.jit(_bounds_of)
 _argmax = jax.jit(_argmax_of)
 _bincount = jax.jit(_bincount_of, static_argnums=2)

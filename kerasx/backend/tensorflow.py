@@ -107,6 +107,12 @@ class TensorFlowBackend(Backend):
             return Bounds(low, high, tf.reduce_all(tf.math.is_finite(x)))
         return Bounds(low, high, (low > -float("inf")) & (high < float("inf")))
 
+    def highest(self, x: Tensor) -> Tensor:
+        return tf.reduce_max(x, -1)
+
+    def lowest(self, x: Tensor) -> Tensor:
+        return tf.reduce_min(x, -1)
+
     def argmax(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         # Scaled so that the sum of finite scores cannot overflow.
         share = tf.fill([scores.shape[-1], 1], tf.constant(0.5 / scores.shape[-1], scores.dtype))

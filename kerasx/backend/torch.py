@@ -102,6 +102,12 @@ class TorchBackend(Backend):
         low, high = x.detach().aminmax()
         return Bounds(low, high, (low > -torch.inf) & (high < torch.inf))
 
+    def highest(self, x: Tensor) -> Tensor:
+        return x.amax(-1)
+
+    def lowest(self, x: Tensor) -> Tensor:
+        return x.amin(-1)
+
     def argmax(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         scores = scores.detach()
         whole_tiles = scores.shape[:-1].numel() % _TILE == 0

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor
+from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
 from kerasx.losses.base import Loss, LossFunction, Term
 from kerasx.losses.overlap import DiceLoss
@@ -191,7 +191,7 @@ class FocalLoss(ClassWeightedLoss):
         if labels.weights is not None and labels.weights.shape[-1] > 1:
             # Ignored entries drop out of the sum, and the position still counts once.
             losses = keep(losses, labels.valid)
-            labels = dataclasses.replace(labels, weights=ops.max(labels.weights, -1, keepdims=True))
+            labels = dataclasses.replace(labels, weights=backend.highest(labels.weights)[..., None])
         return [_mean_over_positions(labels, ops.sum(losses, axis=-1, keepdims=True))]
 
 

@@ -18,7 +18,7 @@ from kerasx.ops.sums import mean_per_sample, ratio
 from kerasx.ops.window_options import MultiScaleOptions, SSIMOptions
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import keep
-from kerasx.tensors.images import Images, RangeOptions, with_channel_axis
+from kerasx.tensors.images import OVERSHOOT, Images, RangeOptions, with_channel_axis
 from kerasx.tensors.weights import has_valid_position
 
 
@@ -62,6 +62,15 @@ class RestorationMetric(ImageMetric):
 
     def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
         images = super()._read(y_true, y_pred, sample_weight, checks)
+        if self.clip and checks.enabled:
+            checks.require_within(
+                backend.bounds(images.truth),
+                -OVERSHOOT * self.max_val,
+                (1 + OVERSHOOT) * self.max_val,
+                f"clip=True cuts y_pred to 0..{self.max_val:g} from the start of the range, but "
+                "y_true reaches {}. Pass the range's two ends as value_range.",
+            )
+            checks.enforce(images.prediction)
         if self.clip:
             images = dataclasses.replace(
                 images, prediction=ops.clip(images.prediction, 0, self.max_val)

@@ -42,11 +42,12 @@ def _intervals(sources: int, targets: int) -> tuple[Indices, Floats]:
 
 
 def _square_overlaps(source: Grid, target: Grid) -> Overlaps:
-    rows, heights = (x[:, None, :, None] for x in _intervals(source.rows, target.rows))
-    columns, widths = (x[None, :, None, :] for x in _intervals(source.columns, target.columns))
+    rows, heights = _intervals(source.rows, target.rows)
+    columns, widths = _intervals(source.columns, target.columns)
+    down, across = np.s_[:, None, :, None], np.s_[None, :, None, :]
     shape = (-1, target.rows * target.columns)
-    sources = (rows * source.columns + columns).astype(np.int32)
-    return Overlaps(sources.reshape(shape), (heights * widths).reshape(shape))
+    sources = (rows[down] * source.columns + columns[across]).astype(np.int32)
+    return Overlaps(sources.reshape(shape), (heights[down] * widths[across]).reshape(shape))
 
 
 def _area_up_to(x: Floats, y: Floats, inradius: float) -> Floats:

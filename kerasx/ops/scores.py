@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from keras import ops
 
-from kerasx.backend import Tensor
+from kerasx.backend import Tensor, backend
 from kerasx.ops.counts import Counts
 from kerasx.ops.sums import constant, power, ratio
 from kerasx.tensors.classes import Selection
@@ -34,7 +34,7 @@ def inverse_square_volume(support: Tensor) -> Tensor:
     Unscaled, they would be so small on large images that `smooth` outweighed them.
     """
     present = support > 0
-    least = ops.min(ops.where(present, support, np.inf), axis=-1, keepdims=True)
+    least = backend.lowest(ops.where(present, support, np.inf))[..., None]
     return ops.stop_gradient(ops.where(present, ops.square(ratio(least, support)), 1.0))
 
 

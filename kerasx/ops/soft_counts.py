@@ -131,7 +131,7 @@ def _class_gradient(
 
 
 def _logits_forward(logits: Tensor, ids: Tensor, weights: Tensor) -> Any:
-    shift = ops.stop_gradient(ops.max(logits, axis=-1))
+    shift = ops.stop_gradient(backend.highest(logits))
     exponentials = backend.shifted_exp(logits, shift[..., None])
     total = backend.sum_classes(exponentials)
     shifted = _at_ids(logits, ids) - shift

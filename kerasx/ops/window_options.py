@@ -36,7 +36,7 @@ class WindowOptions(RangeOptions):
     def _least_sizes(self, spatial_rank: int) -> tuple[tuple[int, ...], str]:
         return self._per_axis("filter_size", spatial_rank), (
             "Use larger images or a lower filter_size, which may have one size per axis, such "
-            "as (3, 11, 11) for a thin volume. If the channels come first, pass channel_axis=1."
+            "as (1, 11, 11) for a thin volume. If the channels come first, pass channel_axis=1."
         )
 
 

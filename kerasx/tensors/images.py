@@ -14,8 +14,8 @@ from kerasx.tensors.convert import cast, keep, merge_axes, shape_text, sizes_agr
 from kerasx.tensors.forms import channels_last
 from kerasx.tensors.weights import read_mask, read_weighting
 
-# Noise and ringing overshoot a range; the wrong unit exceeds it by far more.
-_SPAN_ALLOWANCE = 1.5
+# Noise and ringing pass each end of a range by this share of it; a wrong unit by far more.
+OVERSHOOT = 0.25
 
 
 class ImageOptions(Named):
@@ -178,11 +178,11 @@ def checked_truth(
             )
             return merge_axes(values, 1, len(truth.shape))
 
-        spans = ops.max(counted(-math.inf), axis=1) - ops.min(counted(math.inf), axis=1)
+        spans = backend.highest(counted(-math.inf)) - backend.lowest(counted(math.inf))
         checks.require_within(
             backend.bounds(ops.maximum(spans, 0)),
             -math.inf,
-            _SPAN_ALLOWANCE * options.max_val,
+            (1 + 2 * OVERSHOOT) * options.max_val,
             f"the values of an image in y_true span {{}}, but max_val is {options.max_val:g}. Pass "
             "the width of the pixel range: max_val=255 for bytes, or value_range=(-1, 1).",
         )

@@ -85,7 +85,7 @@ def _align(
     if not fits:
         raise checks.error(
             f"{role} has shape {came}, but must have one value per sample, {positions[:1]}, or "
-            f"per position, {positions}. To weigh classes, pass class_weights."
+            f"per position, {positions}. Not per channel: for classes, there is class_weights."
         )
     return x[(..., *[None] * (len(prediction.shape) - len(x.shape)))]
 

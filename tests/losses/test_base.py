@@ -56,9 +56,12 @@ def test_with_every_label_ignored_value_and_gradient_are_zero(loss):
     assert not gradient.any()
 
 
-@pytest.mark.parametrize("loss", [kerasx.dice_crossentropy_loss, kerasx.f1_loss])
-def test_an_empty_batch_gives_zero(loss):
-    close(loss(IDS[:0], PROBABILITIES[:0]), 0)
+@pytest.mark.parametrize(
+    "loss", [kerasx.dice_crossentropy_loss, kerasx.f1_loss, kerasx.generalized_dice_loss]
+)
+@pytest.mark.parametrize("from_logits", [False, True])
+def test_an_empty_batch_gives_zero(loss, from_logits):
+    close(loss(IDS[:0], PROBABILITIES[:0], from_logits=from_logits), 0)
 
 
 def test_a_twin_in_compile_keeps_the_single_channel_and_pixel_weights():

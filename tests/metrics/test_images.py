@@ -206,6 +206,20 @@ def test_values_are_checked_per_true_image():
     assert np.isnan(array(kerasx.psnr(ramp, ramp + np.inf, clip=True)))
 
 
+def test_clipping_needs_the_right_range():
+    signed = np.linspace(-1, 1, 4).reshape(1, 2, 2, 1)
+    with pytest.raises(ValueError, match=r"y_true reaches -1\. .* value_range"):
+        kerasx.psnr(signed, signed, max_val=2, clip=True)
+    close(kerasx.psnr(signed, signed, value_range=(-1, 1), clip=True), [100])
+
+
+def test_an_empty_batch():
+    nothing = np.zeros((0, 16, 16, 3))
+    close(kerasx.ssim(nothing, nothing), [])
+    close(kerasx.PSNR()(nothing, nothing), 0)
+    close(kerasx.ms_ssim_loss(nothing, nothing, filter_size=3, power_factors=[1, 1]), 0)
+
+
 def test_preflight_warns_of_images_far_below_max_val():
     model = keras.Sequential([keras.Input((2, 2, 1)), keras.layers.Identity()])
     model.compile(loss="mse", metrics=[kerasx.PSNR(max_val=255)])

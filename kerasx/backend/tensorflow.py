@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, cast
 
+import numpy as np
 import tensorflow as tf
 
 from kerasx.backend.interface import (
@@ -16,6 +17,8 @@ from kerasx.backend.interface import (
     Tensor,
     raise_first_failure,
 )
+
+_TILE = 32
 
 
 def _under_xla() -> bool:
@@ -143,6 +146,27 @@ class TensorFlowBackend(Backend):
 
     def is_plain_cpu(self, x: Tensor) -> bool:
         return not _under_xla() and not _has_accelerator()
+
+    def filter_axis(self, x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
+        if not _under_xla() or _has_accelerator():
+            return super().filter_axis(x, taps, axis, padding)
+        # On a CPU, XLA would compute `x` anew for every tap. It does not for a product with a
+        # banded matrix, whose cost stays linear if the axis is cut into tiles.
+        rank, reach = x.shape.rank, len(taps) - 1
+        shape = tf.unstack(tf.shape(x))
+        size = shape[axis] + 2 * padding - reach
+        tiles = (size + _TILE - 1) // _TILE
+        ends = [padding, padding + tiles * _TILE - size]
+        x = tf.pad(x, [ends if other == axis else [0, 0] for other in range(rank)])
+        windows = tf.gather(
+            x, tf.range(tiles)[:, None] * _TILE + tf.range(_TILE + reach), axis=axis
+        )
+        band = sum(tap * np.eye(_TILE + reach, _TILE, -offset) for offset, tap in enumerate(taps))
+        before, after = "abcd"[:axis], "wxyz"[: rank - axis - 1]
+        equation = f"{before}ti{after},ij->{before}tj{after}"
+        filtered = tf.einsum(equation, windows, tf.constant(band, x.dtype))
+        filtered = tf.reshape(filtered, [*shape[:axis], tiles * _TILE, *shape[axis + 1 :]])
+        return filtered[(*[slice(None)] * axis, slice(size))]
 
     def convolve_axis(self, x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
         kernel = tf.reshape(

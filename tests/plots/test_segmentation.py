@@ -1,14 +1,6 @@
-import errno
-import os
-import runpy
-import sys
-from pathlib import Path
-
-import matplotlib
 import numpy as np
 import pytest
 from keras import ops
-from PIL import Image
 
 import kerasx
 
@@ -16,7 +8,6 @@ TRUTH = np.array([[[0, 1, 2], [2, 1, 0]]])
 PREDICTED = np.array([[[0, 2, 2], [2, 1, 1]]])
 SCORES = np.eye(3, dtype="float32")[PREDICTED]
 IMAGES = np.array([[[100, 200, 300], [400, 500, 600]]], dtype="uint16")
-AWKWARD_NAMES = [r"$\nonsense{$", "_hidden", "$5 to $10"]
 
 
 def legend_of(figure):
@@ -30,10 +21,6 @@ def read_panel(figure, index):
     names = {colour: name for name, colour in legend_of(figure).items()}
     pixels = figure.axes[index].images[0].get_array()
     return [[names.get(tuple(pixel), ".") for pixel in row] for row in pixels.tolist()]
-
-
-def numbers_in(axes):
-    return [text.get_text() for text in axes.texts]
 
 
 @pytest.mark.parametrize(
@@ -118,103 +105,3 @@ def test_rows_are_capped(options, rows):
 def test_segmentation_mistakes_are_named(arguments, options, message):
     with pytest.raises(ValueError, match=f"^plot_segmentation: .*{message}"):
         kerasx.plot_segmentation(*arguments, **options)
-
-
-@pytest.mark.parametrize(
-    ("normalize", "expected"),
-    [
-        (None, ["3,000", "1,000", "0", "0"]),
-        ("true", ["0.750", "0.250", "0.000", "0.000"]),
-        ("pred", ["1.000", "1.000", "0.000", "0.000"]),
-        ("all", ["0.750", "0.250", "0.000", "0.000"]),
-    ],
-)
-def test_confusion_cells(normalize, expected):
-    figure = kerasx.plot_confusion_matrix([[3000, 1000], [0, 0]], normalize=normalize)
-    assert numbers_in(figure.axes[0]) == expected
-
-
-def test_a_metric_is_drawn_with_truth_in_rows():
-    metric = kerasx.ConfusionMatrix()
-    metric.update_state([1, 1, 1, 0], [0.9, 0.2, 0.3, 0.1])
-    axes = kerasx.plot_confusion_matrix(metric).axes[0]
-    assert axes.get_ylabel() == "Truth"
-    cells = {text.get_position()[::-1]: text.get_text() for text in axes.texts}
-    assert cells == {(0, 0): "1", (0, 1): "0", (1, 0): "2", (1, 1): "1"}
-
-
-def test_multilabel_tables_get_a_panel_each():
-    tables = [[[1, 3], [0, 4]], [[1, 0], [0, 1]]]
-    figure = kerasx.plot_confusion_matrix(tables, class_names=["a", "b"], normalize="all")
-    assert [axes.get_title() for axes in figure.axes[:2]] == ["a", "b"]
-    assert numbers_in(figure.axes[0]) == ["0.125", "0.375", "0.000", "0.500"]
-
-
-def test_a_large_matrix_drops_text_that_would_overlap():
-    axes = kerasx.plot_confusion_matrix(np.eye(300)).axes[0]
-    assert not axes.texts
-    assert [label.get_text() for label in axes.get_yticklabels()][:2] == ["0", "5"]
-
-
-@pytest.mark.parametrize(
-    ("matrix", "options", "message"),
-    [
-        ([[1, 2, 3]], {}, r"shape \(1, 3\)"),
-        (3, {}, r"shape \(\)"),
-        ([[1, -2], [3, 4]], {}, "holds -2"),
-        ([[np.nan]], {}, "holds nan"),
-        ([[1]], {"normalize": True}, "normalize must be one of"),
-    ],
-)
-def test_confusion_mistakes_are_named(matrix, options, message):
-    with pytest.raises(ValueError, match=f"^plot_confusion_matrix: .*{message}"):
-        kerasx.plot_confusion_matrix(matrix, **options)
-
-
-@pytest.mark.parametrize(
-    ("plot", "arguments"),
-    [
-        (kerasx.plot_segmentation, (IMAGES, TRUTH, SCORES)),
-        (kerasx.plot_confusion_matrix, (np.eye(3),)),
-        (kerasx.plot_confusion_matrix, (np.ones((3, 2, 2)),)),
-    ],
-)
-def test_class_names_are_plain_text(tmp_path, plot, arguments):
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        plot(*arguments, class_names=AWKWARD_NAMES, path=tmp_path / "plot.SVG")
-    drawing = (tmp_path / "plot.SVG").read_text(encoding="utf-8")
-    assert all(f">{name}</text>" in drawing for name in AWKWARD_NAMES)
-
-
-def test_saving_writes_only_the_named_file(tmp_path):
-    kerasx.plot_confusion_matrix([[1]], path=str(tmp_path / "plot"))
-    assert os.listdir(tmp_path) == ["plot"]
-    with Image.open(tmp_path / "plot") as picture:
-        assert picture.format == "PNG"
-
-
-def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
-    def fill_the_disk(path, content):
-        path.write_text("half")
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    (tmp_path / "plot.png").write_text("old")
-    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
-    with pytest.raises(OSError, match=r"No space.*plot\.png"):
-        kerasx.plot_confusion_matrix([[1]], path=tmp_path / "plot.png")
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"plot.png": "old"}
-
-
-def test_pyplot_is_not_needed_even_in_a_notebook(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    figure = kerasx.plot_confusion_matrix([[1]])
-    assert figure.canvas.manager is None
-    assert figure._repr_png_().startswith(b"\x89PNG")
-
-
-def test_without_matplotlib_the_module_loads_and_the_error_names_the_extra(monkeypatch):
-    for name in [name for name in sys.modules if name.partition(".")[0] == "matplotlib"]:
-        monkeypatch.setitem(sys.modules, name, None)
-    runpy.run_path(kerasx.plots.__file__)
-    with pytest.raises(ImportError, match=r"kerasx\[plots\]"):
-        kerasx.plot_confusion_matrix([[1]])

@@ -1,0 +1,105 @@
+"""Draws confusion matrices."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kerasx import parsers
+from kerasx.plots.figures import PLAIN, finish, new_figure
+from kerasx.plots.inputs import Array, read_array, read_names
+from kerasx.tensors.checks import Checks
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_SUMMED_AXES: dict[str, Any] = {"true": -1, "pred": -2, "all": (-2, -1)}
+_SHARE_OF = {"true": "the true class", "pred": "the predicted class", "all": "the total"}
+# Past these numbers of classes the text would overlap.
+_MOST_WITH_NUMBERS = 20
+_MOST_WITH_NAMES = 60
+
+
+def plot_confusion_matrix(
+    matrix: Any,
+    *,
+    class_names: Sequence[str] | None = None,
+    normalize: str | None = None,
+    path: str | os.PathLike[str] | None = None,
+) -> "Figure":
+    """Draws a confusion matrix, with a row for each true class.
+
+    Args:
+        matrix: A `ConfusionMatrix`, whose counts are drawn, or an array or tensor: `(C, C)`, or
+            `(C, 2, 2)` for multi-label input, which gets a panel for each label.
+        class_names: One per class.
+        normalize: `"true"` makes each row sum to 1, `"pred"` each column, `"all"` the table.
+        path: Where to save the figure too. The extension picks the format.
+
+    Returns:
+        A Matplotlib figure, of which pyplot knows nothing.
+    """
+    checks = Checks("plot_confusion_matrix")
+    parsers.parse(checks.owner, "normalize", normalize, parsers.one_of(None, *_SUMMED_AXES))
+    cells = _read_cells(matrix, checks)
+    names = read_names(class_names, len(cells), checks)
+    if normalize is not None:
+        totals = cells.sum(axis=_SUMMED_AXES[normalize], keepdims=True)
+        cells = cells / np.where(totals > 0, totals, 1)
+    multilabel = cells.ndim == 3
+    tables, ticks = (cells, ["no", "yes"]) if multilabel else (cells[None], names)
+    top = 1 if normalize else cells.max() or 1
+    is_whole = normalize is None and not (cells % 1).any()
+
+    def write(value: float) -> str:
+        return f"{value:,.0f}" if is_whole or value >= 100 else f"{value:.3f}"
+
+    digits = max(len(write(0)), len(write(cells.max())))
+    table_inches = min(max(len(ticks) * (0.2 + 0.09 * digits), 1.8 if multilabel else 3.5), 14)
+    panel_inches = table_inches + 0.7 + 0.08 * max(map(len, ticks))
+    across = math.ceil(math.sqrt(len(tables)))
+    down = math.ceil(len(tables) / across)
+    figure = new_figure(across * panel_inches + 1, down * panel_inches, checks)
+    for index, table in enumerate(tables):
+        axes = figure.add_subplot(down, across, index + 1)
+        shading = axes.imshow(table, cmap="Blues", vmin=0, vmax=top)
+        _label_table(axes, ticks)
+        if multilabel:
+            axes.set_title(names[index], **PLAIN)
+        if len(table) <= _MOST_WITH_NUMBERS:
+            for (row, column), value in np.ndenumerate(table):
+                ink = "white" if value > 0.6 * top else "black"
+                axes.text(column, row, write(value), ha="center", va="center", color=ink)
+    meaning = f"Share of {_SHARE_OF[normalize]}" if normalize else "Count"
+    figure.colorbar(shading, ax=figure.axes, label=meaning, shrink=0.8)
+    return finish(figure, path)
+
+
+def _read_cells(matrix: Any, checks: Checks) -> Array:
+    counts = matrix.counts() if callable(getattr(matrix, "counts", None)) else matrix
+    cells = read_array(counts, "matrix", checks).astype(np.float64)
+    classes = len(cells) if cells.ndim else 0
+    if not classes or cells.shape not in ((classes, classes), (classes, 2, 2)):
+        raise checks.error(
+            f"matrix has shape {cells.shape}, but must be (C, C), or (C, 2, 2) for multi-label "
+            "input. kerasx.confusion_matrix(y_true, y_pred) makes one."
+        )
+    mistakes = cells[~np.isfinite(cells) | (cells < 0)]
+    if mistakes.size:
+        raise checks.error(
+            f"matrix holds {mistakes[0]:g}, but counts are finite and not negative. A metric "
+            "turns NaN after bad input; kerasx.preflight finds the cause."
+        )
+    return cells
+
+
+def _label_table(axes: "Axes", names: list[str]) -> None:
+    ticks = range(0, len(names), math.ceil(len(names) / _MOST_WITH_NAMES))
+    labels = [names[tick] for tick in ticks]
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(ticks, labels, **PLAIN, **(slant if max(map(len, labels)) > 3 else {}))
+    axes.set_yticks(ticks, labels, **PLAIN)
+    axes.set(xlabel="Prediction", ylabel="Truth")

@@ -8,19 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kerasx import parsers
-from kerasx.plots.figures import PLAIN, finish, new_figure
+from kerasx.plots.figures import PLAIN, finish, label_table, new_figure
 from kerasx.plots.inputs import Array, read_array, read_names
 from kerasx.tensors.checks import Checks
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _SUMMED_AXES: dict[str, Any] = {"true": -1, "pred": -2, "all": (-2, -1)}
 _SHARE_OF = {"true": "the true class", "pred": "the predicted class", "all": "the total"}
-# Past these numbers of classes the text would overlap.
+# Past this number of classes the text would overlap.
 _MOST_WITH_NUMBERS = 20
-_MOST_WITH_NAMES = 60
 
 
 def plot_confusion_matrix(
@@ -66,7 +64,8 @@ def plot_confusion_matrix(
     for index, table in enumerate(tables):
         axes = figure.add_subplot(down, across, index + 1)
         shading = axes.imshow(table, cmap="Blues", vmin=0, vmax=top)
-        _label_table(axes, ticks)
+        label_table(axes, ticks, ticks, rotation=45)
+        axes.set(xlabel="Prediction", ylabel="Truth")
         if multilabel:
             axes.set_title(names[index], **PLAIN)
         if len(table) <= _MOST_WITH_NUMBERS:
@@ -94,12 +93,3 @@ def _read_cells(matrix: Any, checks: Checks) -> Array:
             "turns NaN after bad input; kerasx.preflight finds the cause."
         )
     return cells
-
-
-def _label_table(axes: "Axes", names: list[str]) -> None:
-    ticks = range(0, len(names), math.ceil(len(names) / _MOST_WITH_NAMES))
-    labels = [names[tick] for tick in ticks]
-    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(ticks, labels, **PLAIN, **(slant if max(map(len, labels)) > 3 else {}))
-    axes.set_yticks(ticks, labels, **PLAIN)
-    axes.set(xlabel="Prediction", ylabel="Truth")

@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Any
 from kerasx.tensors.checks import Checks
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # Text properties under which "$" and TeX's special characters stand for themselves.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+# Past this number of rows or columns their names would overlap.
+_MOST_WITH_NAMES = 60
 
 
 def new_figure(width: float, height: float, checks: Checks) -> "Figure":
@@ -32,6 +35,20 @@ def new_figure(width: float, height: float, checks: Checks) -> "Figure":
     # Until pyplot has been used, a notebook shows a figure only if it has this method.
     vars(figure)["_repr_png_"] = functools.partial(_render, figure, "png")
     return figure
+
+
+def label_table(axes: "Axes", rows: list[str], columns: list[str], rotation: int) -> None:
+    """Names the rows and columns, or some if they are many. Long column names are turned."""
+    for axis, names in ((axes.yaxis, rows), (axes.xaxis, columns)):
+        ticks = range(0, len(names), math.ceil(len(names) / _MOST_WITH_NAMES))
+        axis.set_ticks(ticks, [names[tick] for tick in ticks], **PLAIN)
+    # Tight columns, which are the ones to turn upright, have room for two letters only.
+    is_upright = rotation == 90
+    if max(map(len, columns)) > (2 if is_upright else 3):
+        for label in axes.get_xticklabels():
+            label.set(rotation=rotation)
+            if not is_upright:
+                label.set(ha="right", rotation_mode="anchor")
 
 
 def add_legend(figure: "Figure", entries: Sequence[tuple[str, Any]]) -> None:

@@ -23,10 +23,13 @@ _LEAST_SHARE = 0.003
 
 
 def _activation(value: Any) -> Any:
+    expected = "the name of a Keras activation, or a function"
+    if isinstance(value, keras.layers.Layer):  # Its weights would not be built on loading.
+        raise ValueError(expected)
     try:
         keras.activations.get(value)
     except (TypeError, ValueError):
-        raise ValueError("the name of a Keras activation, or a callable") from None
+        raise ValueError(expected) from None
     return value
 
 

@@ -193,10 +193,10 @@ def test_compiled_training_ignores_nan_under_the_mask():
     def trained(inputs, jit):
         keras.utils.set_random_seed(0)
         gated = stacked(MaskNaN)
-        model = keras.Model(gated.inputs, keras.layers.GlobalMaxPooling1D()(gated.outputs[0]))
+        model = keras.Model(gated.inputs, gated.outputs[0])
         before = model.get_weights()
         model.compile(keras.optimizers.SGD(1.0), "mse", jit_compile=jit)
-        model.train_on_batch(inputs, np.ones((2, 4), "float32"))
+        model.train_on_batch(inputs, np.ones_like(inputs[0]))
         return np.concatenate(
             [(a - b).ravel() for a, b in zip(model.get_weights(), before, strict=True)]
         )
@@ -269,6 +269,7 @@ def test_an_empty_batch(kind):
     [
         (lambda: SE(0), "reduction_ratio must be"),
         (lambda: SE(hidden_activation="rleu"), "hidden_activation must be"),
+        (lambda: SE(hidden_activation=keras.layers.PReLU()), "or a function"),
         (lambda: CBAM(kernel_size=4), "kernel_size must be odd"),
         (lambda: CBAM(kernel_size=(3, 3))(noise(SIGNAL)), "2 sizes, but"),
         (lambda: SE()(noise((2, 4))), "1 to 3 spatial axes"),

@@ -68,6 +68,7 @@ def number(expected: str, accepts: Callable[[float], bool]) -> Parser:
 finite = number("a finite number", lambda _: True)
 positive = number("a finite number above 0", lambda value: value > 0)
 non_negative = number("a finite number of at least 0", lambda value: value >= 0)
+rate = number("a number from 0 up to, but not, 1", lambda value: 0 <= value < 1)
 fraction = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
 
 

@@ -15,6 +15,7 @@ from keras import ops
 Tensor: TypeAlias = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 Forward: TypeAlias = Callable[..., tuple[tuple[Tensor, ...], Any]]
+Parts: TypeAlias = dict[str, Tensor]
 Backward: TypeAlias = Callable[..., tuple[Tensor, ...]]
 
 
@@ -103,6 +104,42 @@ class Backend(ABC):
     def is_plain_cpu(self, x: Tensor) -> bool:
         """Whether ops on `x` run one by one on a CPU, where matrix products and convolutions are
         the fastest sums. Elsewhere they are no faster, and may have reduced precision."""
+
+    @abstractmethod
+    def map_blocks(
+        self, function: Callable[[Parts], Tensor], blocks: Parts, shared: Parts, dtype: str
+    ) -> Tensor:
+        """Stacks `function` of `shared` and each slice along the first axis of `blocks`.
+
+        Slices run one at a time, and again for the gradient, so only the inputs are kept.
+        """
+
+    @abstractmethod
+    def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
+        """Values in [0, 1) that depend only on `seed`, from `SeedGenerator.next`, and the shape."""
+
+    def fused_attention(
+        self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
+    ) -> Tensor | None:
+        """`softmax(queries @ keys.T + bias) @ values`, or None without a kernel that is faster."""
+        return None
+
+    def linear_memory_attention(
+        self, queries: Tensor, keys: Tensor, values: Tensor, by_offset: Tensor | None
+    ) -> Tensor | None:
+        """`fused_attention` with `diagonals(by_offset)` as its bias, if no matrix is ever held."""
+        return None
+
+    def diagonals(self, values: Tensor, rows: Tensor) -> Tensor:
+        """For each vector of `values`, the matrix of `rows` with `vector[j - i + rows - 1]`."""
+        count, size = ops.shape(values)
+        # Rows that are one longer than they are read shift by one each.
+        repeated = ops.tile(ops.pad(values, [[0, 0], [0, 1]]), [1, rows])
+        return ops.reshape(repeated[:, : rows * size], (count, rows, size))[..., rows - 1 :]
+
+    def write(self, x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
+        """A copy of `x` with `part` from `start` on along `axis`. It must fit."""
+        return ops.slice_update(x, [start if at == axis else 0 for at in range(len(x.shape))], part)
 
     def highest(self, x: Tensor) -> Tensor:
         """Along the last axis. Keras's op may refuse an empty batch, which a replica can get."""

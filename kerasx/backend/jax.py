@@ -17,6 +17,7 @@ from kerasx.backend.interface import (
     Finding,
     Forward,
     Function,
+    Parts,
     Tensor,
     in_keras_scope,
     per_class,
@@ -95,6 +96,17 @@ class JaxBackend(Backend):
 
     def bincount(self, ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
         return _bincount(ids, weights, bins)
+
+    def map_blocks(
+        self, function: Callable[[Parts], Tensor], blocks: Parts, shared: Parts, dtype: str
+    ) -> Tensor:
+        def run(block: Parts) -> Tensor:
+            return function({**block, **shared})
+
+        return jax.lax.map(jax.checkpoint(run, prevent_cse=False), blocks)
+
+    def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
+        return jax.random.uniform(seed, like.shape)
 
     def is_plain_cpu(self, x: Tensor) -> bool:
         return False

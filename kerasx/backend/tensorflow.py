@@ -1,7 +1,7 @@
 """TensorFlow: eager, in a graph, or under XLA."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from kerasx.backend.interface import (
     Finding,
     Forward,
     Function,
+    Parts,
     Tensor,
     raise_first_failure,
 )
@@ -144,6 +145,42 @@ class TensorFlowBackend(Backend):
         counts = tf.reshape(counts, [samples, bins])
         return counts if weights is None else tf.cast(counts, weights.dtype)
 
+    def map_blocks(
+        self, function: Callable[[Parts], Tensor], blocks: Parts, shared: Parts, dtype: str
+    ) -> Tensor:
+        inputs = {**blocks, **shared}
+        floats = [name for name, x in inputs.items() if x.dtype.is_floating]
+
+        def forward(*values: Tensor) -> Any:
+            parts = {**inputs, **dict(zip(floats, values, strict=True))}
+            sliced, whole = ({name: parts[name] for name in names} for names in (blocks, shared))
+
+            def backward(upstream: Tensor) -> list[Tensor]:
+                gradients = _gradients_by_block(function, sliced, whole, floats, upstream)
+                return [gradients[name] for name in floats]
+
+            outputs = tf.map_fn(
+                lambda block: function({**block, **whole}),
+                sliced,
+                parallel_iterations=1,
+                fn_output_signature=tf.as_dtype(dtype),
+            )
+            return outputs, backward
+
+        return tf.custom_gradient(forward)(*(inputs[name] for name in floats))
+
+    def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
+        return tf.random.stateless_uniform(tf.shape(like), tf.cast(seed, tf.int32))
+
+    def write(self, x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
+        if _under_xla():
+            return super().write(x, part, start, axis)
+        # Keras's op needs XLA. As there, a part that would stick out moves back.
+        room, size = tf.shape(x)[axis], tf.shape(part)[axis]
+        start, ahead = tf.minimum(start, room - size), (slice(None),) * axis
+        before, after = x[(*ahead, slice(start))], x[(*ahead, slice(start + size, None))]
+        return tf.ensure_shape(tf.concat([before, part, after], axis), x.shape)
+
     def is_plain_cpu(self, x: Tensor) -> bool:
         return not _under_xla() and not _has_accelerator()
 
@@ -197,6 +234,36 @@ class TensorFlowBackend(Backend):
 
     def replica_count(self) -> int:
         return int(tf.distribute.get_strategy().num_replicas_in_sync)
+
+
+def _gradients_by_block(
+    function: Callable[[Parts], Tensor],
+    blocks: Parts,
+    shared: Parts,
+    names: Sequence[str],
+    upstream: Tensor,
+) -> Parts:
+    """TensorFlow's own gradient of a loop would keep every iteration's intermediate values."""
+    upstream = tf.convert_to_tensor(upstream)
+    count = tf.shape(upstream)[0]
+
+    def step(index: Tensor, stacks: Parts, sums: Parts) -> Any:
+        parts = {**{name: tf.gather(x, index) for name, x in blocks.items()}, **shared}
+        watched = {name: parts[name] for name in names}
+        with tf.GradientTape() as tape:
+            tape.watch(watched)
+            output = function(parts)
+        found = tape.gradient(output, watched, tf.gather(upstream, index))
+        stacks = {name: stack.write(index, found[name]) for name, stack in stacks.items()}
+        sums = {name: tf.ensure_shape(x + found[name], x.shape) for name, x in sums.items()}
+        return index + 1, stacks, sums
+
+    stacks = {name: tf.TensorArray(x.dtype, count) for name, x in blocks.items() if name in names}
+    sums = {name: tf.zeros_like(x) for name, x in shared.items() if name in names}
+    _, stacks, sums = tf.while_loop(
+        lambda index, *_: index < count, step, (0, stacks, sums), parallel_iterations=1
+    )
+    return {**sums, **{name: stack.stack() for name, stack in stacks.items()}}
 
 
 def _dense_bincount(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:

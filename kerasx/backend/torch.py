@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import keras
@@ -15,6 +15,7 @@ from kerasx.backend.interface import (
     Finding,
     Forward,
     Function,
+    Parts,
     Tensor,
     in_keras_scope,
     raise_first_failure,
@@ -133,6 +134,65 @@ class TorchBackend(Backend):
             values = (weights.cpu() if weights.is_mps else weights).double()
         sums = values.new_zeros(len(ids), bins).scatter_add(1, ids.to(values.device).long(), values)
         return sums if weights is None else sums.to(weights.dtype).to(weights.device)
+
+    def map_blocks(
+        self, function: Callable[[Parts], Tensor], blocks: Parts, shared: Parts, dtype: str
+    ) -> Tensor:
+        def forward(*inputs: Tensor) -> Any:
+            return (function(dict(zip([*blocks, *shared], inputs, strict=True))),), inputs
+
+        def backward(inputs: Sequence[Tensor], upstream: Tensor) -> tuple[Tensor, ...]:
+            nested = torch.is_grad_enabled()
+            with torch.enable_grad():
+                outputs, _ = forward(*inputs)
+            wanted = [x for x in inputs if x.requires_grad]
+            gradients = iter(torch.autograd.grad(outputs, wanted, upstream, create_graph=nested))
+            return tuple(next(gradients) if x.requires_grad else None for x in inputs)
+
+        slices = zip(*blocks.values(), strict=True)
+        return torch.stack(
+            [self.with_gradient(forward, backward, *parts, *shared.values())[0] for parts in slices]
+        )
+
+    def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
+        if like.is_meta:
+            return torch.empty_like(like)
+        generator = torch.Generator(like.device).manual_seed(hash(tuple(seed.tolist())))
+        return torch.rand(like.shape, generator=generator, device=like.device)
+
+    def fused_attention(
+        self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
+    ) -> Tensor | None:
+        if bias is not None and bias.dtype != queries.dtype and not queries.is_cpu:
+            return None
+        if bias is not None and bias.requires_grad and queries.is_cpu:
+            return None
+        return torch.nn.functional.scaled_dot_product_attention(
+            queries, keys, values, bias, scale=1.0, enable_gqa=keys.shape[1] < queries.shape[1]
+        )
+
+    def linear_memory_attention(
+        self, queries: Tensor, keys: Tensor, values: Tensor, by_offset: Tensor | None
+    ) -> Tensor | None:
+        # Otherwise torch may fall back to a kernel that holds the scores.
+        if not queries.is_cpu or keys.shape[-1] != values.shape[-1]:
+            return None
+        if by_offset is None:
+            return self.fused_attention(queries, keys, values, None)
+        # For queries in reverse order, the bias is a view.
+        by_offset = by_offset.to(torch.promote_types(queries.dtype, torch.float32))
+        bias = by_offset.contiguous().unfold(1, keys.shape[2], 1)[None]
+        mixed = self.fused_attention(queries.flip(2), keys, values, bias)
+        return None if mixed is None else mixed.flip(2)
+
+    def diagonals(self, values: Tensor, rows: Tensor) -> Tensor:
+        if values.requires_grad and torch.is_grad_enabled():
+            return super().diagonals(values, rows)
+        windows = values.contiguous().unfold(1, values.shape[1] - int(rows) + 1, 1)
+        return windows[:, torch.arange(rows - 1, -1, -1, device=values.device)]
+
+    def write(self, x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
+        return x.index_copy(axis, start + torch.arange(part.shape[axis], device=x.device), part)
 
     def is_plain_cpu(self, x: Tensor) -> bool:
         exact = torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")

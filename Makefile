@@ -37,7 +37,7 @@ bench: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(DEV)/pip install -q -c constraints.txt -e ".[tensorflow,jax,torch,testing,examples,dev]"
+	$(DEV)/pip install -q -c constraints.txt -e ".[tensorflow,jax,torch,testing,examples,text-examples,dev]"
 	touch $@
 
 .venv-%/installed: pyproject.toml constraints.txt

@@ -16,7 +16,7 @@ import numpy as np
 from kerasx.backend import backend
 
 BACKEND = keras.config.backend()
-Run = Callable[[], Any]
+Run = Callable[..., Any]
 
 
 @dataclasses.dataclass
@@ -35,6 +35,7 @@ class Race:
     tolerance: float | None = 1e-4  # None if the peer is a yardstick that computes something else
     comparable: Callable[[Any], Any] = lambda result: result
     backend: str = BACKEND
+    least_calls: int = 7
 
 
 def tensor(array: Any) -> Any:
@@ -42,7 +43,10 @@ def tensor(array: Any) -> Any:
 
 
 def compiled(function: Callable[..., Any], *arguments: Any, xla: bool = False) -> Run:
-    """As `fit()` runs it by default on a CPU: a graph, JAX's jit, or eager torch."""
+    """As `fit()` runs it by default on a CPU: a graph, JAX's jit, or eager torch.
+
+    The result takes any arguments that follow `arguments`.
+    """
     if BACKEND == "tensorflow":
         import tensorflow as tf
 
@@ -51,8 +55,8 @@ def compiled(function: Callable[..., Any], *arguments: Any, xla: bool = False) -
         import jax
 
         jitted = jax.jit(function)
-        return lambda: jax.block_until_ready(jitted(*arguments))
-    return lambda: function(*arguments)
+        return lambda *more: jax.block_until_ready(jitted(*arguments, *more))
+    return lambda *more: function(*arguments, *more)
 
 
 def loss_step(loss: Callable[..., Any], y_true: Any, y_pred: Any, *, xla: bool = False) -> Run:
@@ -111,12 +115,12 @@ def peak_megabytes(run: Run) -> float:
     return max(peak - before, 0)
 
 
-def _median_milliseconds(runs: list[Run], seconds: float = 3.0) -> list[float]:
+def _median_milliseconds(runs: list[Run], least: int, seconds: float = 3.0) -> list[float]:
     times: list[list[float]] = [[] for _ in runs]
     for run in runs:
         run()
     deadline = time.perf_counter() + seconds
-    while len(times[0]) < 7 or (time.perf_counter() < deadline and len(times[0]) < 100):
+    while len(times[0]) < least or (time.perf_counter() < deadline and len(times[0]) < 100):
         for run, record in zip(runs, times, strict=True):
             start = time.perf_counter()
             run()
@@ -136,7 +140,7 @@ def report(race: Race) -> None:
         for peer in race.peers:
             _require_agreement(race, peer)
     runs = [race.run, *(peer.run for peer in race.peers)]
-    ours, *theirs = _median_milliseconds(runs)
+    ours, *theirs = _median_milliseconds(runs, race.least_calls)
     our_memory, *their_memory = map(peak_megabytes, runs)
     for peer, milliseconds, memory in zip(race.peers, theirs, their_memory, strict=True):
         ratio = milliseconds / ours

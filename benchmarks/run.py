@@ -3,12 +3,15 @@
 import sys
 import warnings
 
+import attention
 import images
 import segmentation
 from harness import HEADER, report
 
 BENCHMARKS = {
-    benchmark.__name__: benchmark for benchmark in (*segmentation.BENCHMARKS, *images.BENCHMARKS)
+    benchmark.__name__: benchmark
+    for module in (segmentation, images, attention)
+    for benchmark in module.BENCHMARKS
 }
 
 if __name__ == "__main__":

@@ -2,6 +2,11 @@
 
 # First, so that a missing backend gets its explanation.
 from kerasx import backend as _backend  # noqa: F401
+from kerasx.layers.attention import CrossAttention, SelfAttention
+from kerasx.layers.feature_maps import AttentionGate, ConvolutionalBlockAttention, SqueezeExcitation
+from kerasx.layers.heads import SequenceClassificationHead, TokenClassificationHead
+from kerasx.layers.pooling import SequencePooling
+from kerasx.layers.position_bias import ALiBiBias, RelativePositionBias
 from kerasx.losses.base import WeightedSumLoss
 from kerasx.losses.crossentropy import (
     DiceCrossentropyLoss,
@@ -78,7 +83,7 @@ from kerasx.metrics.overlap import (
     specificity,
 )
 from kerasx.ops.area import area_resample
-from kerasx.plots import plot_confusion_matrix, plot_segmentation
+from kerasx.plots import plot_attention, plot_confusion_matrix, plot_segmentation
 from kerasx.tensors.encoding import balanced_class_weights, one_hot
 from kerasx.training.preflight import preflight
 
@@ -87,12 +92,16 @@ __version__ = "0.1.0"
 __all__ = [
     "PSNR",
     "SSIM",
+    "ALiBiBias",
     "AreaError",
     "AreaErrorLoss",
+    "AttentionGate",
     "BalancedAccuracy",
     "CharbonnierLoss",
     "CohenKappa",
     "ConfusionMatrix",
+    "ConvolutionalBlockAttention",
+    "CrossAttention",
     "DiceCrossentropyLoss",
     "DiceLoss",
     "DiceScore",
@@ -111,8 +120,14 @@ __all__ = [
     "MultiScaleSSIMLoss",
     "Precision",
     "Recall",
+    "RelativePositionBias",
     "SSIMLoss",
+    "SelfAttention",
+    "SequenceClassificationHead",
+    "SequencePooling",
     "Specificity",
+    "SqueezeExcitation",
+    "TokenClassificationHead",
     "TverskyLoss",
     "WeightedBinaryCrossentropy",
     "WeightedCategoricalCrossentropy",
@@ -142,6 +157,7 @@ __all__ = [
     "ms_ssim",
     "ms_ssim_loss",
     "one_hot",
+    "plot_attention",
     "plot_confusion_matrix",
     "plot_segmentation",
     "precision",

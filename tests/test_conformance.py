@@ -64,6 +64,29 @@ EXAMPLES = {
     "PSNR": ({"clip": True}, VOLUMES),
     "AreaError": ({"kind": "psnr", "true_grid": "hexagonal"}, TWO_SIZES),
 }
+TOKENS = random.normal(size=(2, 5, 4)).astype("float32")
+REAL = np.array([[0, 1, 1, 1, 0], [1, 1, 1, 0, 0]], bool)
+OFFSETS = np.array([-200, -3, 0, 20])
+FEATURES = random.normal(size=(2, 5, 7, 4)).astype("float32")
+IN_REGION = random.random((2, 5, 7)) > 0.2
+HEADS = {"num_heads": 2, "key_dim": 3}
+# Options, inputs, and the first input's mask.
+LAYER_EXAMPLES = {
+    "RelativePositionBias": ({"num_heads": 2, "max_distance": 64}, [OFFSETS], None),
+    "ALiBiBias": ({"num_heads": 3}, [OFFSETS], None),
+    "SelfAttention": (
+        {**HEADS, "position_bias": kerasx.RelativePositionBias(2), "num_key_value_heads": 1},
+        [TOKENS],
+        REAL,
+    ),
+    "CrossAttention": ({**HEADS, "value_dim": 2, "causal": True}, [TOKENS, -TOKENS[:, :3]], REAL),
+    "SqueezeExcitation": ({"reduction_ratio": 2}, [TOKENS], REAL),
+    "ConvolutionalBlockAttention": ({"reduction_ratio": 2}, [FEATURES], IN_REGION),
+    "AttentionGate": ({}, [FEATURES, FEATURES[:, :3, :3, :2]], IN_REGION),
+    "SequencePooling": ({"mode": "attention"}, [TOKENS], REAL),
+    "SequenceClassificationHead": ({"num_classes": 3, "hidden_dim": 4}, [TOKENS], REAL),
+    "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
+}
 NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/ops/test_area.py has their error
 PER_IMAGE_TWINS = {"SSIM", "MultiScaleSSIM", "PSNR", "AreaError"}
 KINDS = {
@@ -82,7 +105,7 @@ CLASSES = {
 def test_the_public_list_is_complete_and_every_class_has_an_example():
     visible = {n for n, v in vars(kerasx).items() if n[0] != "_" and not inspect.ismodule(v)}
     assert visible == set(PUBLIC)
-    assert set(EXAMPLES) == set(CLASSES)
+    assert {*EXAMPLES, *LAYER_EXAMPLES} == set(CLASSES)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +117,12 @@ def test_the_public_list_is_complete_and_every_class_has_an_example():
         if check != "unknown_sizes" or name not in NEED_STATIC_SIZES
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*padding")  # some checks pass no mask
 def test_promise(name, check):
+    if name in LAYER_EXAMPLES:
+        options, inputs, mask = LAYER_EXAMPLES[name]
+        testing.check_layer(PUBLIC[name](**options), *inputs, mask=mask, only=check)
+        return
     options, batch = EXAMPLES[name]
     KINDS[CLASSES[name]][0](PUBLIC[name](**options), *batch, only=check)
 
@@ -104,7 +132,7 @@ def test_registered_name(name):
     assert keras.saving.get_registered_object(f"kerasx>{name}") is PUBLIC[name]
 
 
-@pytest.mark.parametrize("name", sorted(set(CLASSES) - {"WeightedSumLoss"}))
+@pytest.mark.parametrize("name", sorted(set(EXAMPLES) - {"WeightedSumLoss"}))
 def test_twin(name):
     options, batch = EXAMPLES[name]
     instance = PUBLIC[name](**options)

@@ -1,0 +1,169 @@
+"""Attention with 8 heads of 64: long inputs, short training steps, and decoding."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from harness import BACKEND, Peer, Race, Run, compiled, tensor
+from keras import ops
+
+import kerasx
+
+HEADS, WIDTH = 8, 64
+
+
+def _tokens(batch: int, length: int) -> Any:
+    random = np.random.default_rng(0)
+    return tensor(random.standard_normal((batch, length, HEADS * WIDTH), dtype="float32"))
+
+
+def _t5_layer(**options: Any) -> kerasx.SelfAttention:
+    bias = kerasx.RelativePositionBias(HEADS)
+    layer = kerasx.SelfAttention(HEADS, WIDTH, position_bias=bias, use_bias=False, **options)
+    layer(_tokens(1, 2))
+    return layer
+
+
+def _weights(layer: keras.Layer) -> list[Any]:
+    return [variable.value for variable in layer.trainable_variables]
+
+
+def _inference(layer: keras.Layer, function: Any, *inputs: Any) -> Run:
+    """JAX gets the weights as arguments, as in `predict`, and torch keeps no gradient."""
+    if BACKEND == "torch":
+        import torch
+
+        return torch.no_grad()(compiled(function, *inputs))
+    if BACKEND == "tensorflow":
+        return compiled(function, *inputs)
+
+    def stateless(weights: Any, x: Any) -> Any:
+        with keras.StatelessScope(list(zip(layer.trainable_variables, weights, strict=True))):
+            return function(x)
+
+    return compiled(stateless, _weights(layer), *inputs)
+
+
+def _training(layer: keras.Layer, x: Any, copies: int = 1) -> Run:
+    """The gradients for the input and for every weight."""
+
+    def loss(weights: Any, x: Any) -> Any:
+        if BACKEND == "jax":
+            return ops.mean(layer.stateless_call(weights, [], *[x] * copies, training=True)[0] ** 2)
+        return ops.mean(layer(*[x] * copies, training=True) ** 2)
+
+    def gradients(weights: Any, x: Any) -> Any:
+        if BACKEND == "jax":
+            import jax
+
+            return jax.grad(loss, (1, 0))(weights, x)
+        if BACKEND == "torch":
+            import torch
+
+            x = x.detach().requires_grad_()
+            return torch.autograd.grad(loss(weights, x), [x, *weights])
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            value = loss(weights, x)
+        return tape.gradient(value, [x, *weights])
+
+    return compiled(gradients, _weights(layer), x)
+
+
+def _whole_matrix(layer: kerasx.SelfAttention) -> Any:
+    """The same weights through Keras's attention op, with the full bias."""
+
+    def call(x: Any) -> Any:
+        queries, keys, values = (
+            f(x) for f in (layer.query_dense, layer.key_dense, layer.value_dense)
+        )
+        bias = layer.position_bias.full_bias(x.shape[1])
+        return layer.output_dense(ops.dot_product_attention(queries, keys, values, bias, scale=1.0))
+
+    return call
+
+
+def _transformers(layer: kerasx.SelfAttention, implementation: str) -> Any:
+    from transformers.models.t5.modeling_t5 import T5Attention, T5Config
+
+    config = T5Config(d_model=HEADS * WIDTH, num_heads=HEADS, attn_implementation=implementation)
+    peer = T5Attention(config, has_relative_attention_bias=True).eval()
+    table, *kernels = _weights(layer)
+    peer.relative_attention_bias.weight.data = table.data
+    for linear, kernel in zip((peer.q, peer.k, peer.v, peer.o), kernels, strict=True):
+        linear.weight.data = kernel.data.reshape(HEADS * WIDTH, -1).T.contiguous()
+    return lambda x: peer(x)[0]
+
+
+def long_attention() -> Iterator[Race]:
+    layer, x = _t5_layer(scale=1), _tokens(1, 4096)
+    target = {"jax": 1.5, "tensorflow": 1 / 1.5, "torch": None}[BACKEND]
+    peers = [Peer("whole matrix", _inference(layer, _whole_matrix(layer), x), target)]
+    if BACKEND == "torch":
+        peers += [
+            Peer(f"`T5Attention`, {kind}", _inference(layer, _transformers(layer, kind), x), 3)
+            for kind in ("eager", "sdpa")
+        ]
+    yield Race("relative bias, 4096 tokens, forward", _inference(layer, layer, x), peers)
+
+
+def long_attention_training() -> Iterator[Race]:
+    layer = _t5_layer()
+    half = Peer("itself, 4096 tokens", _training(layer, _tokens(1, 4096)))
+    step = _training(layer, _tokens(1, 8192))
+    yield Race("relative bias, 8192 tokens, with gradients", step, [half], None, least_calls=2)
+
+
+def short_attention() -> Iterator[Race]:
+    x = _tokens(32, 128)
+    layer, peer = kerasx.SelfAttention(HEADS, WIDTH), keras.layers.MultiHeadAttention(HEADS, WIDTH)
+    layer(x), peer(x, x)
+    peer.set_weights(layer.get_weights())
+
+    def of_input(gradients: Any) -> Any:
+        return gradients[0]
+
+    peers = [Peer("Keras `MultiHeadAttention`", _training(peer, x, 2), 1 / 1.1, of_input)]
+    yield Race("32x128 tokens, with gradients", _training(layer, x), peers, comparable=of_input)
+
+
+def decoding() -> Iterator[Race]:
+    """Re-running pads the prefix to a multiple of 32, so as not to compile 256 times."""
+    layer = _t5_layer(causal=True)
+    for batch in (1, 8):
+        yield _decoding_race(layer, batch)
+
+
+def _decoding_race(layer: kerasx.SelfAttention, batch: int) -> Race:
+    x, traces = _tokens(batch, 256), []
+    tokens = [x[:, index : index + 1] for index in range(256)]
+    prefixes = {length: x[:, :length] for length in range(32, 257, 32)}
+
+    def step(inputs: Any) -> Any:
+        traces.append(None)
+        return layer(inputs[0], cache=inputs[1])
+
+    cached = _inference(layer, step)
+    whole = _inference(layer, layer)
+
+    def with_cache() -> Any:
+        cache = layer.init_cache(batch, 256)
+        for token in tokens:
+            output, cache = cached((token, cache))
+        return output
+
+    def with_prefixes() -> Any:
+        for index in range(256):
+            output = whole(x[:, : index + 1] if BACKEND == "torch" else prefixes[(index | 31) + 1])
+        return output[:, -1:]
+
+    with_cache()
+    compilations = "eager" if BACKEND == "torch" else f"{len(traces)} compilation"
+    peers = [Peer("re-running the prefix", with_prefixes, 5)]
+    return Race(f"decoding {batch}x256 tokens ({compilations})", with_cache, peers, least_calls=3)
+
+
+BENCHMARKS = (long_attention, long_attention_training, short_attention, decoding)

@@ -118,6 +118,19 @@ class Backend(ABC):
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         """Values in [0, 1) that depend only on `seed`, from `SeedGenerator.next`, and the shape."""
 
+    @abstractmethod
+    def on_host(
+        self, function: Callable[..., Any], shape: Sequence[Any], dtype: str, *inputs: Tensor
+    ) -> Tensor:
+        """`function` of the inputs as NumPy arrays, outside of any gradient, if `reaches_host`.
+
+        It must not raise, whatever the values, and returns an array of `shape`.
+        """
+
+    def reaches_host(self) -> bool:
+        """Whether the code that is being traced may call Python."""
+        return True
+
     def fused_attention(
         self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
     ) -> Tensor | None:

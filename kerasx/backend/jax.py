@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import keras
+import numpy as np
 
 from kerasx.backend.interface import (
     Backend,
@@ -104,6 +105,18 @@ class JaxBackend(Backend):
             return function({**block, **shared})
 
         return jax.lax.map(jax.checkpoint(run, prevent_cse=False), blocks)
+
+    def on_host(
+        self, function: Callable[..., Any], shape: Sequence[Any], dtype: str, *inputs: Tensor
+    ) -> Tensor:
+        def run(*arrays: Tensor) -> Any:
+            return np.asarray(function(*map(np.asarray, arrays)), result.dtype)
+
+        result = jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
+        if not any(isinstance(x, jax.core.Tracer) for x in inputs):
+            return jnp.asarray(run(*inputs))
+        constants = map(jax.lax.stop_gradient, inputs)
+        return jax.pure_callback(run, result, *constants, vmap_method="sequential")
 
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         return jax.random.uniform(seed, like.shape)

@@ -169,6 +169,20 @@ class TensorFlowBackend(Backend):
 
         return tf.custom_gradient(forward)(*(inputs[name] for name in floats))
 
+    def on_host(
+        self, function: Callable[..., Any], shape: Sequence[Any], dtype: str, *inputs: Tensor
+    ) -> Tensor:
+        def run(*arrays: Tensor) -> Any:
+            return np.asarray(function(*map(np.asarray, arrays)), dtype)
+
+        if tf.executing_eagerly():
+            return tf.constant(run(*inputs))
+        result = tf.numpy_function(run, [tf.stop_gradient(x) for x in inputs], tf.as_dtype(dtype))
+        return tf.stop_gradient(tf.reshape(result, shape))
+
+    def reaches_host(self) -> bool:
+        return not _under_xla()
+
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         return tf.random.stateless_uniform(tf.shape(like), tf.cast(seed, tf.int32))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import keras
+import numpy as np
 import torch
 
 from kerasx.backend.interface import (
@@ -153,6 +154,14 @@ class TorchBackend(Backend):
         return torch.stack(
             [self.with_gradient(forward, backward, *parts, *shared.values())[0] for parts in slices]
         )
+
+    def on_host(
+        self, function: Callable[..., Any], shape: Sequence[Any], dtype: str, *inputs: Tensor
+    ) -> Tensor:
+        if inputs[0].is_meta:
+            return inputs[0].new_empty(tuple(shape), dtype=getattr(torch, dtype))
+        result = function(*(x.detach().cpu().numpy() for x in inputs))
+        return torch.from_numpy(np.require(result, dtype, ["C", "W"])).to(inputs[0].device)
 
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         if like.is_meta:

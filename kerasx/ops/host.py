@@ -1,0 +1,20 @@
+"""Runs NumPy code for a metric, or says why that is not possible."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kerasx.backend import Tensor, backend
+from kerasx.tensors.checks import Checks
+
+
+def on_host(
+    checks: Checks, function: Callable[..., Any], shape: Sequence[Any], dtype: str, *inputs: Tensor
+) -> Tensor:
+    """`backend.on_host`, for work that has no form in tensor ops."""
+    if not backend.reaches_host():
+        raise checks.error(
+            "it runs NumPy code on the host, which a step that TensorFlow compiles with XLA cannot "
+            "call. Pass jit_compile=False to compile() or tf.function (with a GPU, Keras's default "
+            "is XLA), or call update_state on the output of predict()."
+        )
+    return backend.on_host(function, shape, dtype, *inputs)

@@ -25,6 +25,7 @@ class Peer:
     run: Run
     target: float | None = None  # the least ratio of its time to kerasx's
     comparable: Callable[[Any], Any] = lambda result: result
+    tolerance: float | None = None  # the race's, unless this peer has another definition
 
 
 @dataclasses.dataclass
@@ -92,7 +93,7 @@ def _require_agreement(race: Race, peer: Peer) -> None:
     for mine, other in zip(ours, theirs, strict=True):
         mine, other = keras.ops.convert_to_numpy(mine), keras.ops.convert_to_numpy(other)
         error = np.abs(mine - other).max() / np.abs(other).max()
-        if not error <= race.tolerance:
+        if not error <= (peer.tolerance or race.tolerance):
             raise SystemExit(f"{race.work}: kerasx and {peer.name} differ by {error:.1e}.")
 
 

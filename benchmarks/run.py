@@ -6,11 +6,12 @@ import warnings
 import attention
 import images
 import segmentation
+import surfaces
 from harness import HEADER, report
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for module in (segmentation, images, attention)
+    for module in (segmentation, images, attention, surfaces)
     for benchmark in module.BENCHMARKS
 }
 

@@ -9,6 +9,7 @@ CREDIT = (
     "scores say nothing about new people or scanners."
 )
 CLASS_NAMES = ["background", "grey matter", "white matter"]
+PIXEL_MM = 1.0
 
 # In 1 mm voxels: the brain with a small margin, and the slices that hold both tissues.
 BRAIN_BOX = np.s_[18:178, 22:214]

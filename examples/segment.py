@@ -5,6 +5,7 @@ By default it learns grey and white matter on the MNI152 brain template. With --
 """
 
 import argparse
+import math
 import sys
 import tempfile
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from brain_template import CREDIT, load_brain_template
+from brain_template import CREDIT, PIXEL_MM, load_brain_template
 from image_folders import load_folders
 from scans import VOID, DataError, Scan, largest_size, random_patches, split
 
@@ -88,20 +89,23 @@ def train(training: Sequence[Scan], num_classes: int, epochs: int) -> keras.Mode
 
 
 def score(
-    model: keras.Model, held_out: Sequence[Scan], class_names: Sequence[str]
+    model: keras.Model, held_out: Sequence[Scan], class_names: Sequence[str], pixel_mm: float | None
 ) -> kerasx.ConfusionMatrix:
-    """Prints each class's scores over all held-out pixels, and returns the confusion matrix."""
+    """Prints each class's scores on the held-out scans, and returns the confusion matrix."""
     options = {"from_logits": True, "ignore_class": VOID}
     dice = kerasx.DiceScore(average=None, class_names=class_names, **options)
     jaccard = kerasx.JaccardScore(average=None, class_names=class_names, **options)
     mean_dice = kerasx.DiceScore(target_class_ids=range(1, len(class_names)), **options)
     confusion = kerasx.ConfusionMatrix(**options)
+    options |= {"average": None, "class_names": class_names, "spacing": pixel_mm}
+    hausdorff = kerasx.HausdorffDistance(percentile=95, **options)
+    surface_dice = kerasx.SurfaceDice(tolerance=1, **options)
 
     size = largest_size(held_out, SIZE_MULTIPLE)  # One shape, so the model compiles once.
     for scan in held_out:
         image, labels = scan.padded(*size)
         logits = model.predict_on_batch(image[None])
-        for metric in (dice, jaccard, mean_dice, confusion):
+        for metric in (dice, jaccard, mean_dice, confusion, hausdorff, surface_dice):
             metric.update_state(labels[None], logits)
 
     results = {**dice.result(), **jaccard.result()}
@@ -113,6 +117,15 @@ def score(
             f"{'' if pixels else '  (in no held-out mask)'}"
         )
     print(f"Mean Dice without class '{class_names[0]}': {float(mean_dice.result()):.3f}\n")
+
+    results, unit = {**hausdorff.result(), **surface_dice.result()}, "mm" if pixel_mm else "px"
+    print(f"{'mean over scans':<16}{f'HD95 in {unit}':>12}{f'surface Dice at 1 {unit}':>22}")
+    for name in class_names[1:]:
+        print(
+            f"{name:<16}{float(results[f'hausdorff_distance_{name}']):>12.2f}"
+            f"{float(results[f'surface_dice_{name}']):>22.3f}"
+        )
+    print()
     return confusion
 
 
@@ -139,6 +152,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=Path, metavar="DIR", help="your PNG or TIFF images")
     parser.add_argument("--masks", type=Path, metavar="DIR", help="their masks, named alike")
+    parser.add_argument("--pixel-size", type=float, metavar="MM", help="of your images")
     parser.add_argument(
         "--output",
         type=Path,
@@ -156,6 +170,12 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     arguments = parser.parse_args(argv)
     if (arguments.images is None) != (arguments.masks is None):
         parser.error("--images and --masks go together")
+    if arguments.images is None:
+        if arguments.pixel_size is not None:
+            parser.error("--pixel-size goes with --images")
+        arguments.pixel_size = PIXEL_MM
+    elif arguments.pixel_size is not None and not 0 < arguments.pixel_size < math.inf:
+        parser.error("--pixel-size must be a number above 0")
     if arguments.epochs < 1:
         parser.error("--epochs must be at least 1")
     return arguments
@@ -198,7 +218,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     model = keras.saving.load_model(output / "model.keras")
     print(f"Saved and reloaded {output / 'model.keras'}; the scores are the reloaded model's.")
 
-    confusion = score(model, held_out, class_names)
+    confusion = score(model, held_out, class_names, arguments.pixel_size)
     draw(model, held_out, class_names, output / "segmentation.png")
     kerasx.plot_confusion_matrix(
         confusion, class_names=class_names, normalize="true", path=output / "confusion.png"

@@ -8,6 +8,7 @@ from kerasx.layers.heads import SequenceClassificationHead, TokenClassificationH
 from kerasx.layers.pooling import SequencePooling
 from kerasx.layers.position_bias import ALiBiBias, RelativePositionBias
 from kerasx.losses.base import WeightedSumLoss
+from kerasx.losses.boundaries import BoundaryLoss, HausdorffLoss, boundary_loss, hausdorff_loss
 from kerasx.losses.crossentropy import (
     DiceCrossentropyLoss,
     FocalLoss,
@@ -82,7 +83,17 @@ from kerasx.metrics.overlap import (
     recall,
     specificity,
 )
+from kerasx.metrics.surfaces import (
+    AverageSurfaceDistance,
+    HausdorffDistance,
+    SurfaceDice,
+    average_surface_distance,
+    hausdorff_distance,
+    surface_dice,
+)
 from kerasx.ops.area import area_resample
+from kerasx.ops.distances import distance_transform, signed_distance_map
+from kerasx.ops.surface_search import surface_distances
 from kerasx.plots import plot_attention, plot_confusion_matrix, plot_segmentation
 from kerasx.tensors.encoding import balanced_class_weights, one_hot
 from kerasx.training.preflight import preflight
@@ -96,7 +107,9 @@ __all__ = [
     "AreaError",
     "AreaErrorLoss",
     "AttentionGate",
+    "AverageSurfaceDistance",
     "BalancedAccuracy",
+    "BoundaryLoss",
     "CharbonnierLoss",
     "CohenKappa",
     "ConfusionMatrix",
@@ -111,6 +124,8 @@ __all__ = [
     "GeneralizedDiceLoss",
     "GradientDifferenceLoss",
     "HammingDistance",
+    "HausdorffDistance",
+    "HausdorffLoss",
     "JaccardLoss",
     "JaccardScore",
     "LocalCorrelationLoss",
@@ -127,6 +142,7 @@ __all__ = [
     "SequencePooling",
     "Specificity",
     "SqueezeExcitation",
+    "SurfaceDice",
     "TokenClassificationHead",
     "TverskyLoss",
     "WeightedBinaryCrossentropy",
@@ -135,20 +151,25 @@ __all__ = [
     "area_error",
     "area_error_loss",
     "area_resample",
+    "average_surface_distance",
     "balanced_accuracy",
     "balanced_class_weights",
+    "boundary_loss",
     "charbonnier_loss",
     "cohen_kappa",
     "confusion_matrix",
     "dice_crossentropy_loss",
     "dice_loss",
     "dice_score",
+    "distance_transform",
     "f1_loss",
     "f1_score",
     "focal_loss",
     "generalized_dice_loss",
     "gradient_difference_loss",
     "hamming_distance",
+    "hausdorff_distance",
+    "hausdorff_loss",
     "jaccard_loss",
     "jaccard_score",
     "local_correlation_loss",
@@ -164,10 +185,13 @@ __all__ = [
     "preflight",
     "psnr",
     "recall",
+    "signed_distance_map",
     "specificity",
     "ssim",
     "ssim_loss",
     "ssim_map",
+    "surface_dice",
+    "surface_distances",
     "tversky_loss",
     "weighted_binary_crossentropy",
     "weighted_categorical_crossentropy",

@@ -17,6 +17,7 @@ SOFTMAX = (IDS, (0.05 + 0.85 * random.dirichlet(np.ones(3), IDS.shape)).astype("
 LOGITS = (IDS, random.normal(size=(4, 5, 6, 3)).astype("float32"))
 BINARY = ((IDS > 1)[..., None].astype("float32"), LOGITS[1][..., :1])
 MULTILABEL = (random.integers(0, 2, (4, 5, 6, 3)), SOFTMAX[1])
+DECIDED = (MULTILABEL[0], np.where(SOFTMAX[1] > 0.4, 0.8, 0.3).astype("float32"))
 CLEAN = random.random((3, 9, 11, 3)).astype("float32")
 IMAGES = (CLEAN, (CLEAN + 0.1 * random.normal(size=CLEAN.shape)).astype("float32"))
 VOLUMES = tuple(x.reshape(3, 3, 9, 11, 1) for x in IMAGES)
@@ -42,6 +43,11 @@ EXAMPLES = {
         {"losses": [kerasx.dice_loss, kerasx.FocalLoss()], "weights": [1, 0.5]},
         SOFTMAX,
     ),
+    "BoundaryLoss": ({"spacing": (2, 0.5), "target_class_ids": [1, 2]}, SOFTMAX),
+    "HausdorffLoss": ({"multilabel": True}, DECIDED),
+    "HausdorffDistance": ({"percentile": 95, "spacing": (2, 0.5)}, SOFTMAX),
+    "AverageSurfaceDistance": ({"from_logits": True}, BINARY),
+    "SurfaceDice": ({"tolerance": [1, 0], "average": None, "per_sample": True}, LOGITS),
     "DiceScore": ({"average": None, "class_names": ["a", "b", "c"]}, SOFTMAX),
     "JaccardScore": ({"per_sample": True, "target_class_ids": [1, 2]}, LOGITS),
     "F1Score": ({"beta": 2, "from_logits": True, "threshold": 0.4}, BINARY),

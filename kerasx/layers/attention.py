@@ -82,6 +82,7 @@ class Attention(Layer):
             (None, *sizes),
             bias_axes=outer if self.use_bias else None,
             dtype=self.dtype_policy,
+            trainable=self.trainable,
             name=name,
         )
 
@@ -340,6 +341,11 @@ class CrossAttention(Attention):
         self, key_source: Any, value_source: Any = None, padding_mask: Any = None
     ) -> Cache:
         """Projects the sources once, for `output, cache = layer(query, cache=cache)`."""
+        if isinstance(key_source, keras.KerasTensor):
+            raise TypeError(
+                f"{self._owner}: init_cache takes values, such as an encoder's predictions, and "
+                "not symbolic tensors. For a Functional model's input, use cache_input()."
+            )
         checks = Checks(self._owner, self.check_values)
         keys, values, real = self._read_sources(key_source, value_source, padding_mask, checks)
         keys, values = map(checks.mark, checks.enforce((keys, values)))

@@ -57,6 +57,8 @@ def _with_keras_arguments(set_options: Callable[..., None]) -> Callable[..., Non
         given = {name: kwargs.pop(name) for name in _KERAS_ARGUMENTS if name in kwargs}
         keras.layers.Layer.__init__(self, **{**given, "autocast": False})
         set_options(self, *args, **kwargs)
+        if not self.trainable:
+            self.trainable = False  # only the setter reaches the parts
 
     signature = inspect.signature(set_options)
     others = inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)

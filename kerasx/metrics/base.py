@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
@@ -85,6 +85,10 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
         weight = totals["weight"]
         return ops.where(weight > 0, self._score(totals), ops.where(weight == 0, 0.0, math.nan))
 
+    @classmethod
+    def _for_twin(cls, options: dict[str, Any]) -> Self:
+        return cls(**options)
+
     def _score_once(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
         """What the twin returns. It needs no variable, so it works in compiled code."""
         statistics = self._marked_statistics(y_true, y_pred, sample_weight)
@@ -127,7 +131,7 @@ def metric_function(metric_class: type[Metric], name: str) -> Callable[..., Tens
 
     @backend.as_written
     def twin(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any) -> Tensor:
-        return metric_class(**options)._score_once(y_true, y_pred, sample_weight)
+        return metric_class._for_twin(options)._score_once(y_true, y_pred, sample_weight)
 
     summary = f"`{metric_class.__name__}` of one batch. In `compile(metrics=)`, use the class."
     describe_twin(twin, metric_class, name, summary)

@@ -8,24 +8,21 @@ from keras import ops
 from kerasx import parsers
 from kerasx.backend import Tensor
 from kerasx.config import option
-from kerasx.metrics.base import Metric, Statistics
+from kerasx.metrics.base import Statistics
+from kerasx.metrics.classwise import ClasswiseMetric
 from kerasx.ops import scores
 from kerasx.ops.counts import Counts, count_decisions
 from kerasx.ops.sums import constant, ratio
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.classes import ClassOptions
-from kerasx.tensors.convert import cast, keep
+from kerasx.tensors.convert import cast
 from kerasx.tensors.decisions import DecisionOptions, read_decisions
 from kerasx.tensors.labels import Labels
 
 
-class CountMetric(ClassOptions, DecisionOptions, Metric):
+class CountMetric(ClasswiseMetric, DecisionOptions):
     """A score per class, from its four counts. A subclass is one formula."""
 
     average: str | None = option("macro", parser=parsers.one_of("macro", "micro", "weighted", None))
-    class_names: Any = option(
-        None, parser=parsers.optional(parsers.sequence(parsers.text, distinct=True))
-    )
     per_sample: bool = option(False, parser=parsers.flag)
     empty_score: float | None = option(None, parser=parsers.optional(parsers.finite))
 
@@ -66,17 +63,7 @@ class CountMetric(ClassOptions, DecisionOptions, Metric):
         weighted = sample_weight is not None
         if not self.per_sample:
             return self._measure_pooled(labels.pooled(), weighted)
-        values, weights = self._score_samples(labels, weighted)
-        total = ops.sum(weights)
-        weights = weights if self.average else weights[:, None]
-        scored = ~ops.isnan(values)
-        return {
-            "scores": ops.sum(keep(values, scored) * weights, axis=0),
-            "scored": ops.sum(keep(ops.ones_like(values), scored) * weights, axis=0),
-            # Its shape tells `result` how many channels there are.
-            "channels": ops.zeros((labels.classes,), self.dtype),
-            "weight": total,
-        }
+        return self._sum_samples(*self._score_samples(labels, weighted), labels.classes)
 
     def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Labels:
         labels = read_decisions(self, y_true, y_pred, sample_weight, checks)
@@ -119,17 +106,3 @@ class CountMetric(ClassOptions, DecisionOptions, Metric):
             return score
         channels = totals["channels" if self.per_sample else "counts"].shape[-1]
         return dict(zip(self._keys(channels), ops.unstack(score), strict=True))
-
-    def _keys(self, channels: int) -> list[str]:
-        selection, names = self._select(channels), self.class_names
-        classes = 2 if self._is_binary(channels) else channels
-        if names is None:
-            names = selection.ids
-        elif len(names) == classes:
-            names = [names[class_id] for class_id in selection.ids]
-        elif len(names) != len(selection.ids):
-            raise ValueError(
-                f"{self._owner}: class_names has {len(names)} names, but there are {classes} "
-                f"classes, of which {len(selection.ids)} are scored. Name either all or those."
-            )
-        return [f"{self.name}_{name}" for name in names]

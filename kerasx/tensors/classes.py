@@ -50,6 +50,9 @@ class ClassOptions(LabelOptions):
     )
     class_weights: Any = option(None, parser=parsers.class_weights)
 
+    # Whether class 0 of mutually exclusive classes is scored by default.
+    _scores_background = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         clash = set(self.target_class_ids or ()) & set(parsers.as_tuple(self.ignore_class))
@@ -72,7 +75,8 @@ class ClassOptions(LabelOptions):
             weight_per_class(self._owner, self.class_weights, 2)
             return Selection((1,), (0,), np.ones(1))
         ignored = () if self.multilabel else parsers.as_tuple(self.ignore_class)
-        ids = self.target_class_ids or tuple(i for i in range(channels) if i not in ignored)
+        first = 0 if self.multilabel or self._scores_background else 1
+        ids = self.target_class_ids or tuple(i for i in range(first, channels) if i not in ignored)
         weights = weight_per_class(self._owner, self.class_weights, channels)
         _check_in_range(self._owner, "target_class_ids", (0, *ids), channels)
         if not weights[list(ids)].any():

@@ -8,6 +8,8 @@ from kerasx.backend import Tensor, backend
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, dtype_of, shape_text, sizes_agree, to_tensor
 
+_ADDITIVE_REMEDY = "True means real. For an additive mask of 0 and -inf, pass mask == 0."
+
 
 def sequence_width(shape: Any, role: str, checks: Checks) -> int:
     """The number of features in a shape of (batch, length, features)."""
@@ -19,7 +21,7 @@ def sequence_width(shape: Any, role: str, checks: Checks) -> int:
     return shape[-1]
 
 
-def read_flags(mask: Any, role: str, checks: Checks) -> Tensor:
+def read_flags(mask: Any, role: str, checks: Checks, remedy: str = _ADDITIVE_REMEDY) -> Tensor:
     """A mask of booleans, or of numbers that all are 0 or 1, as booleans."""
     mask = to_tensor(mask, role, checks)
     if dtype_of(mask) == "bool":
@@ -30,8 +32,7 @@ def read_flags(mask: Any, role: str, checks: Checks) -> Tensor:
         bounds = backend.bounds(strays)
         checks.require(
             bounds.finite & (bounds.low >= 0) & (bounds.high <= 0),
-            f"{role} holds {{}}, but must hold True or 1 where a token counts, and False or 0 "
-            "elsewhere. For an additive mask of 0 and -inf, pass mask == 0.",
+            f"{role} holds {{}}, but must hold only True and False, or 1 and 0. {remedy}",
             ops.where(bounds.low < 0, bounds.low, bounds.high),
         )
     return ops.not_equal(mask, 0)

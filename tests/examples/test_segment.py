@@ -180,15 +180,20 @@ def test_a_whole_run_on_odd_sizes_prints_the_saved_models_score(tmp_path, capsys
     images = {name: mask * np.uint16(200) % 999 for name, mask in masks.items()}
     write_folders(tmp_path, images, masks)
 
-    run(tmp_path, "--epochs", "1")
+    run(tmp_path, "--epochs", "1", "--pixel-size", "0.5")
 
     model = keras.saving.load_model(tmp_path / "out" / "model.keras")
     image = np.pad(images["b.png"] / np.float32(65535), (0, 1), mode="edge")
     truth = masks["b.png"]
-    found = model.predict_on_batch(image[None, ..., None])[0, :-1, :-1].argmax(-1)[truth != VOID]
-    truth = truth[truth != VOID]
+    found = model.predict_on_batch(image[None, ..., None])[0, :-1, :-1].argmax(-1)
+    found, truth = (found == 1) & (truth != VOID), truth == 1
     dice = 2 * (found * truth).sum() / (found.sum() + truth.sum())
-    printed = re.search(r"Mean Dice without class '0': (\S+)", capsys.readouterr().out)
+    report = capsys.readouterr().out
+    directed = kerasx.surface_distances(truth, found, 0.5)
+    hd95 = max(np.percentile(x, 95) for x in directed) if found.any() else np.hypot(8, 6)
+    printed = re.search(r"HD95 in mm.*\n1 +(\S+)", report)
+    assert float(printed[1]) == pytest.approx(hd95, abs=6e-3)
+    printed = re.search(r"Mean Dice without class '0': (\S+)", report)
     assert float(printed[1]) == pytest.approx(dice, abs=6e-4)
     for picture in ("segmentation.png", "confusion.png"):
         with Image.open(tmp_path / "out" / picture) as file:

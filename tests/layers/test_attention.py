@@ -295,6 +295,25 @@ def test_exports_to_saved_model(tmp_path):
     close(loaded.serve(IDS.astype("int32")), expected)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="SavedModel is TensorFlow's format")
+def test_a_decoding_step_exports(tmp_path):
+    import tensorflow as tf
+
+    layer, x = full_layer(), keras.Input((None, 6))
+    output, after = layer(x, cache=(cache := layer.cache_input()))
+    keras.Model([x, cache], {"output": output, **after}).export(tmp_path, verbose=False)
+    loaded = tf.saved_model.load(tmp_path)
+    close(loaded.serve([X, layer.init_cache(3, 9)])["output"], array(layer(X)), atol=2e-5)
+
+
+def test_a_frozen_layer_stays_frozen_in_a_model():
+    early, late = kerasx.SelfAttention(2, 3, trainable=False), kerasx.SelfAttention(2, 3)
+    late.trainable = False
+    model = keras.Sequential([keras.Input((None, 6)), early, late])
+    assert (len(model.trainable_weights), len(model.weights)) == (0, 16)
+
+
 def test_a_cross_layer_that_first_met_a_cache_loads_whole():
     layer = kerasx.CrossAttention(2, 3)
     expected, _ = layer(X, cache=layer.init_cache(SOURCE))

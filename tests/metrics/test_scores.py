@@ -193,7 +193,7 @@ def test_a_dominant_class_costs_no_digits():
         (kerasx.dice_score, {"per_sample": True}, "no position axes"),
         (kerasx.dice_score, {"threshold": 0.3}, "has no effect"),
         (kerasx.dice_score, {"num_classes": 4}, "y_pred has 3 channels"),
-        (kerasx.dice_score, {"class_names": ["a", "b"]}, "class_names has 2 names"),
+        (kerasx.dice_score, {"class_names": ["a", "b"]}, "class_names has 2 items"),
         (kerasx.cohen_kappa, {"target_class_ids": [1]}, "one score together"),
         (kerasx.cohen_kappa, {"weighting": "linear", "average": None}, "ordered classes"),
     ],

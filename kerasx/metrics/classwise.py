@@ -1,0 +1,50 @@
+"""The base of metrics that can report each class under a key of its own."""
+
+from typing import Any
+
+from keras import ops
+
+from kerasx import parsers
+from kerasx.backend import Tensor
+from kerasx.config import option
+from kerasx.metrics.base import Metric, Statistics
+from kerasx.tensors.classes import ClassOptions
+from kerasx.tensors.convert import keep
+
+
+class ClasswiseMetric(ClassOptions, Metric):
+    class_names: Any = option(
+        None, parser=parsers.optional(parsers.sequence(parsers.text, distinct=True))
+    )
+
+    def _keys(self, channels: int) -> list[str]:
+        names = self._select(channels).ids
+        if self.class_names is not None:
+            names = self._per_scored_class("class_names", self.class_names, channels)
+        return [f"{self.name}_{name}" for name in names]
+
+    def _per_scored_class(
+        self, role: str, given: tuple[Any, ...], channels: int
+    ) -> tuple[Any, ...]:
+        """Of an option that has an item for every class, or for every scored one."""
+        ids, classes = self._select(channels).ids, 2 if self._is_binary(channels) else channels
+        if len(given) == classes:
+            return tuple(given[class_id] for class_id in ids)
+        if len(given) != len(ids):
+            raise ValueError(
+                f"{self._owner}: {role} has {len(given)} items, but there are {classes} classes, "
+                f"of which {len(ids)} are scored. Give one for either all or those."
+            )
+        return given
+
+    def _sum_samples(self, values: Tensor, weights: Tensor, channels: int) -> Statistics:
+        """Weighted sums of (samples,) or (samples, classes) scores, in which NaN is no score."""
+        scored = ~ops.isnan(values)
+        by_sample = weights if len(values.shape) == 1 else weights[:, None]
+        return {
+            "scores": ops.sum(keep(values, scored) * by_sample, axis=0),
+            "scored": ops.sum(keep(ops.ones_like(values), scored) * by_sample, axis=0),
+            # Its shape tells `result` how many channels there are.
+            "channels": ops.zeros((channels,), self.dtype),
+            "weight": ops.sum(weights),
+        }

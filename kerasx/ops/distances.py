@@ -1,0 +1,110 @@
+"""Exact Euclidean distance transforms in tensor ops. They have no gradient."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from keras import ops
+
+from kerasx import parsers
+from kerasx.backend import Tensor, backend
+from kerasx.tensors.checks import Checks
+from kerasx.tensors.convert import both, keep, shape_text, to_tensor
+from kerasx.tensors.sequences import read_flags
+from kerasx.tensors.spacing import spacing_per_axis
+
+MASK_REMEDY = "Compare first, as in labels == 2, mask == 255 or probabilities > 0.5."
+
+
+def distance_to(targets: Tensor, axes: Sequence[int], spacing: Sequence[Tensor]) -> Tensor:
+    """To the nearest true position along `axes`; infinity if there is none.
+
+    Each axis's spacing is a number, or a tensor of one per index of the first axis.
+    """
+    squares = ops.cast(ops.where(targets, 0.0, math.inf), "float32")
+    for axis, step in zip(axes, spacing, strict=True):
+        squares = ops.moveaxis(_lowest_parabola(ops.moveaxis(squares, axis, 0), step), 0, axis)
+    return ops.stop_gradient(ops.sqrt(squares))
+
+
+def _lowest_parabola(squares: Tensor, step: Tensor) -> Tensor:
+    """`min over j of squares[j] + (step * (i - j)) ** 2`, one `j` at a time to save memory."""
+    shape = tuple(ops.shape(squares))
+    apart = 2 if ops.is_tensor(step) else 1
+    rows = ops.reshape(squares, (shape[0], math.prod(shape[1:apart]), math.prod(shape[apart:])))
+    places = ops.arange(shape[0], dtype="int32")[:, None, None]
+    step = step[:, None] if ops.is_tensor(step) else step
+
+    def lower(source: Tensor, lowest: Tensor) -> Tensor:
+        gaps = ops.cast(places - source, "float32") * step
+        return ops.minimum(lowest, rows[source] + gaps * gaps)
+
+    return ops.reshape(ops.fori_loop(0, shape[0], lower, rows), shape)
+
+
+def distance_across(
+    inside: Tensor, valid: Tensor | None, axes: Sequence[int], spacing: Sequence[float]
+) -> Tensor:
+    """To the nearest valid position on the other side of the mask's boundary; 0 without one."""
+    sides = ops.stack([both(~inside, valid), both(inside, valid)])
+    to_outside, to_inside = ops.unstack(distance_to(sides, [axis + 1 for axis in axes], spacing))
+    distances = ops.where(inside, to_outside, to_inside)
+    return keep(distances, distances < math.inf)
+
+
+def signed_distances(
+    inside: Tensor, valid: Tensor | None, axes: Sequence[int], spacing: Sequence[float]
+) -> Tensor:
+    distances = distance_across(inside, valid, axes, spacing)
+    return ops.where(inside & (distances > 0), min(spacing) - distances, distances)
+
+
+def _read(
+    mask: Any, spacing: Any, axes: Any, checks: Checks
+) -> tuple[Tensor, list[int], tuple[float, ...]]:
+    mask = to_tensor(mask, "mask", checks)
+    rank = len(mask.shape)
+    if not rank:
+        raise checks.error("mask is a scalar, but needs an axis.")
+    chosen = parsers.optional(parsers.one_or_several(parsers.integer(-rank, rank - 1)))
+    axes = parsers.as_tuple(parsers.parse(checks.owner, "axes", axes, chosen)) or range(rank)
+    axes = [axis % rank for axis in axes]
+    if len(set(axes)) < len(axes):
+        raise checks.error(f"axes names an axis of mask, of shape {shape_text(mask)}, twice.")
+    inside = checks.enforce(read_flags(mask, "mask", checks, MASK_REMEDY))
+    return inside, axes, spacing_per_axis(spacing, len(axes), checks)
+
+
+@backend.as_written
+def distance_transform(mask: Any, spacing: Any = None, *, axes: Any = None) -> Tensor:
+    """Each true position's distance to the nearest false one, as SciPy's `distance_transform_edt`.
+
+    It is 0 at false positions, and infinite where there is none.
+
+    Args:
+        mask: Booleans, or zeros and ones.
+        spacing: A pixel's size: one number, or one for each of `axes`.
+        axes: The spatial axes; all by default. For `(batch, height, width, classes)`, `(1, 2)`.
+
+    >>> keras.ops.convert_to_numpy(kerasx.distance_transform([0, 1, 1, 1], spacing=2)).tolist()
+    [0.0, 2.0, 4.0, 6.0]
+    """
+    checks = Checks("distance_transform")
+    inside, axes, spacing = _read(mask, spacing, axes, checks)
+    return checks.mark(distance_to(~inside, axes, spacing))
+
+
+@backend.as_written
+def signed_distance_map(mask: Any, spacing: Any = None, *, axes: Any = None) -> Tensor:
+    """Kervadec's level set: positive outside the mask, 0 on its edge, and negative inside.
+
+    Outside it is the distance to the mask. Inside it is the finest spacing less the distance to
+    the outside. An empty mask, and one that fills the image, give zeros. The arguments are those
+    of `distance_transform`.
+
+    >>> keras.ops.convert_to_numpy(kerasx.signed_distance_map([0, 0, 1, 1, 1, 0, 0])).tolist()
+    [2.0, 1.0, 0.0, -1.0, 0.0, 1.0, 2.0]
+    """
+    checks = Checks("signed_distance_map")
+    inside, axes, spacing = _read(mask, spacing, axes, checks)
+    return checks.mark(signed_distances(inside, None, axes, spacing))

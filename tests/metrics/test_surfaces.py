@@ -1,0 +1,155 @@
+"""Surface metrics against MONAI, by the host's search and by the distance transform."""
+
+import monai.metrics
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+from scipy.spatial.distance import cdist
+from support import array, close
+
+import kerasx
+from kerasx.backend import backend
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+IDS = {"sparse_y_pred": True, "num_classes": 3}
+
+
+@pytest.fixture(params=["search", "transform"], scope="module")
+def path(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend, "reaches_host", lambda: request.param == "search")
+        yield
+
+
+def blobs(seed, shape):
+    """Two related batches of smooth regions, in which each of three classes occurs."""
+    random = np.random.default_rng(seed)
+    field, noise = ndimage.gaussian_filter(
+        random.normal(size=(2, 2, *shape)), [0, 0] + [1.5] * len(shape)
+    )
+    return [
+        np.array([np.digitize(x, np.quantile(x, [0.5, 0.8])) for x in batch])
+        for batch in (field, field + noise)
+    ]
+
+
+def for_monai(*batches):
+    return [torch.tensor(np.moveaxis(np.eye(3)[ids], -1, 1)) for ids in reversed(batches)]
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize(
+    ("shape", "spacing"), [((14, 17), (2.0, 0.5)), ((7, 9, 8), (2.5, 0.7, 1.1))]
+)
+@settings(max_examples=5)
+@given(seed=st.integers(0, 1000), percentile=st.sampled_from([None, 95, 62.5]))
+def test_matches_monai(shape, spacing, seed, percentile):
+    batches = blobs(seed, shape)
+    theirs, options = for_monai(*batches), {"spacing": spacing, "average": None, **IDS}
+    close(
+        kerasx.hausdorff_distance(*batches, percentile=percentile, **options),
+        monai.metrics.compute_hausdorff_distance(*theirs, percentile=percentile, spacing=spacing),
+    )
+    close(
+        kerasx.average_surface_distance(*batches, **options),
+        monai.metrics.compute_average_surface_distance(*theirs, symmetric=True, spacing=spacing),
+    )
+    close(
+        kerasx.surface_dice(*batches, tolerance=[1.2, 2], **options),
+        monai.metrics.compute_surface_dice(*theirs, [1.2, 2], spacing=spacing),
+    )
+
+
+@given(st.integers(0, 1000), st.sampled_from([(9,), (6, 7), (1, 5), (4, 5, 3)]))
+def test_directed_sets_match_brute_force(seed, shape):
+    masks = np.random.default_rng(seed).random((2, *shape)) > 0.3
+    masks[(slice(None), *[0] * len(shape))] = True
+    spacing = np.array([0.5, 2, 1.3][: len(shape)])
+    table = cdist(*(np.argwhere(x & ~ndimage.binary_erosion(x)) * spacing for x in masks))
+    found = kerasx.surface_distances(*masks, spacing)
+    close(found.true_to_pred, table.min(1))
+    close(found.pred_to_true, table.min(0))
+
+
+def test_directed_sets_of_an_empty_mask():
+    to_pred, to_true = kerasx.surface_distances([[0, 1]], [[0, 0]])
+    assert (to_pred.tolist(), to_true.tolist()) == ([np.inf], [])
+    assert [len(x) for x in kerasx.surface_distances([0, 0], [0, 0])] == [0, 0]
+
+
+LINE = np.zeros((1, 3, 32, 1), "float32")
+LINE[0, 1, 1:11] = 1
+OUTLIER, EMPTY = LINE.copy(), 0 * LINE
+OUTLIER[0, 1, 30] = 1
+
+
+@pytest.mark.usefixtures("path")
+def test_one_outlier():
+    close(kerasx.hausdorff_distance(LINE, OUTLIER), 20)
+    close(kerasx.hausdorff_distance(LINE, OUTLIER, percentile=95), 10, atol=1e-4)
+    close(kerasx.hausdorff_distance(LINE, OUTLIER, percentile=95, pooled=True), 0, atol=1e-4)
+    close(kerasx.average_surface_distance(LINE, OUTLIER), 20 / 21)
+    close(kerasx.surface_dice(LINE, OUTLIER, tolerance=1), 0.952381)
+    close(kerasx.surface_dice(LINE, OUTLIER, tolerance=6, spacing=0.3), 1)
+
+
+@pytest.mark.usefixtures("path")
+def test_empty_masks():
+    close(kerasx.hausdorff_distance(LINE, EMPTY, spacing=(8, 1)), 40)
+    close(kerasx.average_surface_distance(EMPTY, LINE, missing_distance=7), 7)
+    close(kerasx.surface_dice(LINE, EMPTY, tolerance=100), 0)
+    close(kerasx.hausdorff_distance(EMPTY, EMPTY), 0)
+    close(kerasx.surface_dice(EMPTY, EMPTY, tolerance=1), 1)
+    assert np.isnan(array(kerasx.hausdorff_distance(EMPTY, EMPTY, average=None))).all()
+    for empty_score, expected in ((None, 20), (4, 12)):
+        metric = kerasx.HausdorffDistance(empty_score=empty_score)
+        metric.update_state(EMPTY, EMPTY)
+        close(metric(LINE, OUTLIER), expected)
+
+
+@pytest.mark.usefixtures("path")
+def test_a_spacing_per_sample():
+    truth, prediction = np.zeros((2, 2, 6, 6, 1))
+    truth[:, 1, 1] = prediction[:, 4, 5] = 1
+    table = kerasx.hausdorff_distance(truth, prediction, spacing=[[2, 0.5], [1, 1]], average=None)
+    close(table, [[6.324555], [5]])
+
+
+@pytest.mark.usefixtures("path")
+def test_background_void_weights_and_channels():
+    batches = blobs(0, (14, 17))
+    table = monai.metrics.compute_hausdorff_distance(*for_monai(*batches), True).numpy()
+    padded = [
+        np.pad(x, [(0, 0), (0, 0), (0, 3)], constant_values=v)
+        for x, v in zip(batches, (9, 1), strict=True)
+    ]
+    options = {"ignore_class": 9, "target_class_ids": [2, 0], "class_weights": [1, 1, 3], **IDS}
+    expected = np.average(table @ [0.25, 0, 0.75], weights=[1, 2])
+    close(kerasx.hausdorff_distance(*padded, [1, 2], **options), expected)
+    metric = kerasx.HausdorffDistance(multilabel=True, average=None, class_names=["a", "b", "c"])
+    result = metric(*(np.eye(3)[x] for x in batches))
+    close([float(result[f"hausdorff_distance_{name}"]) for name in "abc"], table.mean(0))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: kerasx.HausdorffDistance(0.95), "95 for HD95"),
+        (lambda: kerasx.HausdorffDistance(spacing=[[1, 1]]), "spacing must be"),
+        (lambda: kerasx.HausdorffDistance(per_sample=False), "cannot be pooled"),
+        (lambda: kerasx.hausdorff_distance(LINE, LINE, spacing=(1, 1, 1)), "2 spatial axes"),
+        (lambda: kerasx.hausdorff_distance(LINE, LINE, spacing=[[1, 1]] * 2), "per sample"),
+        (lambda: kerasx.hausdorff_distance(LINE, LINE, spacing=[[1, 0]]), "above 0"),
+        (lambda: kerasx.hausdorff_distance(LINE, LINE, LINE / 2), "other than 0 and 1"),
+        (lambda: kerasx.hausdorff_distance([0, 1], [0, 1]), "0 spatial axes"),
+        (lambda: kerasx.surface_dice(LINE, LINE, tolerance=[1, 2, 3]), "tolerance has 3"),
+        (lambda: kerasx.surface_distances([0, 255], [0, 1]), "holds 255"),
+        (lambda: kerasx.surface_distances([0, 1], [0, 1, 1]), "one shape"),
+    ],
+)
+def test_bad_use(mistake, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mistake()

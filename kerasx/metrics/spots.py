@@ -117,7 +117,7 @@ class SpotF1Score(GridOptions, MatchingMetric):
         if checks.enabled:
             checks.finite_bounds(true, "y_true")
 
-        def count(true: Any, predicted: Any, _: None) -> tuple[float, float]:
+        def count(true: Any, predicted: Any, _: Any) -> tuple[float, float]:
             points = tuple(x * pixel if len(x) else x for x in (true, predicted))
             if not all(np.isfinite(x).all() for x in points):
                 return 0, 0

@@ -62,9 +62,7 @@ def read_instances(
             f"y_pred has shape {shape_text(y_pred)}, but must be a batch of maps. For one map, "
             "pass ids[None]; for a batch of 1-D signals without channels, channel_axis=None."
         )
-    labelled = None
-    if ignored:
-        labelled = is_labelled(truth if "64" in dtype_of(truth) else comparable(truth), ignored)
+    labelled = _labelled(truth, ignored) if ignored else None
     weighting = read_weighting(
         prediction, sample_weight, mask, labelled, axis, checks, options.dtype
     )
@@ -80,6 +78,20 @@ def read_instances(
         cast(ids, "float32") if dtype_of(ids) == "bfloat16" else ids for ids in (truth, prediction)
     )
     return Instances(truth, checks.enforce(prediction), weighting)
+
+
+def _labelled(ids: Tensor, ignored: tuple[int, ...]) -> Tensor | None:
+    """`is_labelled`, but exact for integers that float32 would round."""
+    dtype = dtype_of(ids)
+    if "int" not in dtype:
+        # JAX takes no Python integer beyond 32 bits.
+        floats: tuple[Any, ...] = tuple(map(float, ignored))
+        return is_labelled(cast(ids, "float64" if dtype == "float64" else "float32"), floats)
+    limits = np.iinfo(dtype)
+    possible = np.array([each for each in ignored if limits.min <= each <= limits.max], dtype)
+    # Backends do little with unsigned types. Both sides wrap alike.
+    signed = "int64" if limits.bits == 64 else "int32"
+    return is_labelled(cast(ids, signed), tuple(possible.astype(signed).tolist()))
 
 
 def _renumbered(ids: Any, ignored: tuple[int, ...]) -> tuple[Any, tuple[int, ...]]:

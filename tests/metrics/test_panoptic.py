@@ -1,0 +1,134 @@
+import keras
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
+from support import BACKEND, close
+
+import kerasx
+
+SHAPE = (2, 6, 8)
+
+
+def maps(seed=0):
+    random = np.random.default_rng(seed)
+    truth = random.integers(0, 6, SHAPE)
+    noisy = np.where(random.random(SHAPE) < 0.35, random.integers(0, 7, SHAPE), truth)
+    return truth, np.append(0, 1 + random.permutation(6))[noisy]
+
+
+def reference(truth, prediction, threshold=0.5, weights=None):
+    """Panoptic, segmentation and recognition quality, from a mask per object."""
+    matched = objects = total = 0
+    weights = np.ones(truth.shape) if weights is None else weights
+    for t, p, w in zip(truth, prediction, weights, strict=True):
+        true, found = ([(x == i) & (w > 0) for i in set(x[w > 0]) - {0}] for x in (t, p))
+        ious = np.array([[w[a & b].sum() / w[a | b].sum() for b in found] for a in true])
+        objects += sum(w[mask].mean() for mask in true + found)
+        rows, columns = linear_sum_assignment((ious > threshold) * (100 + ious), maximize=True)
+        for i, j in zip(rows, columns, strict=True):
+            weight = (w[true[i]].mean() + w[found[j]].mean()) * (ious[i, j] > threshold)
+            matched, total = matched + weight, total + weight * ious[i, j]
+    return np.array([total / objects, total / matched if matched else 0, matched / objects])
+
+
+@given(st.integers(0, 1000), st.sampled_from([0, 0.1, 0.5, 0.6]), st.booleans())
+def test_against_masks(seed, threshold, weighted):
+    weights = np.random.default_rng(seed).integers(0, 5, SHAPE) / 2 if weighted else None
+    batch = *maps(seed), weights
+    expected = reference(*maps(seed), threshold, weights)
+    close(kerasx.panoptic_quality(*batch, iou_threshold=threshold, parts=True), expected)
+    close(kerasx.object_f1_score(*batch, iou_threshold=threshold), expected[2])
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="one process need not load two frameworks")
+def test_against_torchmetrics():
+    import torch
+    from torchmetrics.detection import PanopticQuality
+
+    ours = kerasx.PanopticQuality(parts=True)
+    theirs = PanopticQuality({1}, {0}, return_sq_and_rq=True, return_per_class=True)
+    for truth, prediction in map(maps, range(10)):
+        ours.update_state(truth, prediction)
+        theirs.update(*(torch.tensor(np.stack([x > 0, x], -1)) for x in (prediction, truth)))
+    assert list(ours.result()) == [
+        "panoptic_quality",
+        "panoptic_quality_segmentation",
+        "panoptic_quality_recognition",
+    ]
+    close(keras.ops.stack(list(ours.result().values())), theirs.compute()[0].numpy())
+
+
+def test_per_sample_and_sample_weights():
+    truth, prediction = maps()
+    each = [reference(truth[[at]], prediction[[at]]) for at in range(2)]
+    actual = kerasx.panoptic_quality(truth, prediction, [1, 3], per_sample=True, parts=True)
+    close(actual, np.average(each, 0, [1, 3]))
+    expected = reference(truth, prediction, weights=np.ones(SHAPE) * [[[1]], [[3]]])
+    close(kerasx.panoptic_quality(truth, prediction, [1, 3], parts=True), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "start"),
+    [("int32", 2**31 - 9), ("uint32", 2**32 - 9), ("uint64", 2**64 - 9), ("float64", 2**40)],
+)
+def test_large_neighbouring_ids_stay_apart(dtype, start):
+    truth, prediction = maps()
+    large = [(x.astype(dtype) + start) * (x > 0) for x in (truth, prediction)]
+    close(kerasx.panoptic_quality(*large), reference(truth, prediction)[0])
+    expected = reference(truth, prediction, weights=1.0 * (truth != 2))[0]
+    close(kerasx.panoptic_quality(*large, ignore_class=start + 2), expected)
+
+
+def test_large_ids_in_tensors():
+    truth, prediction = maps()
+    dtype, start = ("uint32", 2**32 - 9) if BACKEND == "jax" else ("int64", 2**62)
+    large = [(x.astype(dtype) + start) * (x > 0) for x in (truth, prediction)]
+    large = [keras.ops.convert_to_tensor(x, dtype) for x in large]
+    close(kerasx.panoptic_quality(*large), reference(truth, prediction)[0])
+    expected = reference(truth, prediction, weights=1.0 * (truth != 2))[0]
+    close(kerasx.panoptic_quality(*large, ignore_class=start + 2), expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "float32"])
+def test_a_void_id_that_the_dtype_cannot_hold_hides_nothing(dtype):
+    truth, prediction = maps()
+    ids = keras.ops.convert_to_tensor(truth, dtype)
+    actual = kerasx.panoptic_quality(ids, prediction, ignore_class=[-255, 2**32 + 1])
+    close(actual, reference(truth, prediction)[0])
+
+
+def test_empty_and_unlabelled_maps():
+    nothing = np.zeros(SHAPE, int)
+    close(kerasx.panoptic_quality(nothing, nothing, parts=True), [1, 1, 1])
+    close(kerasx.panoptic_quality(nothing, nothing + 1, parts=True), [0, 0, 0])
+    metric = kerasx.PanopticQuality(ignore_class=-1, per_sample=True)
+    close(metric(nothing - 1, nothing + 1), 0)
+    close(metric(nothing + 3, nothing + 1), 1)
+
+
+def test_an_iou_at_the_threshold_is_no_match():
+    batch = [[1, 1, 1, 1, 1]], [[2, 2, 2, 0, 0]]
+    close(kerasx.object_f1_score(*batch, channel_axis=None, iou_threshold=0.6), 0)
+    close(kerasx.object_f1_score(*batch, channel_axis=None, iou_threshold=0.59), 1)
+
+
+def test_a_non_finite_prediction_gives_nan():
+    assert keras.ops.isnan(kerasx.panoptic_quality(maps()[0], np.full(SHAPE, np.nan)))
+
+
+def test_mistakes():
+    truth, prediction = maps()
+    for arguments, options, message in [
+        ((truth - 1, prediction), {}, "y_true holds -1.*ignore_class=-1"),
+        ((truth, prediction / 8), {}, "y_pred holds 0.75, but instance ids are whole"),
+        ((truth, np.float32(prediction + 2**24)), {}, "float32 cannot tell"),
+        ((truth, np.eye(7)[prediction]), {}, "one instance id per position"),
+        ((truth[0], prediction[0]), {}, r"ids\[None\]"),
+        ((truth, prediction[:, :3]), {}, "y_true has shape"),
+        ((truth, prediction), {"ignore_class": 0}, "background"),
+        ((truth, prediction), {"iou_threshold": 50}, "iou_threshold must be"),
+    ]:
+        with pytest.raises(ValueError, match=f"PanopticQuality: .*{message}"):
+            kerasx.panoptic_quality(*arguments, **options)

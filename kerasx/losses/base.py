@@ -1,4 +1,4 @@
-"""What all losses share: the reduction, sums of losses, and the function twins."""
+"""What all losses share: the reduction and the function twins."""
 
 from typing import Any, NamedTuple, Self
 
@@ -8,12 +8,13 @@ from keras import ops
 from kerasx import parsers
 from kerasx.backend import Tensor, backend
 from kerasx.config import Named, describe_twin, option, register
+from kerasx.losses.sums import UNREDUCED, Addable
+from kerasx.losses.sums import WeightedSumLoss as WeightedSumLoss
 from kerasx.ops.sums import ratio
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import cast, dtype_of, keep, shape_text, to_tensor
+from kerasx.tensors.convert import keep
 
 _MEANS = ("sum_over_batch_size", "mean", "mean_with_sample_weight")
-_UNREDUCED = (None, "none")
 
 
 class Term(NamedTuple):
@@ -26,36 +27,10 @@ class Term(NamedTuple):
     divide_by_weight: bool = False
 
 
-class Addable(keras.losses.Loss):  # type: ignore[misc]
-    """Gives a loss `+`, `*` by a number, and `sum()`."""
-
-    # Makes a NumPy scalar on the left of `*` defer to `__rmul__`.
-    __array_ufunc__ = None
-
-    def __add__(self, other: Any) -> "WeightedSumLoss":
-        return _combine((self, 1.0), (other, 1.0))
-
-    def __radd__(self, other: Any) -> "WeightedSumLoss":
-        if isinstance(other, int) and other == 0:
-            return _combine((self, 1.0))
-        return _combine((other, 1.0), (self, 1.0))
-
-    def __mul__(self, factor: Any) -> "WeightedSumLoss":
-        return _combine(
-            (self, parsers.parse(type(self).__name__, "a factor", factor, parsers.finite))
-        )
-
-    __rmul__ = __mul__
-
-    def call(self, y_true: Any, y_pred: Any) -> Tensor:
-        """The same as calling the loss, since reading, weighing and reducing are one step."""
-        return self(y_true, y_pred)
-
-
 class Loss(Named, Addable):
     """A loss whose subclass reads the batch and returns its terms."""
 
-    reduction: str | None = option(_MEANS[0], parser=parsers.one_of(*_MEANS, "sum", *_UNREDUCED))
+    reduction: str | None = option(_MEANS[0], parser=parsers.one_of(*_MEANS, "sum", *UNREDUCED))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,7 +40,7 @@ class Loss(Named, Addable):
         raise NotImplementedError
 
     def _refuse_unreduced(self, reason: str) -> None:
-        if self.reduction in _UNREDUCED:
+        if self.reduction in UNREDUCED:
             raise ValueError(
                 f"{self._owner}: reduction=None asks for a loss per sample, but {reason}, so the "
                 "batch is pooled into one. Leave reduction at its default."
@@ -81,97 +56,12 @@ class Loss(Named, Addable):
         weights = 1.0 if term.sample_weights is None else term.sample_weights
         losses = keep(term.losses, term.shares > 0) * weights
         if self.reduction not in _MEANS:
-            return losses if self.reduction in _UNREDUCED else ops.sum(losses)
+            return losses if self.reduction in UNREDUCED else ops.sum(losses)
         divisor = term.shares
         if term.divide_by_weight or self.reduction == "mean_with_sample_weight":
             divisor = (divisor if term.weighted_shares is None else term.weighted_shares) * weights
         # The trainer adds up the replicas' losses.
         return ratio(ops.sum(losses * term.shares), ops.sum(divisor) * backend.replica_count())
-
-
-@register
-class WeightedSumLoss(Addable):
-    """The weighted sum of several losses, as made by `+`, `*` and `sum()`.
-
-    Each term reads the labels, checks them and reduces by its own options.
-
-    Args:
-        losses: kerasx losses, their function twins, or instances of `keras.losses.Loss`.
-        weights: One number per loss; 1 each by default.
-        name: The name in logs.
-
-    >>> loss = kerasx.DiceLoss() + 0.5 * kerasx.FocalLoss()
-    >>> loss.weights
-    (1.0, 0.5)
-    """
-
-    def __init__(self, losses: Any, weights: Any = None, *, name: str | None = None) -> None:
-        owner = type(self).__name__
-        self.losses = parsers.parse(owner, "losses", losses, parsers.sequence(_loss_instance))
-        weights = [1.0] * len(self.losses) if weights is None else weights
-        self.weights = parsers.parse(owner, "weights", weights, parsers.sequence(parsers.finite))
-        if len(self.weights) != len(self.losses):
-            raise ValueError(
-                f"{owner}: got {len(self.weights)} weights for {len(self.losses)} losses."
-            )
-        if len({loss.reduction in _UNREDUCED for loss in self.losses}) > 1:
-            raise ValueError(f"{owner}: pass reduction=None to every term or to none.")
-        super().__init__(name or "weighted_sum_loss", self.losses[0].reduction)
-
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
-        values = [
-            loss(y_true, y_pred, _weights_for(loss, y_true, y_pred, sample_weight))
-            for loss in self.losses
-        ]
-        if len({len(value.shape) for value in values}) > 1:
-            raise ValueError(
-                f"{type(self).__name__}: the terms have the shapes "
-                f"{', '.join(map(shape_text, values))}, which cannot be added. Reduce them."
-            )
-        dtype = keras.backend.result_type("float32", *map(dtype_of, values))
-        first, *others = (cast(v, dtype) * w for v, w in zip(values, self.weights, strict=True))
-        return sum(others, first)
-
-    def get_config(self) -> dict[str, Any]:
-        losses = [keras.saving.serialize_keras_object(loss) for loss in self.losses]
-        return {"losses": losses, "weights": self.weights, "name": self.name}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        losses = [keras.saving.deserialize_keras_object(loss) for loss in config["losses"]]
-        return cls(**{**config, "losses": losses})
-
-
-def _loss_instance(value: Any) -> Any:
-    if not isinstance(value, keras.losses.Loss):
-        raise TypeError("a Loss instance, such as kerasx.DiceLoss() or keras.losses.Huber()")
-    return value
-
-
-def _combine(*parts: tuple[Any, float]) -> WeightedSumLoss:
-    terms = []
-    for loss, factor in parts:
-        if isinstance(loss, WeightedSumLoss):
-            terms += [
-                (term, factor * weight)
-                for term, weight in zip(loss.losses, loss.weights, strict=True)
-            ]
-        else:
-            terms.append((loss, factor))
-    return WeightedSumLoss(*zip(*terms, strict=True))
-
-
-def _weights_for(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
-    """Keras lines weights up from the right, so for its losses they need the losses' rank."""
-    if sample_weight is None or isinstance(loss, Addable):
-        return sample_weight
-    checks = Checks(WeightedSumLoss.__name__)
-    weights = to_tensor(sample_weight, "sample_weight", checks)
-    first = [cast(to_tensor(y, "a label", checks)[:1], loss.dtype) for y in (y_true, y_pred)]
-    if len(weights.shape) >= len(first[1].shape) - 1:
-        return weights
-    missing_axes = len(loss.call(*first).shape) - len(weights.shape)
-    return weights[(..., *[None] * missing_axes)]
 
 
 @register

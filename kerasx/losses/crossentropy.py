@@ -1,6 +1,7 @@
 """Cross-entropy losses, alone and with Dice."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from kerasx.losses.base import Loss, LossFunction, Term
 from kerasx.losses.overlap import DiceLoss
 from kerasx.ops import crossentropy
 from kerasx.ops.soft_counts import evaluate_softmax, log_probabilities
+from kerasx.ops.sorting import descending_order, reorder
 from kerasx.ops.sums import constant, ratio, sum_positions
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.classes import weight_per_class
-from kerasx.tensors.convert import keep
+from kerasx.tensors.convert import cast, keep, merge_axes
 from kerasx.tensors.labels import LabelOptions, Labels, count_valid, read_scores
 
 
@@ -63,14 +65,16 @@ class Crossentropy(ClassWeightedLoss):
     normalize: str = option("positions", parser=parsers.one_of("positions", "weights"))
     label_smoothing: float = option(0.0, parser=parsers.fraction)
 
+    def _mean(self, labels: Labels, losses: Tensor, weights: Tensor | None) -> Term:
+        return _mean_over_positions(labels, losses, weights, by_weight=self.normalize == "weights")
+
     def _categorical_term(self, labels: Labels, log_probability: Tensor) -> Term:
         losses = crossentropy.categorical(labels, log_probability, self.label_smoothing)
         weights = None
         if self.class_weights is not None:
             by_class = self._class_weights(labels, labels.classes)
             weights = crossentropy.true_class_weight(labels, by_class)[..., None]
-        by_weight = self.normalize == "weights"
-        return _mean_over_positions(labels, losses[..., None], weights, by_weight=by_weight)
+        return self._mean(labels, losses[..., None], weights)
 
     def _binary_term(self, labels: Labels, positive_weight: Tensor | None = None) -> Term:
         if_no, if_yes = crossentropy.binary_terms(labels)
@@ -83,7 +87,7 @@ class Crossentropy(ClassWeightedLoss):
             yes = yes if positive_weight is None else yes * positive_weight
             weights = no + labels.truth * (yes - no)
         losses = (1 - truth) * if_no + truth * if_yes
-        return _mean_over_positions(labels, losses, weights, by_weight=self.normalize == "weights")
+        return self._mean(labels, losses, weights)
 
 
 def _log_probability(labels: Labels) -> Tensor:
@@ -160,6 +164,72 @@ class WeightedBinaryCrossentropy(Crossentropy):
 
 
 @register
+class TopKCrossentropy(Crossentropy):
+    """The mean cross-entropy of the hardest share of the valid positions.
+
+    Positions are ranked by their loss, class and position weights included. Multi-label entries
+    are ranked one by one. It takes the options of `WeightedCategoricalCrossentropy`.
+
+    Args:
+        fraction: The share that counts. If that is no whole number of positions, the last one
+            counts in part.
+        per_sample: Take the hardest of each sample, or (`False`) of the whole batch.
+
+    >>> loss = kerasx.TopKCrossentropy(fraction=0.25)
+    >>> round(float(loss([1, 1, 0, 0], [0.5, 0.9, 0.1, 0.2])), 4)
+    0.6931
+
+    Wu, Shen and van den Hengel, "Bridging category-level and instance-level semantic image
+    segmentation", 2016.
+    """
+
+    fraction: float = option(
+        0.1, parser=parsers.number("a number above 0 and at most 1", lambda share: 0 < share <= 1)
+    )
+    per_sample: bool = option(True, parser=parsers.flag)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.per_sample:
+            self._refuse_unreduced("per_sample is False")
+
+    def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
+        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=True)
+        if not (self.per_sample and labels.position_shape):
+            self._refuse_unreduced("y_pred has no position axes")
+            labels = labels.pooled()
+        if labels.yes_no:
+            return [self._binary_term(labels)]
+        return [self._categorical_term(labels, _log_probability(labels))]
+
+    def _mean(self, labels: Labels, losses: Tensor, weights: Tensor | None) -> Term:
+        channels = losses.shape[-1]
+        factors = math.prod(
+            (x for x in (weights, labels.weights) if x is not None), start=ops.ones_like(losses)
+        )
+        weighted = losses * factors
+        hardness = weighted if labels.valid is None else ops.where(labels.valid, weighted, -1.0)
+        order = descending_order(merge_axes(hardness, 1, 3))
+        positions = count_valid(labels, entries=channels > 1)
+        taken = self.fraction * channels * positions
+        ranks = cast(ops.arange(ops.shape(order)[1], dtype="int32"), self.dtype)
+        parts = ops.clip(taken[:, None] - ranks, 0, 1)
+
+        def mean_of_hardest(values: Tensor) -> Tensor:
+            return ratio(ops.sum(reorder(merge_axes(values, 1, 3), order) * parts, axis=1), taken)
+
+        mean = mean_of_hardest(weighted)
+        if self.normalize == "weights":
+            weight = mean_of_hardest(factors)
+            shares = weight * positions
+            return Term(ratio(mean, weight), shares, labels.sample_weights, None, True)
+        by_position = None
+        if labels.weights is not None:
+            by_position = ops.mean(sum_positions(labels.weights), axis=-1)
+        return Term(mean, positions, labels.sample_weights, by_position)
+
+
+@register
 class FocalLoss(ClassWeightedLoss):
     """`-w (1 - p) ** gamma * log(p)` times `y_true`, summed over classes.
 
@@ -232,5 +302,6 @@ weighted_categorical_crossentropy = LossFunction(
 weighted_binary_crossentropy = LossFunction(
     WeightedBinaryCrossentropy, "weighted_binary_crossentropy"
 )
+top_k_crossentropy = LossFunction(TopKCrossentropy, "top_k_crossentropy")
 focal_loss = LossFunction(FocalLoss, "focal_loss")
 dice_crossentropy_loss = LossFunction(DiceCrossentropyLoss, "dice_crossentropy_loss")

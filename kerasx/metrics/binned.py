@@ -1,0 +1,91 @@
+"""The base of metrics that keep, per class, a histogram of the scores of each outcome."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from kerasx import parsers
+from kerasx.backend import Tensor
+from kerasx.config import option
+from kerasx.metrics.base import Statistics
+from kerasx.metrics.classwise import ClasswiseMetric
+from kerasx.ops import scores
+from kerasx.ops.counts import Counts
+from kerasx.ops.dense import dense_truth
+from kerasx.ops.histograms import histogram
+from kerasx.ops.sums import constant
+from kerasx.tensors.checks import Checks
+from kerasx.tensors.convert import cast
+from kerasx.tensors.decisions import _true_ids
+from kerasx.tensors.labels import Labels, read_scores
+
+
+class BinnedMetric(ClasswiseMetric):
+    """Its statistics hold "negatives" and "positives", of shape (channels, bins)."""
+
+    average: str | None = option("macro", parser=parsers.one_of("macro", "micro", "weighted", None))
+    empty_score: float | None = option(None, parser=parsers.optional(parsers.finite))
+
+    def _formula(self, tables: Statistics) -> Tensor:
+        """One score for each row of the histograms."""
+        raise NotImplementedError
+
+    def _is_defined(self, negatives: Tensor, positives: Tensor) -> Tensor:
+        """Whether classes with these totals have a score."""
+        raise NotImplementedError
+
+    def _read(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks, *, normalized: bool
+    ) -> Labels:
+        """The pooled batch, with hard truth: ids, or 0 and 1 in yes/no channels."""
+        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=normalized)
+        self._keys(labels.classes)  # to fail now, and not at the first result
+        labels = labels.pooled()
+        truth = labels.truth
+        if labels.yes_no:
+            truth = cast(truth > 0.5, "int32")
+        elif not labels.has_ids:
+            active = None if labels.weights is None else labels.weights > 0
+            truth = checks.enforce(_true_ids(truth, active, checks))
+        prediction = ops.stop_gradient(labels.prediction)
+        return dataclasses.replace(labels, truth=truth, prediction=prediction)
+
+    def _count(self, labels: Labels, ids: Tensor, bins: int, weighted: bool) -> Statistics:
+        """`ids` holds the bin of each entry of the prediction."""
+        cells = ids + cast(dense_truth(labels), "int32") * bins
+        counts = histogram(cells, 2 * bins, labels.weights if weighted else None, labels.valid)
+        return {
+            "negatives": counts[:, :bins],
+            "positives": counts[:, bins:],
+            "weight": ops.max(ops.sum(counts, axis=-1)),
+        }
+
+    def _score(self, totals: Statistics) -> Tensor:
+        selection = self._select(totals["positives"].shape[0])
+        rows = np.array(selection.channels, "int32")
+        tables = {name: ops.take(x, rows, axis=0) for name, x in totals.items() if name != "weight"}
+        weights = constant(selection.weights, totals["weight"])
+        if self.average == "micro":
+            tables = {
+                name: ops.sum(table * weights[:, None], axis=0, keepdims=True)
+                for name, table in tables.items()
+            }
+        negatives, positives = (ops.sum(tables[name], -1) for name in ("negatives", "positives"))
+        defined = self._is_defined(negatives, positives)
+        values = ops.where(defined, self._formula(tables), self.empty_score or 0.0)
+        if self.empty_score is not None:
+            defined = defined | (negatives + positives > 0)
+        if self.average is None:
+            return ops.where(defined, values, math.nan)
+        nothing = ops.zeros_like(positives)
+        counts = Counts(positives, nothing, nothing, nothing)
+        return scores.average_classes(lambda _: values, counts, selection, self.average, defined)
+
+    def _label(self, score: Tensor, totals: Statistics | None) -> Any:
+        # Before the first update it is not known which classes there are.
+        if self.average is not None or totals is None:
+            return score
+        return dict(zip(self._keys(totals["positives"].shape[0]), ops.unstack(score), strict=True))

@@ -1,0 +1,14 @@
+"""Sorts rows, so that other tensors can follow their order."""
+
+from keras import ops
+
+from kerasx.backend import Tensor
+
+
+def descending_order(values: Tensor) -> Tensor:
+    """Along the last axis. Equal values keep their order, so gradients agree between backends."""
+    return ops.argsort(-ops.stop_gradient(values), axis=-1)
+
+
+def reorder(values: Tensor, order: Tensor) -> Tensor:
+    return ops.take_along_axis(values, order, axis=-1)

@@ -1,0 +1,78 @@
+"""Draws reliability diagrams."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kerasx.metrics.calibration import CalibrationError
+from kerasx.plots.figures import add_legend, finish, new_figure
+from kerasx.tensors.checks import Checks
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MEASURES = {"l1": "Expected", "l2": "Root mean square", "max": "Maximum"}
+# Past this number of curves their colours repeat, and a legend would mislead.
+_MOST_WITH_NAMES = 10
+
+
+def plot_calibration(
+    y_true: Any,
+    y_pred: Any = None,
+    sample_weight: Any = None,
+    *,
+    path: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> "Figure":
+    """Draws the observed frequency against the confidence, above the share of data in each bin.
+
+    Args:
+        y_true: Labels, or a `CalibrationError` that has seen the data, with no other argument.
+        y_pred: Their predictions.
+        sample_weight: As for the metric.
+        path: Where to save the figure too. The extension picks the format.
+        options: Those of `CalibrationError`, such as `from_logits`, `num_bins` and `class_names`.
+
+    Returns:
+        A Matplotlib figure, of which pyplot knows nothing.
+    """
+    checks = Checks("plot_calibration")
+    metric = _read_metric(y_true, y_pred, sample_weight, options, checks)
+    table = metric.reliability()
+    figure = new_figure(4.5, 5.5, checks)
+    curves, shares = figure.subplots(2, sharex=True, height_ratios=[4, 1])
+    curves.plot([0, 1], [0, 1], color="grey", linestyle="--", linewidth=1)
+    edges = np.linspace(0, 1, metric.num_bins + 1)
+    entries = []
+    for confidence, frequency, weight, name in zip(*table, strict=True):
+        filled = weight > 0
+        (line,) = curves.plot(confidence[filled], frequency[filled], marker="o", clip_on=False)
+        shares.stairs(weight / (weight.sum() or 1), edges, color=line.get_color())
+        entries.append((name, line.get_color()))
+    curves.set(xlim=(0, 1), ylim=(0, 1), ylabel="Observed frequency")
+    shares.set(xlabel="Confidence", ylabel="Share")
+    if metric.average is not None:
+        curves.set_title(f"{_MEASURES[metric.norm]} calibration error {float(metric.result()):.3f}")
+    if 1 < len(entries) <= _MOST_WITH_NAMES:
+        add_legend(figure, entries)
+    return finish(figure, path)
+
+
+def _read_metric(
+    y_true: Any, y_pred: Any, sample_weight: Any, options: dict[str, Any], checks: Checks
+) -> CalibrationError:
+    if isinstance(y_true, CalibrationError):
+        if y_pred is not None or sample_weight is not None or options:
+            raise checks.error(
+                "a CalibrationError has its own data and options, so pass nothing else but path."
+            )
+        return y_true
+    if y_pred is None:
+        raise TypeError(
+            f"{checks.owner}: pass a kerasx.CalibrationError, or both y_true and y_pred; got only "
+            f"a {type(y_true).__name__}."
+        )
+    metric = CalibrationError(**options)
+    metric.update_state(y_true, y_pred, sample_weight)
+    return metric

@@ -1,0 +1,150 @@
+"""Changes the weights of a sum's terms during `fit()`, without tracing the step again."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import keras
+
+from kerasx import parsers
+from kerasx.backend import backend
+from kerasx.losses.sums import WeightedSumLoss
+
+_OWNER = "LossWeightScheduler"
+
+
+class LossWeightScheduler(keras.callbacks.Callback):  # type: ignore[misc]
+    """Sets the weights of terms in the model's `WeightedSumLoss` before each epoch or step.
+
+    The scheduled value replaces the weight that the sum was made with, in every sum that holds
+    the term. It is logged as `<term's name>_weight`. A saved model keeps the current weights.
+
+    Args:
+        schedules: A dict from a term, or its `name`, to a function that returns its weight, such
+            as a Keras `LearningRateSchedule`.
+        interval: What the functions get: the `"epoch"`, counted from 0, or the optimizer's
+            `"step"`.
+
+    >>> model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, "sigmoid")])
+    >>> model.compile("sgd", kerasx.FocalLoss() + kerasx.DiceLoss())
+    >>> ramp = kerasx.LossWeightScheduler({"dice_loss": lambda epoch: 0.25 * epoch})
+    >>> _ = model.fit(np.eye(2), np.arange(2), epochs=3, callbacks=[ramp], verbose=0)
+    >>> model.loss.weights
+    (1.0, 0.5)
+    """
+
+    def __init__(
+        self, schedules: Mapping[Any, Callable[[int], Any]], *, interval: str = "epoch"
+    ) -> None:
+        super().__init__()
+        self.schedules = parsers.parse(_OWNER, "schedules", schedules, _schedules)
+        self.interval = parsers.parse(_OWNER, "interval", interval, parsers.one_of("epoch", "step"))
+        self._places: dict[Any, list[tuple[WeightedSumLoss, int]]] = {}
+
+    def set_model(self, model: keras.Model) -> None:
+        super().set_model(model)
+        sums = list(_sums_in(getattr(self.model, "loss", None)))
+        if not sums:
+            raise ValueError(
+                f"{_OWNER}: the model is not compiled with a sum of losses. Pass one to compile(), "
+                "such as kerasx.DiceLoss() + 0.5 * kerasx.FocalLoss()."
+            )
+        self._places = {term: _find(term, sums) for term in self.schedules}
+        places = [place for found in self._places.values() for place in found]
+        names = [_name(term) for term in self.schedules]
+        if len(set(places)) < len(places) or len(set(names)) < len(names):
+            raise ValueError(
+                f"{_OWNER}: the schedules are for {names}, but each term can have only one. Give "
+                "different terms their own name=."
+            )
+        for total, _ in places:
+            _carry_weights(self.model, total)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self.interval == "epoch":
+            self._apply(epoch)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if self.interval == "step":
+            # Reading `self.model` also makes JAX's trainer hand the variables back.
+            self._apply(int(self.model.optimizer.iterations.numpy()))
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if logs is not None:
+            for term, ((total, index), *_) in self._places.items():
+                logs[f"{_name(term)}_weight"] = total.weights[index]
+
+    def _apply(self, time: int) -> None:
+        values = {
+            term: parsers.parse(
+                _OWNER,
+                f"the weight of {_name(term)!r} at {self.interval} {time}",
+                schedule(time),
+                parsers.finite,
+            )
+            for term, schedule in self.schedules.items()
+        }
+        for term, value in values.items():
+            for total, index in self._places[term]:
+                total._set_weights([*total.weights[:index], value, *total.weights[index + 1 :]])
+
+
+def _schedules(value: Any) -> dict[Any, Callable[[int], Any]]:
+    is_dict = isinstance(value, Mapping) and value
+    if not is_dict or not all(
+        isinstance(term, str | keras.losses.Loss) and callable(schedule)
+        for term, schedule in value.items()
+    ):
+        raise TypeError("a dict from terms, or their names, to functions that return a weight")
+    return dict(value)
+
+
+def _name(term: Any) -> str:
+    return term if isinstance(term, str) else str(term.name)
+
+
+def _sums_in(losses: Any) -> Iterator[WeightedSumLoss]:
+    for loss in keras.tree.flatten(losses):
+        if isinstance(loss, WeightedSumLoss):
+            yield loss
+            yield from _sums_in(loss.losses)
+
+
+def _find(term: Any, sums: list[WeightedSumLoss]) -> list[tuple[WeightedSumLoss, int]]:
+    """Each sum that holds `term`, with its index there."""
+    places = []
+    for total in dict.fromkeys(sums):
+        found = [at for at, loss in enumerate(total.losses) if loss is term or loss.name == term]
+        if len(found) > 1:
+            raise ValueError(
+                f"{_OWNER}: a sum has {len(found)} terms called {_name(term)!r}. Give each its "
+                "own name=."
+            )
+        places += [(total, index) for index in found]
+    if not places:
+        names = sorted({loss.name for total in sums for loss in total.losses})
+        raise ValueError(
+            f"{_OWNER}: {term!r} is no term of the model's loss. Use one of the names {names}."
+        )
+    return places
+
+
+def _carry_weights(model: keras.Model, total: WeightedSumLoss) -> None:
+    """Makes the sum's weights part of the state that the trainer passes into each step.
+
+    JAX would compile any other variable in as a constant. As a model weight, it would change the
+    model's files. So it joins the running mean of the loss, whose variables are passed in but not
+    saved, and which resets only its own two.
+    """
+    with backend.variable_scope(model):
+        variable = total._as_variable()
+    if any(variable is carried for carried in model.metrics_variables):
+        return
+    mean = next((metric for metric in model.metrics if type(metric) is keras.metrics.Mean), None)
+    if mean is None:
+        raise ValueError(
+            f"{_OWNER}: the model's `metrics` property must list a keras.metrics.Mean, such as "
+            "the tracker of the loss. Add super().metrics to it."
+        )
+    setattr(mean, f"_loss_weights_{len(mean.variables)}", variable)
+    # Steps that were traced before hold the weights as constants.
+    model.train_function = model.test_function = None

@@ -1,0 +1,107 @@
+import keras
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy.special import expit, logsumexp, softmax
+from sklearn.metrics import average_precision_score, roc_auc_score
+from support import array, close
+
+import kerasx
+
+random = np.random.default_rng(0)
+SIZE = 4000
+TRUTH = random.random(SIZE) < 0.3
+SIGNAL = random.normal(size=SIZE) + TRUTH
+IDS = random.choice(3, SIZE, p=[0.6, 0.3, 0.1])
+ONE_HOT = np.eye(3)[IDS]
+LOGITS = (random.normal(size=(SIZE, 3)) + ONE_HOT).astype("float32")
+WEIGHTS = random.random(SIZE)
+BOTH = pytest.mark.parametrize(
+    ("twin", "reference"),
+    [(kerasx.auroc, roc_auc_score), (kerasx.average_precision, average_precision_score)],
+)
+
+
+@BOTH
+@given(arrays(bool, 12), arrays(int, 12, elements=st.integers(0, 10)))
+def test_ties_and_both_ends_count_as_in_scikit_learn(twin, reference, truth, tenths):
+    truth[:2] = False, True
+    close(twin(truth, tenths / 10), reference(truth, tenths))
+
+
+@pytest.mark.parametrize(
+    ("centre", "spread"), [(0, 2), (0, 0.03), (10, 1), (12, 0.1), (15, 1), (-12, 0.1), (-60, 1)]
+)
+def test_crowded_probabilities(centre, spread):
+    scores = expit(centre + spread * SIGNAL).astype("float32")
+    close(kerasx.auroc(TRUTH, scores), roc_auc_score(TRUTH, scores), atol=1e-3, rtol=0)
+
+
+def test_even_thresholds_fail_where_the_bins_do_not():
+    scores, even = expit(10 + SIGNAL).astype("float32"), keras.metrics.AUC()
+    assert abs(float(even(TRUTH, scores)) - roc_auc_score(TRUTH, scores)) > 0.1
+    expected = average_precision_score(TRUTH, scores)
+    close(kerasx.average_precision(TRUTH, scores), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(40, 1), (0, 300)])
+def test_logits_whose_probabilities_would_round_to_one(centre, spread):
+    actual = kerasx.auroc(TRUTH, centre + spread * SIGNAL, from_logits=True)
+    close(actual, roc_auc_score(TRUTH, SIGNAL), atol=1e-3, rtol=0)
+    logits = LOGITS * spread + [centre, 0, 0]
+    odds = [logits[:, c] - logsumexp(np.delete(logits, c, 1), 1) for c in range(3)]
+    expected = roc_auc_score(ONE_HOT, np.transpose(odds), average=None)
+    close(kerasx.auroc(IDS, logits, from_logits=True, average=None), expected, atol=1e-3, rtol=0)
+
+
+@BOTH
+@pytest.mark.parametrize("average", ["macro", "micro", "weighted", None])
+def test_one_against_the_rest_and_multilabel(twin, reference, average):
+    for truth, multilabel, scores in (IDS, False, softmax(LOGITS, 1)), (ONE_HOT, True, LOGITS):
+        actual = twin(
+            truth, LOGITS, WEIGHTS, from_logits=True, multilabel=multilabel, average=average
+        )
+        expected = reference(ONE_HOT, scores, sample_weight=WEIGHTS, average=average)
+        close(actual, expected, atol=1e-3, rtol=0)
+
+
+def test_chosen_classes_and_ignored_entries():
+    known = random.random(ONE_HOT.shape) < 0.7
+    each = [roc_auc_score(ONE_HOT[known[:, c], c], LOGITS[known[:, c], c]) for c in range(3)]
+    batch = np.where(known, ONE_HOT, -1), LOGITS
+    options = {"from_logits": True, "multilabel": True, "ignore_class": -1}
+    options["target_class_ids"] = [2, 0]
+    result = kerasx.AUROC(average=None, class_names=["a", "b", "c"], **options)(*batch)
+    assert list(result) == ["auroc_c", "auroc_a"]
+    close([float(x) for x in result.values()], [each[2], each[0]], atol=1e-4)
+    weighted = kerasx.auroc(*batch, class_weights={2: 3}, **options)
+    close(weighted, (3 * each[2] + each[0]) / 4, atol=1e-4)
+
+
+@pytest.mark.parametrize("twin", [kerasx.auroc, kerasx.average_precision])
+def test_a_class_without_positives_has_no_score(twin):
+    batch = [0, 1], [[0.7, 0.2, 0.1], [0.2, 0.7, 0.1]]
+    close(twin(*batch, average=None), [1, 1, np.nan])
+    close(twin(*batch), 1)
+    close(twin(*batch, empty_score=0.4), 0.8)
+    close(twin([0, 0], [0.2, 0.7]), 0)
+
+
+def test_the_state_has_a_fixed_size_and_is_exact():
+    whole, parts = kerasx.AUROC(from_logits=True), kerasx.AUROC(from_logits=True)
+    whole.update_state(IDS, LOGITS)
+    for half in np.split(np.arange(SIZE), 2):
+        parts.update_state(IDS[half], LOGITS[half])
+    for one, other in zip(whole.variables, parts.variables, strict=True):
+        np.testing.assert_array_equal(array(one), array(other))
+    assert whole.variables[0].shape == (2, 3, 8192)
+
+
+def test_bad_input():
+    assert np.isnan(array(kerasx.auroc([0, 1], [np.nan, 0.7])))
+    with pytest.raises(ValueError, match=r"AUROC: y_pred holds 3.*from_logits=True"):
+        kerasx.auroc([0, 1], [0.2, 3])
+    with pytest.raises(ValueError, match="AUROC: a row of y_true is all zero"):
+        kerasx.auroc([[0, 0], [0, 1]], [[0.5, 0.5], [0.5, 0.5]])

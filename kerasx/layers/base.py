@@ -55,10 +55,11 @@ def _with_keras_arguments(set_options: Callable[..., None]) -> Callable[..., Non
     @functools.wraps(set_options)
     def initialise(self: Layer, *args: Any, **kwargs: Any) -> None:
         given = {name: kwargs.pop(name) for name in _KERAS_ARGUMENTS if name in kwargs}
-        keras.layers.Layer.__init__(self, **{**given, "autocast": False})
+        keras.layers.Layer.__init__(self, **{**given, "autocast": False, "trainable": True})
         set_options(self, *args, **kwargs)
-        if not self.trainable:
-            self.trainable = False  # only the setter reaches the parts
+        # Only the setter reaches the parts, and on TensorFlow only when the value changes.
+        if not given.get("trainable", True):
+            self.trainable = False
 
     signature = inspect.signature(set_options)
     others = inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)

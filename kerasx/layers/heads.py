@@ -14,8 +14,6 @@ from kerasx.tensors.convert import keep
 from kerasx.tensors.sequences import sequence_width
 from kerasx.tensors.weights import attach_mask
 
-_rate = parsers.number("a number of at least 0 and below 1", lambda value: 0 <= value < 1)
-
 
 def _activation(value: Any) -> Any:
     expected = "the name of a Keras activation, a function or None"
@@ -36,7 +34,7 @@ class Head(PaddedSequenceLayer):
     num_classes: int = option(parser=parsers.integer(1), kw_only=False)
     hidden_dim: int | None = option(None, parser=parsers.optional(parsers.integer(1)))
     hidden_activation: Any = option("tanh", parser=_activation)
-    dropout: float = option(0.0, parser=_rate)
+    dropout: float = option(0.0, parser=parsers.rate)
     use_bias: bool = option(True, parser=parsers.flag)
     activation: Any = option(None, parser=_activation)
 
@@ -56,9 +54,7 @@ class Head(PaddedSequenceLayer):
         )
 
     def _dense(self, name: str, units: int, activation: Any, dtype: Any) -> keras.layers.Dense:
-        return keras.layers.Dense(
-            units, activation, self.use_bias, name=name, dtype=dtype, trainable=self.trainable
-        )
+        return keras.layers.Dense(units, activation, self.use_bias, name=name, dtype=dtype)
 
     @property
     def _output_dtype(self) -> str:
@@ -125,7 +121,7 @@ class SequenceClassificationHead(Head):
     """
 
     pooling: str = option("last", parser=pooling_mode)
-    pooled_dropout: float = option(0.0, parser=_rate)
+    pooled_dropout: float = option(0.0, parser=parsers.rate)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -133,11 +129,10 @@ class SequenceClassificationHead(Head):
             raise Checks(self._owner).error(
                 "pooled_dropout comes before the hidden layer, but hidden_dim is None. Use dropout."
             )
-        self.pooler = SequencePooling(self.pooling, **self._part("pooler"))
-        self._drop_pooled = keras.layers.Dropout(self.pooled_dropout, **self._part("pooled_dropout"))
-
-    def _part(self, name: str) -> dict[str, Any]:
-        return {"name": name, "dtype": self.dtype_policy, "trainable": self.trainable}
+        self.pooler = SequencePooling(self.pooling, name="pooler", dtype=self.dtype_policy)
+        self._drop_pooled = keras.layers.Dropout(
+            self.pooled_dropout, name="pooled_dropout", dtype=self.dtype_policy
+        )
 
     def build(self, states_shape: Any) -> None:
         super().build(states_shape)

@@ -129,7 +129,6 @@ class SequencePooling(PaddedSequenceLayer):
                 kernel_initializer="zeros",
                 name="query",
                 dtype=self._wide_dtype,
-                trainable=self.trainable,
             )
 
     def build(self, states_shape: Any) -> None:

@@ -1,0 +1,207 @@
+"""Reads a table of texts and labels, as people and spreadsheets save it."""
+
+import codecs
+import csv
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+SEPARATORS = ",;\t|"
+TEXT_NAMES = ("text", "sentence", "review", "message", "comment", "content")
+LABEL_NAMES = ("label", "class", "category", "topic", "sentiment", "target")
+MISSING = ("", "#n/a", "n/a", "na", "nan", "null", "\\n")
+# Terminal colour codes, NUL and zero-width spaces.
+INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0\u200b]")
+# The header may come under a title and notes.
+HEADER_LINES = 50
+# UTF-32's mark begins like UTF-16's.
+MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+class TableError(ValueError):
+    """The file cannot be read without guessing."""
+
+
+class LabelledText(NamedTuple):
+    texts: list[str]
+    labels: list[str]
+    notes: list[str]  # what was assumed or left out
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+    text: int
+    label: int
+
+
+def read_labelled_text(
+    path: Path,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    encoding: str | None = None,
+) -> LabelledText:
+    """The table's rows in order. Runs of white space become one space."""
+    notes: list[str] = []
+    try:
+        content = _decode(path.read_bytes(), encoding, notes)
+        lines = io.StringIO(content, newline=None).readlines()
+        header = _find_header(lines, text_column, label_column)
+        texts, labels = _read_rows(lines, header, notes)
+    except OSError as error:
+        raise TableError(f"cannot read {path}: {error.strerror}.") from None
+    except TableError as error:
+        raise TableError(f"{path}: {error}") from None
+    return LabelledText(texts, _unify(labels, notes), notes)
+
+
+def _decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise TableError("this is a workbook or an archive. Save the table as CSV.")
+    encoding = encoding or _guess_encoding(data, notes)
+    try:
+        return data.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
+    except LookupError:
+        raise TableError(f"there is no encoding called {encoding!r}.") from None
+    except UnicodeError as error:
+        raise TableError(f"{error}. Name the file's encoding with --encoding.") from None
+
+
+def _guess_encoding(data: bytes, notes: list[str]) -> str:
+    for mark, encoding in MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    if b"\0" in data[:20]:
+        return "utf-16-be" if data[0:20:2].count(0) > data[1:20:2].count(0) else "utf-16-le"
+    as_utf8 = data.decode("utf-8", "replace")
+    broken = as_utf8.count("\ufffd") - data.count("\ufffd".encode())
+    # In a Western language accents stand among plain letters. Other scripts, and UTF-8 with a few
+    # stray bytes, fail as UTF-8 and so ask for --encoding.
+    accents = len(re.findall(rb"[\x80-\xff]", data))
+    in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{3,}", data)))
+    if broken <= accents / 2 or in_runs > accents / 2:
+        return "utf-8"
+    notes.append("The file is not UTF-8, and was read as Windows-1252. If not, pass --encoding.")
+    return "cp1252"
+
+
+def _clean(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", INVISIBLE.sub("", cell)).split())
+
+
+def _key(name: str) -> str:
+    return _clean(name.replace("_", " ")).casefold().strip("#*: ")
+
+
+def _column(names: list[str], given: str | None, usual: tuple[str, ...]) -> list[int]:
+    """The columns of the given name, or else of the usual names. The first of those wins alone."""
+    for wanted in [(_key(given),)] if given else [usual[:1], usual]:
+        if found := [at for at, name in enumerate(names) if name in wanted]:
+            return found
+    return []
+
+
+def _find_header(lines: list[str], text_column: str | None, label_column: str | None) -> Header:
+    for number, line in enumerate(lines[:HEADER_LINES], 1):
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
+            names = list(map(_key, cells))
+            text = _column(names, text_column, TEXT_NAMES)
+            label = _column(names, label_column, LABEL_NAMES)
+            if not text or not label:
+                continue
+            if len(text) > 1 or len(label) > 1 or text == label:
+                raise TableError(
+                    f"line {number} has the columns {cells}, which leaves open which is the text "
+                    "and which the label. Name them with --text-column and --label-column."
+                )
+            return Header(number, separator, names, text[0], label[0])
+    first = next((line.strip() for line in lines if line.strip()), "")
+    raise TableError(
+        f"no header names the columns {text_column or 'text'!r} and {label_column or 'label'!r}, "
+        f"separated by a comma, semicolon, tab or |; the file begins {first[:80]!r}. Add such a "
+        "line, or name the columns with --text-column and --label-column."
+    )
+
+
+def _records(lines: list[str], header: Header, quoting: int) -> Iterator[tuple[int, list[str]]]:
+    """Each record under the header, with the line on which it starts."""
+    csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
+    # Spaces after a closing quote are harmless, but strict reading would refuse them.
+    padded = re.compile(rf'" +(?={re.escape(header.separator)}|$)')
+    reader = csv.reader(
+        (padded.sub('"', line) for line in lines[header.line :]),
+        delimiter=header.separator,
+        quoting=quoting,
+        skipinitialspace=True,
+        strict=True,
+    )
+    start = header.line + 1
+    try:
+        for cells in reader:
+            yield start, list(map(_clean, cells))
+            start = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise TableError(
+            f"line {start} has a stray quote ({error}). Put the whole text in quotes, and double "
+            "those inside it."
+        ) from None
+
+
+def _read_rows(lines: list[str], header: Header, notes: list[str]) -> tuple[list[str], list[str]]:
+    try:
+        records = list(_records(lines, header, csv.QUOTE_MINIMAL))
+    except TableError:
+        if header.separator != "\t":
+            raise
+        # Tab-separated files often have no quoting, and a text may well begin with a quote.
+        records = list(_records(lines, header, csv.QUOTE_NONE))
+        notes.append("Quotes were read as part of the text.")
+    width = max(at for at, name in enumerate(header.names) if name) + 1
+    texts, labels, incomplete = [], [], []
+    for line, cells in records:
+        if not any(cells) or list(map(_key, cells)) == header.names:
+            continue
+        if any(cells[width:]):
+            raise TableError(
+                f"line {line} has more cells than the header's {width}. Put a text that holds "
+                f"{header.separator!r} in quotes."
+            )
+        cells += [""] * (width - len(cells))
+        if cells[header.text] and cells[header.label].casefold() not in MISSING:
+            texts.append(cells[header.text])
+            labels.append(cells[header.label])
+        else:
+            incomplete.append(line)
+    if not texts:
+        raise TableError(f"no row under the header on line {header.line} has a text and a label.")
+    if incomplete:
+        notes.append(
+            f"Left out {len(incomplete)} rows without a text or a label, the first on line "
+            f"{incomplete[0]}."
+        )
+    return texts, labels
+
+
+def _unify(labels: list[str], notes: list[str]) -> list[str]:
+    """Gives labels such as Sport and sport, or 1 and 1.0, their most common spelling."""
+    by_key: dict[str, str] = {}
+    spelling = {}
+    for label, _ in Counter(labels).most_common():
+        key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        key = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", key)
+        spelling[label] = by_key.setdefault(key, label)
+        if spelling[label] != label:
+            notes.append(f"Read the label {label!r} as {spelling[label]!r}.")
+    return [spelling[label] for label in labels]

@@ -1,7 +1,7 @@
-"""The differentiable skeleton of maps of shape (samples, ..., channels), with values in [0, 1].
+"""The differentiable skeleton of maps of shape (samples, ..., channels), with values in [0, 1]."""
 
-Minima and maxima are selections, because at a tie the backends' own share the gradient differently.
-"""
+import functools
+import math
 
 from keras import ops
 
@@ -25,30 +25,27 @@ def soft_skeleton(x: Tensor, iterations: int, inside: Tensor | None = None) -> T
     return filled(skeleton, 0.0)
 
 
-def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """The values before and after each one. At the border, that is the value itself."""
+def _highest_of_three(x: Tensor, axis: int) -> Tensor:
+    """Of each value and its neighbours along `axis`.
 
-    def part(start: int | None, stop: int | None) -> Tensor:
-        return x[(*[slice(None)] * axis, slice(start, stop))]
-
-    return (
-        ops.concatenate([part(None, 1), part(None, -1)], axis),
-        ops.concatenate([part(1, None), part(-1, None)], axis),
-    )
+    XLA would compute shifted slices anew for each use, which multiplies with every erosion. The
+    pooling is 2-D for any rank, as TensorFlow's 3-D one gives all near ties the whole gradient.
+    """
+    shape = tuple(ops.shape(x))
+    planes = (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 : -1]), shape[-1])
+    pooled = ops.max_pool(ops.reshape(x, planes), (3, 1), 1, "same", "channels_last")
+    return ops.reshape(pooled, shape)
 
 
 def _erode(x: Tensor) -> Tensor:
     """The minimum over face neighbours."""
-    least = x
-    for axis in range(1, len(x.shape) - 1):
-        for neighbour in _neighbours(x, axis):
-            least = ops.where(neighbour < least, neighbour, least)
-    return least
+    highest, *others = (_highest_of_three(-x, axis) for axis in range(1, len(x.shape) - 1))
+    for other in others:
+        # At a tie, each backend's `maximum` shares the gradient in its own way.
+        highest = ops.where(other > highest, other, highest)
+    return -highest
 
 
 def _dilate(x: Tensor) -> Tensor:
     """The maximum over a box of side 3."""
-    for axis in range(1, len(x.shape) - 1):
-        for neighbour in _neighbours(x, axis):
-            x = ops.where(neighbour > x, neighbour, x)
-    return x
+    return functools.reduce(_highest_of_three, range(1, len(x.shape) - 1), x)

@@ -5,13 +5,16 @@ import warnings
 
 import attention
 import images
+import objects
+import ranking
 import segmentation
 import surfaces
+import training
 from harness import HEADER, report
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for module in (segmentation, images, attention, surfaces)
+    for module in (segmentation, images, attention, surfaces, objects, ranking, training)
     for benchmark in module.BENCHMARKS
 }
 

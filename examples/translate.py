@@ -18,7 +18,7 @@ SENTENCES = ["The house is wonderful.", "My neighbour plays the piano every even
 
 
 class T5:
-    """The original T5 (ReLU, tied embeddings) as two Keras models: the encoder, and a decoding step."""
+    """The original T5 (ReLU, tied embeddings) as an encoder and a decoding step."""
 
     def __init__(self, checkpoint: transformers.T5ForConditionalGeneration) -> None:
         self.config = config = checkpoint.config

@@ -47,6 +47,15 @@ from kerasx.losses.overlap import (
     matthews_loss,
     tversky_loss,
 )
+from kerasx.losses.spots import (
+    SpotLoss,
+    SpotOffsetLoss,
+    combined_bce_rmse,
+    combined_dice_rmse,
+    combined_f1_rmse,
+    spot_loss,
+    spot_rmse,
+)
 from kerasx.metrics.agreement import (
     BalancedAccuracy,
     CohenKappa,
@@ -83,6 +92,13 @@ from kerasx.metrics.overlap import (
     recall,
     specificity,
 )
+from kerasx.metrics.panoptic import (
+    ObjectF1Score,
+    PanopticQuality,
+    object_f1_score,
+    panoptic_quality,
+)
+from kerasx.metrics.spots import SpotF1Score, spot_f1_score
 from kerasx.metrics.surfaces import (
     AverageSurfaceDistance,
     HausdorffDistance,
@@ -93,14 +109,22 @@ from kerasx.metrics.surfaces import (
 )
 from kerasx.ops.area import area_resample
 from kerasx.ops.distances import distance_transform, signed_distance_map
+from kerasx.ops.matching import match_points
+from kerasx.ops.spots import decode_spots, encode_spots
 from kerasx.ops.surface_search import surface_distances
 from kerasx.plots import plot_attention, plot_confusion_matrix, plot_segmentation
 from kerasx.tensors.encoding import balanced_class_weights, one_hot
+from kerasx.tensors.nested import flatten_tensors, has_tensors, to_numpy
+from kerasx.tensors.specs import TensorSpec, check_structure, infer_spec, to_tensors
+from kerasx.training.gan import GAN
+from kerasx.training.multi_optimizer import MultiOptimizerModel
+from kerasx.training.objectives import Objective
 from kerasx.training.preflight import preflight
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "GAN",
     "PSNR",
     "SSIM",
     "ALiBiBias",
@@ -131,8 +155,12 @@ __all__ = [
     "LocalCorrelationLoss",
     "MatthewsCorrelation",
     "MatthewsLoss",
+    "MultiOptimizerModel",
     "MultiScaleSSIM",
     "MultiScaleSSIMLoss",
+    "ObjectF1Score",
+    "Objective",
+    "PanopticQuality",
     "Precision",
     "Recall",
     "RelativePositionBias",
@@ -141,8 +169,12 @@ __all__ = [
     "SequenceClassificationHead",
     "SequencePooling",
     "Specificity",
+    "SpotF1Score",
+    "SpotLoss",
+    "SpotOffsetLoss",
     "SqueezeExcitation",
     "SurfaceDice",
+    "TensorSpec",
     "TokenClassificationHead",
     "TverskyLoss",
     "WeightedBinaryCrossentropy",
@@ -156,28 +188,40 @@ __all__ = [
     "balanced_class_weights",
     "boundary_loss",
     "charbonnier_loss",
+    "check_structure",
     "cohen_kappa",
+    "combined_bce_rmse",
+    "combined_dice_rmse",
+    "combined_f1_rmse",
     "confusion_matrix",
+    "decode_spots",
     "dice_crossentropy_loss",
     "dice_loss",
     "dice_score",
     "distance_transform",
+    "encode_spots",
     "f1_loss",
     "f1_score",
+    "flatten_tensors",
     "focal_loss",
     "generalized_dice_loss",
     "gradient_difference_loss",
     "hamming_distance",
+    "has_tensors",
     "hausdorff_distance",
     "hausdorff_loss",
+    "infer_spec",
     "jaccard_loss",
     "jaccard_score",
     "local_correlation_loss",
+    "match_points",
     "matthews_correlation",
     "matthews_loss",
     "ms_ssim",
     "ms_ssim_loss",
+    "object_f1_score",
     "one_hot",
+    "panoptic_quality",
     "plot_attention",
     "plot_confusion_matrix",
     "plot_segmentation",
@@ -187,11 +231,16 @@ __all__ = [
     "recall",
     "signed_distance_map",
     "specificity",
+    "spot_f1_score",
+    "spot_loss",
+    "spot_rmse",
     "ssim",
     "ssim_loss",
     "ssim_map",
     "surface_dice",
     "surface_distances",
+    "to_numpy",
+    "to_tensors",
     "tversky_loss",
     "weighted_binary_crossentropy",
     "weighted_categorical_crossentropy",

@@ -151,6 +151,18 @@ def class_weights(value: Any) -> tuple[float, ...] | dict[int, float] | None:
         raise type(error)("a dict of class ids to finite weights of at least 0") from None
 
 
+def activation(value: Any) -> Any:
+    expected = "the name of a Keras activation, a function or None"
+    # A layer's weights would not be built on loading.
+    if isinstance(value, keras.Layer) or not (isinstance(value, str | None) or callable(value)):
+        raise TypeError(expected)
+    try:
+        keras.activations.get(value)
+    except ValueError:
+        raise ValueError(expected) from None
+    return value
+
+
 def compute_dtype(value: Any) -> str:
     """Sums need float32 at the least, whatever the policy."""
     try:

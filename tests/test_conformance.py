@@ -6,7 +6,7 @@ import re
 import keras
 import numpy as np
 import pytest
-from support import close
+from support import BACKEND, close
 
 import kerasx
 from kerasx import testing
@@ -22,6 +22,9 @@ CLEAN = random.random((3, 9, 11, 3)).astype("float32")
 IMAGES = (CLEAN, (CLEAN + 0.1 * random.normal(size=CLEAN.shape)).astype("float32"))
 VOLUMES = tuple(x.reshape(3, 3, 9, 11, 1) for x in IMAGES)
 TWO_SIZES = (CLEAN, IMAGES[1][:, :5, :7])
+INSTANCES = (7 * IDS[..., None], np.where(random.random(IDS.shape) < 0.3, 3.0, IDS)[..., None])
+CELLS = random.uniform(0.05, 0.95, (2, 4, 5, 6, 3)).astype("float32")
+SPOTS = (np.concatenate([IDS[..., None] > 1, CELLS[0, ..., 1:]], axis=-1), CELLS[1])
 SCALES = {"filter_size": 3, "power_factors": [0.4, 0.6]}
 
 # Options and a batch for each class. Between them, they take every path of the shared code.
@@ -48,6 +51,11 @@ EXAMPLES = {
     "HausdorffDistance": ({"percentile": 95, "spacing": (2, 0.5)}, SOFTMAX),
     "AverageSurfaceDistance": ({"from_logits": True}, BINARY),
     "SurfaceDice": ({"tolerance": [1, 0], "average": None, "per_sample": True}, LOGITS),
+    "SpotOffsetLoss": ({"per_sample": True}, SPOTS),
+    "SpotLoss": ({"presence": "dice", "from_logits": True}, SPOTS),
+    "SpotF1Score": ({"cell_size": 4, "integral": True, "num_cutoffs": 5}, SPOTS),
+    "PanopticQuality": ({"parts": True}, INSTANCES),
+    "ObjectF1Score": ({"iou_threshold": 0.6, "per_sample": True}, INSTANCES),
     "DiceScore": ({"average": None, "class_names": ["a", "b", "c"]}, SOFTMAX),
     "JaccardScore": ({"per_sample": True, "target_class_ids": [1, 2]}, LOGITS),
     "F1Score": ({"beta": 2, "from_logits": True, "threshold": 0.4}, BINARY),
@@ -94,6 +102,7 @@ LAYER_EXAMPLES = {
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }
 NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/ops/test_area.py has their error
+NEED_HOST = {"SpotF1Score", "PanopticQuality", "ObjectF1Score"}  # tests/ops/test_host.py likewise
 PER_IMAGE_TWINS = {"SSIM", "MultiScaleSSIM", "PSNR", "AreaError"}
 KINDS = {
     keras.losses.Loss: (testing.check_loss, testing.LOSS_CHECKS),
@@ -101,10 +110,12 @@ KINDS = {
     keras.layers.Layer: (testing.check_layer, testing.LAYER_CHECKS),
 }
 PUBLIC = {name: getattr(kerasx, name) for name in kerasx.__all__}
+# Models are trained, saved and loaded in tests/training.
 CLASSES = {
-    name: next(kind for kind in KINDS if issubclass(value, kind))
+    name: kind
     for name, value in PUBLIC.items()
-    if inspect.isclass(value)
+    for kind in KINDS
+    if inspect.isclass(value) and issubclass(value, kind) and not issubclass(value, keras.Model)
 }
 
 
@@ -121,6 +132,7 @@ def test_the_public_list_is_complete_and_every_class_has_an_example():
         for name in CLASSES
         for check in KINDS[CLASSES[name]][1]
         if check != "unknown_sizes" or name not in NEED_STATIC_SIZES
+        if (check, BACKEND) != ("jit", "tensorflow") or name not in NEED_HOST
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*padding")  # some checks pass no mask
@@ -143,7 +155,7 @@ def test_twin(name):
     options, batch = EXAMPLES[name]
     instance = PUBLIC[name](**options)
     snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
-    snake_case = snake_case.replace("multi_scale", "ms")
+    snake_case = snake_case.replace("multi_scale", "ms").replace("spot_offset_loss", "spot_rmse")
     twin = PUBLIC[instance.name]
     assert twin.__name__ == instance.name == snake_case == PUBLIC[name](**options).name
     assert inspect.getdoc(PUBLIC[name]) in twin.__doc__

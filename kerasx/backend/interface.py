@@ -127,6 +127,20 @@ class Backend(ABC):
         It must not raise, whatever the values, and returns an array of `shape`.
         """
 
+    @abstractmethod
+    def descend(
+        self, model: keras.Model, optimizer: Any, variables: Sequence[Any], loss: Callable[[], Any]
+    ) -> Any:
+        """Within `run_step`, moves `variables` to lower `loss()[0]`. Returns `loss()`."""
+
+    def run_step(self, model: keras.Model, step: Callable[[Any], Any], *arguments: Any) -> Any:
+        """Runs `step(data) -> logs`, which assigns variables, as a train or test step."""
+        return step(*arguments)
+
+    def stored_dtype(self, dtype: str) -> str:
+        """The dtype of a tensor that is made with `dtype`."""
+        return dtype
+
     def reaches_host(self) -> bool:
         """Whether the code that is being traced may call Python."""
         return True

@@ -1,6 +1,7 @@
 """JAX."""
 
 import functools
+import itertools
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -112,11 +113,49 @@ class JaxBackend(Backend):
         def run(*arrays: Tensor) -> Any:
             return np.asarray(function(*map(np.asarray, arrays)), result.dtype)
 
-        result = jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
+        result = jax.ShapeDtypeStruct(shape, self.stored_dtype(dtype))
         if not any(isinstance(x, jax.core.Tracer) for x in inputs):
             return jnp.asarray(run(*inputs))
         constants = map(jax.lax.stop_gradient, inputs)
         return jax.pure_callback(run, result, *constants, vmap_method="sequential")
+
+    def run_step(self, model: Any, step: Callable[[Any], Any], *arguments: Any) -> Any:
+        state, data = arguments
+        groups = [model.trainable_variables, model.non_trainable_variables, model.metrics_variables]
+        if len(state) > len(groups):
+            groups.insert(2, model.optimizer.variables)
+        mapping = list(zip(itertools.chain(*groups), itertools.chain(*state), strict=True))
+        with keras.StatelessScope(mapping, collect_losses=True) as scope:
+            logs = step(data)
+        return logs, tuple([scope.get_current_value(x) for x in group] for group in groups)
+
+    def descend(
+        self, model: Any, optimizer: Any, variables: Sequence[Any], loss: Callable[[], Any]
+    ) -> Any:
+        # A scope knows nothing of the one around it.
+        everything = [*model.variables, *model.metrics_variables, *optimizer.variables]
+        current = [(x, x.value) for x in everything]
+        changing = [*model.non_trainable_variables, *model.metrics_variables]
+
+        def scaled(values: list[Tensor]) -> Any:
+            mapping = [*current, *zip(variables, values, strict=True)]
+            with keras.StatelessScope(mapping, collect_losses=True):
+                results = loss()
+                return optimizer.scale_loss(results[0]), (results, [x.value for x in changing])
+
+        values = [x.value for x in variables]
+        gradients, (results, changed) = jax.grad(scaled, has_aux=True)(values)
+        moved, state = optimizer.stateless_apply(
+            [x.value for x in optimizer.variables], gradients, values
+        )
+        for variable, value in zip(
+            [*changing, *variables, *optimizer.variables], [*changed, *moved, *state], strict=True
+        ):
+            variable.assign(value)
+        return results
+
+    def stored_dtype(self, dtype: str) -> str:
+        return str(jax.dtypes.canonicalize_dtype(dtype))
 
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         return jax.random.uniform(seed, like.shape)

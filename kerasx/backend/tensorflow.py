@@ -180,6 +180,16 @@ class TensorFlowBackend(Backend):
         result = tf.numpy_function(run, [tf.stop_gradient(x) for x in inputs], tf.as_dtype(dtype))
         return tf.stop_gradient(tf.reshape(result, shape))
 
+    def descend(
+        self, model: Any, optimizer: Any, variables: Sequence[Any], loss: Callable[[], Any]
+    ) -> Any:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch([variable.value for variable in variables])
+            results = loss()
+            scaled = optimizer.scale_loss(results[0])
+        optimizer.apply(tape.gradient(scaled, variables), variables)
+        return results
+
     def reaches_host(self) -> bool:
         return not _under_xla()
 

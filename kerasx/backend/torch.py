@@ -163,6 +163,16 @@ class TorchBackend(Backend):
         result = function(*(x.detach().cpu().numpy() for x in inputs))
         return torch.from_numpy(np.require(result, dtype, ["C", "W"])).to(inputs[0].device)
 
+    def descend(
+        self, model: Any, optimizer: Any, variables: Sequence[Any], loss: Callable[[], Any]
+    ) -> Any:
+        results = loss()
+        values = [variable.value for variable in variables]
+        gradients = torch.autograd.grad(optimizer.scale_loss(results[0]), values, allow_unused=True)
+        with torch.no_grad():
+            optimizer.apply(list(gradients), variables)
+        return results
+
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         if like.is_meta:
             return torch.empty_like(like)

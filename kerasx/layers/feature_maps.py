@@ -22,17 +22,6 @@ Shape: TypeAlias = Sequence[int | None]
 _LEAST_SHARE = 0.003
 
 
-def _activation(value: Any) -> Any:
-    expected = "the name of a Keras activation, or a function"
-    if isinstance(value, keras.layers.Layer):  # Its weights would not be built on loading.
-        raise ValueError(expected)
-    try:
-        keras.activations.get(value)
-    except (TypeError, ValueError):
-        raise ValueError(expected) from None
-    return value
-
-
 def _odd_size(value: Any) -> int:
     size: int = parsers.integer(1)(value)
     if size % 2 == 0:
@@ -48,7 +37,7 @@ class _Maps(NamedTuple):
 class _FeatureMapLayer(Layer):
     """Works with the channels last, since TensorFlow on a CPU convolves in no other order."""
 
-    hidden_activation: Any = option("relu", parser=_activation)
+    hidden_activation: Any = option("relu", parser=parsers.activation)
     use_bias: bool = option(True, parser=parsers.flag)
     channel_axis: int | None = option(-1, parser=parsers.channel_axis)
 
@@ -120,7 +109,7 @@ class _ChannelAttention(_FeatureMapLayer):
 
     reduction_ratio: float = option(16, parser=parsers.positive, kw_only=False)
     hidden_dim: int | None = option(None, parser=parsers.optional(parsers.integer(1)))
-    gate_activation: Any = option("sigmoid", parser=_activation)
+    gate_activation: Any = option("sigmoid", parser=parsers.activation)
 
     def build(self, inputs_shape: Shape) -> None:
         _, channels = self._layout(inputs_shape, "the input")

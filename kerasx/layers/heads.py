@@ -15,28 +15,15 @@ from kerasx.tensors.sequences import sequence_width
 from kerasx.tensors.weights import attach_mask
 
 
-def _activation(value: Any) -> Any:
-    expected = "the name of a Keras activation, a function or None"
-    if isinstance(value, keras.layers.Layer) or not (
-        isinstance(value, str | None) or callable(value)
-    ):
-        raise TypeError(expected)
-    try:
-        keras.activations.get(value)
-    except ValueError:
-        raise ValueError(expected) from None
-    return value
-
-
 class Head(PaddedSequenceLayer):
     """An optional hidden layer, dropout, and the projection to classes."""
 
     num_classes: int = option(parser=parsers.integer(1), kw_only=False)
     hidden_dim: int | None = option(None, parser=parsers.optional(parsers.integer(1)))
-    hidden_activation: Any = option("tanh", parser=_activation)
+    hidden_activation: Any = option("tanh", parser=parsers.activation)
     dropout: float = option(0.0, parser=parsers.rate)
     use_bias: bool = option(True, parser=parsers.flag)
-    activation: Any = option(None, parser=_activation)
+    activation: Any = option(None, parser=parsers.activation)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -52,11 +52,11 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
 
     @classmethod
     def _for_twin(cls, options: dict[str, Any]) -> Self:
-        spacing = options.get("spacing")
+        spacing: Any = options.get("spacing")
         rank = len(spacing.shape) if hasattr(spacing, "shape") else np.asarray(spacing, object).ndim
         if rank < 2:
             return cls(**options)
-        metric = cls(**{**options, "spacing": None})
+        metric = cls(**{name: x for name, x in options.items() if name != "spacing"})
         metric._spacing_by_sample = to_tensor(spacing, "spacing", Checks(metric._owner))
         return metric
 

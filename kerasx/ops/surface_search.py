@@ -25,9 +25,10 @@ class SurfaceDistances(NamedTuple):
 
 
 def _bounding_box(*images: Array) -> tuple[slice, ...]:
-    occupied, box = np.logical_or(*images), []
+    occupied: Any = np.logical_or(*images)
+    box = []
     while occupied.ndim:
-        found = np.flatnonzero(occupied.reshape(len(occupied), -1).any(1)) if occupied.size else []
+        found = np.flatnonzero(occupied.any(tuple(range(1, occupied.ndim))))
         box.append(slice(found[0], found[-1] + 1) if len(found) else slice(0))
         occupied = occupied[box[-1]].any(0)
     return tuple(box)

@@ -44,8 +44,10 @@ def summarise(labels: Labels, selection: Selection, spacing: Tensor, question: Q
     limits = np.broadcast_to(question.tolerances, len(selection.ids)) * _SLACK
     counted = None if labels.weights is None else labels.weights > 0
     if not backend.reaches_host():
-        masks = [_masks(x, counted, labels, selection) for x in (labels.truth, labels.prediction)]
-        return _summarise_by_transform(*masks, spacing, question, limits)
+        true, predicted = (
+            _masks(x, counted, labels, selection) for x in (labels.truth, labels.prediction)
+        )
+        return _summarise_by_transform(true, predicted, spacing, question, limits)
 
     # 0 stands for no region, so class 0 can keep its id only if it is not scored.
     shift = int(0 in selection.ids and not labels.yes_no)
@@ -88,8 +90,8 @@ def _summarise_on_host(
             yield from distances_by_region(*pair, ids, spacing[sample])
             return
         for channel in range(len(limits)):
-            masks = (np.ascontiguousarray(x[..., channel]).view("uint8") for x in pair)
-            yield from distances_by_region(*masks, [1], spacing[sample])
+            true, predicted = (np.ascontiguousarray(x[..., channel]).view("uint8") for x in pair)
+            yield from distances_by_region(true, predicted, [1], spacing[sample])
 
     for sample in range(len(truth)):
         for index, distances in enumerate(by_class(sample)):

@@ -11,6 +11,8 @@ from image_folders import load_folders
 from PIL import Image
 from scans import VOID, DataError, Scan, random_patches, split
 
+import kerasx
+
 IDS = np.array([[0, 1, 2, 0, 1], [2, 2, 1, 0, 0]], dtype="uint8")
 GREY = np.arange(10, dtype="uint8").reshape(2, 5) * 20
 DEEP = np.arange(10, dtype="uint16").reshape(2, 5) * 7001

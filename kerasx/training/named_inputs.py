@@ -1,0 +1,46 @@
+"""Names the parts of a Keras batch, and checks them against a model's input specs."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from keras import ops
+
+from kerasx.backend import Tensor
+from kerasx.tensors.checks import Checks
+from kerasx.tensors.convert import cast, dtype_of, shape_text
+from kerasx.tensors.specs import TensorSpec, kind_of, require_structure
+
+Batch: TypeAlias = dict[str, Tensor]
+
+
+def read_batch(
+    x: Any, y: Any, sample_weight: Any, specs: Mapping[str, TensorSpec], checks: Checks
+) -> Batch:
+    """Dicts name their parts. The other parts take the remaining names in order."""
+    batch: Batch = {} if sample_weight is None else {"sample_weight": sample_weight}
+    unnamed: list[Tensor] = []
+    for part in (x, y):
+        if isinstance(part, Mapping):
+            if twice := batch.keys() & part.keys():
+                raise checks.error(f"the batch holds {min(twice)!r} twice.")
+            batch.update(part)
+        elif part is not None:
+            unnamed += part if isinstance(part, list | tuple) else [part]
+    free = [name for name in specs if name not in batch]
+    if len(unnamed) > len(free):
+        raise checks.error(
+            f"got {len(batch) + len(unnamed)} inputs, but input_specs() declares {list(specs)}."
+        )
+    batch.update(zip(free, unnamed, strict=False))
+    for name, spec in specs.items():
+        given = batch.get(name)
+        if spec.dtype and ops.is_tensor(given) and kind_of(dtype_of(given)) == kind_of(spec.dtype):
+            batch[name] = cast(given, spec.dtype)
+    require_structure(checks.owner, batch, specs)
+    for name, spec in specs.items():
+        if len(batch[name].shape) != len(spec.shape) + 1:
+            raise checks.error(
+                f"{name} has shape {shape_text(batch[name])}, but must have one batch axis before "
+                f"{spec.shape}."
+            )
+    return batch

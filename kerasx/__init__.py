@@ -7,15 +7,17 @@ from kerasx.layers.feature_maps import AttentionGate, ConvolutionalBlockAttentio
 from kerasx.layers.heads import SequenceClassificationHead, TokenClassificationHead
 from kerasx.layers.pooling import SequencePooling
 from kerasx.layers.position_bias import ALiBiBias, RelativePositionBias
-from kerasx.losses.base import WeightedSumLoss
 from kerasx.losses.boundaries import BoundaryLoss, HausdorffLoss, boundary_loss, hausdorff_loss
+from kerasx.losses.centerline import CenterlineDiceLoss, centerline_dice_loss
 from kerasx.losses.crossentropy import (
     DiceCrossentropyLoss,
     FocalLoss,
+    TopKCrossentropy,
     WeightedBinaryCrossentropy,
     WeightedCategoricalCrossentropy,
     dice_crossentropy_loss,
     focal_loss,
+    top_k_crossentropy,
     weighted_binary_crossentropy,
     weighted_categorical_crossentropy,
 )
@@ -33,6 +35,7 @@ from kerasx.losses.images import (
     ms_ssim_loss,
     ssim_loss,
 )
+from kerasx.losses.lovasz import LovaszLoss, lovasz_loss
 from kerasx.losses.overlap import (
     DiceLoss,
     F1Loss,
@@ -56,6 +59,7 @@ from kerasx.losses.spots import (
     spot_loss,
     spot_rmse,
 )
+from kerasx.losses.sums import WeightedSumLoss
 from kerasx.metrics.agreement import (
     BalancedAccuracy,
     CohenKappa,
@@ -66,6 +70,7 @@ from kerasx.metrics.agreement import (
     hamming_distance,
     matthews_correlation,
 )
+from kerasx.metrics.calibration import CalibrationError, calibration_error
 from kerasx.metrics.confusion import ConfusionMatrix, confusion_matrix
 from kerasx.metrics.images import (
     PSNR,
@@ -98,6 +103,7 @@ from kerasx.metrics.panoptic import (
     object_f1_score,
     panoptic_quality,
 )
+from kerasx.metrics.ranking import AUROC, AveragePrecision, auroc, average_precision
 from kerasx.metrics.spots import SpotF1Score, spot_f1_score
 from kerasx.metrics.surfaces import (
     AverageSurfaceDistance,
@@ -112,11 +118,12 @@ from kerasx.ops.distances import distance_transform, signed_distance_map
 from kerasx.ops.matching import match_points
 from kerasx.ops.spots import decode_spots, encode_spots
 from kerasx.ops.surface_search import surface_distances
-from kerasx.plots import plot_attention, plot_confusion_matrix, plot_segmentation
+from kerasx.plots import plot_attention, plot_calibration, plot_confusion_matrix, plot_segmentation
 from kerasx.tensors.encoding import balanced_class_weights, one_hot
 from kerasx.tensors.nested import flatten_tensors, has_tensors, to_numpy
 from kerasx.tensors.specs import TensorSpec, check_structure, infer_spec, to_tensors
 from kerasx.training.gan import GAN
+from kerasx.training.loss_weights import LossWeightScheduler
 from kerasx.training.multi_optimizer import MultiOptimizerModel
 from kerasx.training.objectives import Objective
 from kerasx.training.preflight import preflight
@@ -124,6 +131,7 @@ from kerasx.training.preflight import preflight
 __version__ = "0.1.0"
 
 __all__ = [
+    "AUROC",
     "GAN",
     "PSNR",
     "SSIM",
@@ -131,9 +139,12 @@ __all__ = [
     "AreaError",
     "AreaErrorLoss",
     "AttentionGate",
+    "AveragePrecision",
     "AverageSurfaceDistance",
     "BalancedAccuracy",
     "BoundaryLoss",
+    "CalibrationError",
+    "CenterlineDiceLoss",
     "CharbonnierLoss",
     "CohenKappa",
     "ConfusionMatrix",
@@ -153,6 +164,8 @@ __all__ = [
     "JaccardLoss",
     "JaccardScore",
     "LocalCorrelationLoss",
+    "LossWeightScheduler",
+    "LovaszLoss",
     "MatthewsCorrelation",
     "MatthewsLoss",
     "MultiOptimizerModel",
@@ -176,6 +189,7 @@ __all__ = [
     "SurfaceDice",
     "TensorSpec",
     "TokenClassificationHead",
+    "TopKCrossentropy",
     "TverskyLoss",
     "WeightedBinaryCrossentropy",
     "WeightedCategoricalCrossentropy",
@@ -183,10 +197,14 @@ __all__ = [
     "area_error",
     "area_error_loss",
     "area_resample",
+    "auroc",
+    "average_precision",
     "average_surface_distance",
     "balanced_accuracy",
     "balanced_class_weights",
     "boundary_loss",
+    "calibration_error",
+    "centerline_dice_loss",
     "charbonnier_loss",
     "check_structure",
     "cohen_kappa",
@@ -214,6 +232,7 @@ __all__ = [
     "jaccard_loss",
     "jaccard_score",
     "local_correlation_loss",
+    "lovasz_loss",
     "match_points",
     "matthews_correlation",
     "matthews_loss",
@@ -223,6 +242,7 @@ __all__ = [
     "one_hot",
     "panoptic_quality",
     "plot_attention",
+    "plot_calibration",
     "plot_confusion_matrix",
     "plot_segmentation",
     "precision",
@@ -241,6 +261,7 @@ __all__ = [
     "surface_distances",
     "to_numpy",
     "to_tensors",
+    "top_k_crossentropy",
     "tversky_loss",
     "weighted_binary_crossentropy",
     "weighted_categorical_crossentropy",

@@ -9,7 +9,6 @@ from kerasx import parsers
 from kerasx.backend import Tensor, backend
 from kerasx.config import Named, describe_twin, option, register
 from kerasx.losses.sums import UNREDUCED, Addable
-from kerasx.losses.sums import WeightedSumLoss as WeightedSumLoss
 from kerasx.ops.sums import ratio
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import keep

@@ -9,9 +9,8 @@ from kerasx import parsers
 from kerasx.backend import Tensor
 from kerasx.config import option, register
 from kerasx.losses.base import Loss, LossFunction, Term
-from kerasx.ops.dense import dense_probabilities, dense_truth
 from kerasx.ops.distances import distance_across, signed_distances
-from kerasx.ops.scores import select
+from kerasx.ops.memberships import as_channels, as_probabilities
 from kerasx.ops.sums import constant, power, ratio, sum_positions
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.classes import ClassOptions
@@ -38,13 +37,10 @@ class DistanceLoss(ClassOptions, Loss):
     def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         labels = read_scores(self, y_true, y_pred, sample_weight, checks)
         rank, selection = spatial_rank(labels.position_shape, checks), self._select(labels.classes)
-
-        def scored(x: Tensor) -> Tensor:
-            return labels.unflatten(x if x.shape[-1] == 1 else select(x, selection))
-
-        truth, probability = scored(dense_truth(labels)), scored(dense_probabilities(labels))
-        weights = (
-            ops.ones_like(truth[..., :1]) if labels.weights is None else scored(labels.weights)
+        scored = as_channels(as_probabilities(labels), selection)
+        weights = ops.ones_like(scored.truth[..., :1]) if scored.weights is None else scored.weights
+        truth, probability, weights = map(
+            labels.unflatten, (scored.truth, scored.prediction, weights)
         )
         valid = None if labels.weights is None else weights > 0
         grid = _Grid(valid, range(1, rank + 1), spacing_per_axis(self.spacing, rank, checks))

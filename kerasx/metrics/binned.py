@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from kerasx import parsers
 from kerasx.backend import Tensor
-from kerasx.config import option
 from kerasx.metrics.base import Statistics
 from kerasx.metrics.classwise import ClasswiseMetric
 from kerasx.ops import scores
@@ -19,15 +17,12 @@ from kerasx.ops.histograms import histogram
 from kerasx.ops.sums import constant
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast
-from kerasx.tensors.decisions import _true_ids
+from kerasx.tensors.decisions import true_ids
 from kerasx.tensors.labels import Labels, read_scores
 
 
 class BinnedMetric(ClasswiseMetric):
     """Its statistics hold "negatives" and "positives", of shape (channels, bins)."""
-
-    average: str | None = option("macro", parser=parsers.one_of("macro", "micro", "weighted", None))
-    empty_score: float | None = option(None, parser=parsers.optional(parsers.finite))
 
     def _formula(self, tables: Statistics) -> Tensor:
         """One score for each row of the histograms."""
@@ -49,7 +44,7 @@ class BinnedMetric(ClasswiseMetric):
             truth = cast(truth > 0.5, "int32")
         elif not labels.has_ids:
             active = None if labels.weights is None else labels.weights > 0
-            truth = checks.enforce(_true_ids(truth, active, checks))
+            truth = checks.enforce(true_ids(truth, active, checks))
         prediction = ops.stop_gradient(labels.prediction)
         return dataclasses.replace(labels, truth=truth, prediction=prediction)
 
@@ -84,8 +79,5 @@ class BinnedMetric(ClasswiseMetric):
         counts = Counts(positives, nothing, nothing, nothing)
         return scores.average_classes(lambda _: values, counts, selection, self.average, defined)
 
-    def _label(self, score: Tensor, totals: Statistics | None) -> Any:
-        # Before the first update it is not known which classes there are.
-        if self.average is not None or totals is None:
-            return score
-        return dict(zip(self._keys(totals["positives"].shape[0]), ops.unstack(score), strict=True))
+    def _channels(self, totals: Statistics) -> int:
+        return int(totals["positives"].shape[0])

@@ -13,9 +13,20 @@ from kerasx.tensors.convert import keep
 
 
 class ClasswiseMetric(ClassOptions, Metric):
+    average: str | None = option("macro", parser=parsers.one_of("macro", "micro", "weighted", None))
+    empty_score: float | None = option(None, parser=parsers.optional(parsers.finite))
     class_names: Any = option(
         None, parser=parsers.optional(parsers.sequence(parsers.text, distinct=True))
     )
+
+    def _channels(self, totals: Statistics) -> int:
+        return int(totals["channels"].shape[0])
+
+    def _label(self, score: Tensor, totals: Statistics | None) -> Any:
+        # Before the first update it is not known which classes there are.
+        if self.average is not None or totals is None:
+            return score
+        return dict(zip(self._keys(self._channels(totals)), ops.unstack(score), strict=True))
 
     def _keys(self, channels: int) -> list[str]:
         names = self._select(channels).ids

@@ -22,9 +22,7 @@ from kerasx.tensors.labels import Labels
 class CountMetric(ClasswiseMetric, DecisionOptions):
     """A score per class, from its four counts. A subclass is one formula."""
 
-    average: str | None = option("macro", parser=parsers.one_of("macro", "micro", "weighted", None))
     per_sample: bool = option(False, parser=parsers.flag)
-    empty_score: float | None = option(None, parser=parsers.optional(parsers.finite))
 
     # The score when every class is empty in both truth and prediction.
     _score_of_nothing = 0.0
@@ -100,9 +98,5 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         table, weights = self._score_samples(labels, sample_weight is not None)
         return checks.mark(ops.where(weights[:, None] > 0, table, math.nan))
 
-    def _label(self, score: Tensor, totals: Statistics | None) -> Any:
-        # Before the first update it is not known which classes there are.
-        if self.average is not None or totals is None:
-            return score
-        channels = totals["channels" if self.per_sample else "counts"].shape[-1]
-        return dict(zip(self._keys(channels), ops.unstack(score), strict=True))
+    def _channels(self, totals: Statistics) -> int:
+        return int(totals["channels" if self.per_sample else "counts"].shape[-1])

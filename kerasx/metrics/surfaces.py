@@ -34,7 +34,6 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
     spacing: Any = option(None, parser=spacing_option)
     average: str | None = option("macro", parser=parsers.one_of("macro", None))
     per_sample: bool = option(True, parser=_always)
-    empty_score: float | None = option(None, parser=parsers.optional(parsers.finite))
 
     # The score when every class of every sample is empty in both truth and prediction.
     _score_of_nothing = 0.0
@@ -120,11 +119,6 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
         checks = Checks(self._owner, self.check_values)
         table, weights, _ = self._table(y_true, y_pred, sample_weight, checks)
         return checks.mark(ops.where(weights[:, None] > 0, table, math.nan))
-
-    def _label(self, score: Tensor, totals: Statistics | None) -> Any:
-        if self.average or totals is None:
-            return score
-        return dict(zip(self._keys(totals["channels"].shape[0]), ops.unstack(score), strict=True))
 
 
 class SurfaceDistance(SurfaceMetric):

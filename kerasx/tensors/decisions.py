@@ -49,7 +49,7 @@ def read_decisions(
         cut = _logit(options.threshold) if options.from_logits else options.threshold
         truth, prediction = labels.truth > 0.5, scores > cut
     else:
-        truth = labels.truth if labels.has_ids else _true_ids(labels.truth, active, checks)
+        truth = labels.truth if labels.has_ids else true_ids(labels.truth, active, checks)
         if options.sparse_y_pred:
             prediction = _predicted_ids(labels, active, checks)
         else:
@@ -82,7 +82,7 @@ def _everywhere(holds: Tensor, active: Tensor | None) -> Tensor:
     return ops.all(holds if active is None else holds | ~active[..., 0])
 
 
-def _true_ids(rows: Tensor, active: Tensor | None, checks: Checks) -> Tensor:
+def true_ids(rows: Tensor, active: Tensor | None, checks: Checks) -> Tensor:
     ids, _ = backend.argmax(rows)
     if checks.enabled:
         checks.require(

@@ -103,7 +103,6 @@ def test_options_reach_the_formula():
     close(layer(x), numpy_cbam(layer.get_weights(), x), atol=1e-5)
 
 
-@pytest.mark.skipif(BACKEND != "torch", reason="the formulas carry MONAI's result to the others")
 def test_monai_blocks_give_the_same():
     import torch
     from monai.networks.blocks import ChannelSELayer
@@ -269,7 +268,7 @@ def test_an_empty_batch(kind):
     [
         (lambda: SE(0), "reduction_ratio must be"),
         (lambda: SE(hidden_activation="rleu"), "hidden_activation must be"),
-        (lambda: SE(hidden_activation=keras.layers.PReLU()), "or a function"),
+        (lambda: SE(hidden_activation=keras.layers.PReLU()), "a function or None"),
         (lambda: CBAM(kernel_size=4), "kernel_size must be odd"),
         (lambda: CBAM(kernel_size=(3, 3))(noise(SIGNAL)), "2 sizes, but"),
         (lambda: SE()(noise((2, 4))), "1 to 3 spatial axes"),
@@ -286,5 +285,5 @@ def test_an_empty_batch(kind):
     ],
 )
 def test_mistakes_are_named(mistake, message):
-    with pytest.raises(ValueError, match=f"(Excitation|Attention|Gate): .*{message}"):
+    with pytest.raises((TypeError, ValueError), match=f"(Excitation|Attention|Gate): .*{message}"):
         mistake()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from support import BACKEND, close, value_and_gradient
+from support import close, value_and_gradient
 
 import kerasx
 
@@ -62,7 +62,6 @@ def test_a_pooled_batch_keeps_its_images_apart():
     close(actual, formula(sums(*IMAGES, 3)[..., 1] @ [1, 3], 0))
 
 
-@pytest.mark.skipif(BACKEND != "torch", reason="MONAI runs on torch")
 @pytest.mark.parametrize("batch", [IMAGES, VOLUMES])
 def test_value_and_gradient_match_monai(batch):
     import torch

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 from sklearn.calibration import calibration_curve
-from support import BACKEND, close
+from support import close
 
 import kerasx
 
@@ -43,7 +43,6 @@ def test_each_class_and_each_label():
 
 
 @NORMS
-@pytest.mark.skipif(BACKEND != "torch", reason="torchmetrics runs on torch")
 def test_against_torchmetrics(norm):
     import torch
     from torchmetrics.functional import calibration_error

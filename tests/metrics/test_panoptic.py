@@ -42,7 +42,6 @@ def test_against_masks(seed, threshold, weighted):
     close(kerasx.object_f1_score(*batch, iou_threshold=threshold), expected[2])
 
 
-@pytest.mark.skipif(BACKEND != "torch", reason="one process need not load two frameworks")
 def test_against_torchmetrics():
     import torch
     from torchmetrics.detection import PanopticQuality

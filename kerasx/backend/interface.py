@@ -137,6 +137,10 @@ class Backend(ABC):
         """Runs `step(data) -> logs`, which assigns variables, as a train or test step."""
         return step(*arguments)
 
+    def revision(self, x: Tensor) -> Any:
+        """Stays equal while results from `x` may be reused. None if they may not, or need not."""
+        return None
+
     def stored_dtype(self, dtype: str) -> str:
         """The dtype of a tensor that is made with `dtype`."""
         return dtype

@@ -173,6 +173,14 @@ class TorchBackend(Backend):
             optimizer.apply(list(gradients), variables)
         return results
 
+    def revision(self, x: Tensor) -> Any:
+        if x.is_meta or x.is_inference() or x.layout != torch.strided:
+            return None
+        if not x.is_cpu or x.untyped_storage().resizable():
+            return x._version
+        # NumPy shares this memory, and counts no writes.
+        return None if x.dtype == torch.bfloat16 else (x._version, x.numpy(force=True).tobytes())
+
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         if like.is_meta:
             return torch.empty_like(like)

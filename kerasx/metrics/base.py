@@ -1,7 +1,8 @@
 """What all metrics share: exact additive state, merging, and the one-shot twins."""
 
+import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Self, TypeAlias
 
 import keras
@@ -11,9 +12,11 @@ from numpy.typing import NDArray
 
 from kerasx.backend import Tensor, backend, in_keras_scope
 from kerasx.config import Named, describe_twin
+from kerasx.metrics.sharing import measured_once
 from kerasx.ops.exact_sum import add_pairs, as_pair
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, to_numpy
+from kerasx.tensors.weights import read_mask
 
 # Sums by name. Every metric has the scalar "weight", which is 0 until something has counted.
 Statistics: TypeAlias = dict[str, Tensor]
@@ -37,6 +40,10 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
     def _score(self, totals: Statistics) -> Tensor:
         raise NotImplementedError
 
+    def _method(self) -> Hashable | None:
+        """Equal for metrics whose `_measure` gives the same statistics. None shares with none."""
+        return None
+
     def _label(self, score: Tensor, totals: Statistics | None) -> Any:
         """The result as Keras logs it. `totals` is None before the first update."""
         return score
@@ -44,8 +51,13 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
     @backend.as_written
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Adds a batch. Inside `fit()`, only `weighted_metrics=` get a `sample_weight`."""
+        batch, method = (y_true, y_pred, sample_weight), self._method()
+        measure = functools.partial(self._marked_statistics, *batch)
         try:
-            statistics = self._marked_statistics(y_true, y_pred, sample_weight)
+            if method is None:
+                statistics = measure()
+            else:
+                statistics = measured_once(self, method, (*batch, read_mask(y_pred)), measure)
         except (TypeError, ValueError) as error:
             if in_keras_scope(keras.SymbolicScope()):
                 error.add_note(f"{_RECOMPILE}, since Keras builds metrics only once.")

@@ -1,6 +1,7 @@
 """The base of metrics that count decisions per class."""
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 from keras import ops
@@ -55,6 +56,15 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         mean = scores.average_classes(self._filled_scores, counts, selection, self.average, counted)
         any_counted = ops.any(counted & (constant(selection.weights, mean) > 0), axis=-1)
         return ops.where(any_counted, mean, self._score_of_nothing)
+
+    def _method(self) -> Hashable | None:
+        # A subclass's own way of measuring may depend on its own options.
+        steps = ("_measure", "_read", "_measure_pooled")
+        if self.per_sample or any(
+            getattr(type(self), x) is not vars(CountMetric)[x] for x in steps
+        ):
+            return None
+        return tuple(getattr(self, x.name) for x in DecisionOptions._options() if x.name != "name")
 
     def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         labels = self._read(y_true, y_pred, sample_weight, checks)

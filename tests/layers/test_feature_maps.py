@@ -108,11 +108,14 @@ def test_monai_blocks_give_the_same():
     from monai.networks.blocks import ChannelSELayer
     from monai.networks.nets.attentionunet import AttentionBlock
 
+    def array(tensor):
+        return tensor.detach().numpy()
+
     x, gating = (torch.tensor(np.moveaxis(x, -1, 1)) for x in example(GATE, VOLUME))
     block, layer = ChannelSELayer(3, 4, r=2), SE(2, channel_axis=1)
     layer.build(x.shape)
     layer.set_weights([array(weight).T for weight in block.parameters()])
-    close(layer(x), array(block(x)))
+    close(layer(array(x)), array(block(x)))
 
     def folded(convolution, norm):
         scale = array(norm.weight / (norm.running_var + norm.eps).sqrt())
@@ -124,7 +127,7 @@ def test_monai_blocks_give_the_same():
     layer.build(x.shape, gating.shape)
     layer.set_weights([w_x, w_g, b_x + b_g, *psi])
     fine = torch.nn.functional.interpolate(gating, x.shape[2:], mode="trilinear")
-    close(layer(x, gating), array(block(fine, x)))
+    close(layer(array(x), array(gating)), array(block(fine, x)))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,0 +1,38 @@
+"""Lets the metrics on one output measure a batch once, if they would all measure the same."""
+
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from keras import ops
+
+from kerasx.backend import Tensor, backend
+
+
+class _LastBatch(threading.local):
+    key: Any = None
+    tensors: Sequence[weakref.ref[Tensor]] = ()
+    readers: tuple[int, ...] = ()
+    result: Any = None
+
+
+_last = _LastBatch()
+
+
+def measured_once(
+    reader: object, method: Hashable, inputs: Sequence[Any], measure: Callable[[], Any]
+) -> Any:
+    """`measure()`, or its result for another `reader` with this `method` and these very tensors."""
+    tensors = [x for x in inputs if x is not None]
+    revisions = [backend.revision(x) if ops.is_tensor(x) else None for x in tensors]
+    if any(revision is None for revision in revisions):
+        return measure()
+    key = (method, [x is None for x in inputs], revisions)
+    seen = [id(reference()) for reference in _last.tensors]
+    # A reader that comes again does the work again, as a benchmark must.
+    if seen != list(map(id, tensors)) or _last.key != key or id(reader) in _last.readers:
+        _last.result = measure()
+        _last.key, _last.tensors, _last.readers = key, list(map(weakref.ref, tensors)), ()
+    _last.readers += (id(reader),)
+    return _last.result

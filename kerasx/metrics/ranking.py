@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from kerasx import parsers
 from kerasx.backend import Tensor
 from kerasx.config import option, register
@@ -9,6 +11,7 @@ from kerasx.metrics.base import Statistics, metric_function
 from kerasx.metrics.binned import BinnedMetric
 from kerasx.ops.histograms import area_under_roc, log_odds, logit_bins, mean_precision
 from kerasx.tensors.checks import Checks
+from kerasx.tensors.nested import is_tensor
 
 
 class RankingMetric(BinnedMetric):
@@ -18,7 +21,14 @@ class RankingMetric(BinnedMetric):
 
     def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         labels = self._read(y_true, y_pred, sample_weight, checks, normalized=False)
-        ids = logit_bins(log_odds(labels), self.num_bins)
+        complement = None
+        if not self.from_logits and not is_tensor(y_pred):
+            # Rounding to float32 ties probabilities near 1, but not their distances from it.
+            rest = 1 - np.asarray(y_pred, "float64")
+            complement = self._read(
+                y_true, rest, sample_weight, checks, normalized=False
+            ).prediction
+        ids = logit_bins(log_odds(labels, complement), self.num_bins)
         return self._count(labels, ids, self.num_bins, sample_weight is not None)
 
 

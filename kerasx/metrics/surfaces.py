@@ -61,6 +61,11 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
 
     def _read_spacing(self, labels: Labels, checks: Checks) -> Tensor:
         rank, given = spatial_rank(labels.position_shape, checks), self._spacing_by_sample
+        if rank == 1 and self.channel_axis is not None:
+            raise checks.error(
+                "y_pred has one spatial axis, or is one image without a batch axis. Pass "
+                "mask[None] for one sample, or channel_axis=None if there is no channel axis."
+            )
         if given is None:
             spacing = ops.convert_to_tensor(spacing_per_axis(self.spacing, rank, checks), "float32")
             return ops.broadcast_to(spacing, (ops.shape(labels.truth)[0], rank))

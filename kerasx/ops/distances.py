@@ -96,7 +96,7 @@ def distance_transform(mask: Any, spacing: Any = None, *, axes: Any = None) -> T
 
 @backend.as_written
 def signed_distance_map(mask: Any, spacing: Any = None, *, axes: Any = None) -> Tensor:
-    """Kervadec's level set: positive outside the mask, 0 on its edge, and negative inside.
+    """Kervadec's level set: positive outside the mask, and 0 or negative inside.
 
     Outside it is the distance to the mask. Inside it is the finest spacing less the distance to
     the outside. An empty mask, and one that fills the image, give zeros. The arguments are those

@@ -15,12 +15,13 @@ _CORE_LOGITS = 16.0
 _HUGE_LOGIT = 1e9
 
 
-def log_odds(labels: Labels) -> Tensor:
+def log_odds(labels: Labels, complement: Tensor | None = None) -> Tensor:
     """Of each class against the rest. Logits never pass through a probability that rounds to 1."""
     scores = labels.prediction
     if not labels.from_logits:
         probability = ops.clip(scores, 0, 1)
-        return ops.log(probability / (1 - probability))
+        complement = 1 - probability if complement is None else ops.clip(complement, 0, 1)
+        return ops.log(probability / complement)
     if labels.yes_no:
         return scores
     is_top = ops.equal(backend.argmax(scores)[0][..., None], np.arange(labels.classes, dtype="i4"))

@@ -62,6 +62,11 @@ def read_instances(
             f"y_pred has shape {shape_text(y_pred)}, but must be a batch of maps. For one map, "
             "pass ids[None]; for a batch of 1-D signals without channels, channel_axis=None."
         )
+    if axis is not None and len(prediction.shape) > len(y_pred.shape) > 3:
+        raise checks.error(
+            f"y_pred has shape {shape_text(y_pred)}, which could be volumes or one-hot maps. For "
+            "volumes of ids, pass channel_axis=None or add a channel axis of 1."
+        )
     labelled = _labelled(truth, ignored) if ignored else None
     weighting = read_weighting(
         prediction, sample_weight, mask, labelled, axis, checks, options.dtype

@@ -131,3 +131,9 @@ def test_mistakes():
     ]:
         with pytest.raises(ValueError, match=f"PanopticQuality: .*{message}"):
             kerasx.panoptic_quality(*arguments, **options)
+
+
+def test_one_hot_maps_are_not_taken_for_volumes():
+    maps = np.eye(2)[np.eye(4, dtype=int)[None]]
+    with pytest.raises(ValueError, match="volumes or one-hot maps"):
+        kerasx.panoptic_quality(maps, maps)

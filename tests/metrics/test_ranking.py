@@ -105,3 +105,7 @@ def test_bad_input():
         kerasx.auroc([0, 1], [0.2, 3])
     with pytest.raises(ValueError, match="AUROC: a row of y_true is all zero"):
         kerasx.auroc([[0, 0], [0, 1]], [[0.5, 0.5], [0.5, 0.5]])
+
+
+def test_float64_probabilities_keep_their_order_near_one():
+    close(kerasx.auroc([0, 1, 0, 1], 1 - np.array([4e-12, 3e-12, 2e-12, 1e-12])), 0.75)

@@ -145,6 +145,7 @@ def test_background_void_weights_and_channels():
         (lambda: kerasx.hausdorff_distance(LINE, LINE, spacing=[[1, 0]]), "above 0"),
         (lambda: kerasx.hausdorff_distance(LINE, LINE, LINE / 2), "other than 0 and 1"),
         (lambda: kerasx.hausdorff_distance([0, 1], [0, 1]), "0 spatial axes"),
+        (lambda: kerasx.hausdorff_distance(LINE[0], LINE[0]), "without a batch axis"),
         (lambda: kerasx.surface_dice(LINE, LINE, tolerance=[1, 2, 3]), "tolerance has 3"),
         (lambda: kerasx.surface_distances([0, 255], [0, 1]), "holds 255"),
         (lambda: kerasx.surface_distances([0, 1], [0, 1, 1]), "one shape"),

@@ -7,7 +7,7 @@ import numpy as np
 from keras import layers, ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor
+from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
 from kerasx.layers.base import Layer
 from kerasx.ops.quantization import Grid, Scheme, along, channel_index, finite_range, widened
@@ -103,6 +103,7 @@ class FakeQuantization(Layer):
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
 
+    @backend.as_written
     def call(self, inputs: Tensor, mask: Any = None, training: bool = False) -> Tensor:
         x = cast(inputs, self.quant_min.dtype)
         variables = self.quant_min, self.quant_max, self.has_range
@@ -201,6 +202,7 @@ class FakeQuantizedWeights(Layer):
     def compute_output_spec(self, inputs: Any) -> Any:
         return self.layer.compute_output_spec(inputs)
 
+    @backend.as_written
     def call(self, inputs: Tensor) -> Tensor:
         variables = self.layer.variables
         # A scope sees nothing of the one around it, so every variable goes in, and changes out.

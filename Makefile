@@ -5,21 +5,28 @@ JOBS ?= 3
 
 DEV := .venv/bin
 DEMO := .venv-$(BACKEND)/bin
+# Flower's pins conflict with the others, so it has an environment of its own, with JAX.
+FLOWER := KERAS_BACKEND=jax FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 .venv-flower/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: test quick lint demo bench clean $(BACKENDS:%=test-%)
+.PHONY: test quick lint demo federated bench clean test-flower $(BACKENDS:%=test-%)
 
 # Everything that CI runs.
 test: lint
-	$(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync $(BACKENDS:%=test-%)
+	$(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync \
+		$(BACKENDS:%=test-%) test-flower
 
 $(BACKENDS:%=test-%): test-%: .venv/installed
-	KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(ARGS)
+	KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider --ignore=tests/flower $(ARGS)
+
+# It takes no ARGS, which may name tests that need the other environment.
+test-flower: .venv-flower/installed
+	$(FLOWER)/pytest -q -p no:cacheprovider tests/flower
 
 # For daily work: one backend (torch compiles nothing), without the tests marked slow.
 quick: BACKEND = torch
 quick: lint
-	KERAS_BACKEND=$(BACKEND) $(DEV)/pytest -q -m "not slow" $(ARGS)
+	KERAS_BACKEND=$(BACKEND) $(DEV)/pytest -q -m "not slow" --ignore=tests/flower $(ARGS)
 
 lint: .venv/installed
 	$(DEV)/ruff check .
@@ -30,6 +37,9 @@ lint: .venv/installed
 demo: .venv-$(BACKEND)/installed
 	KERAS_BACKEND=$(BACKEND) $(DEMO)/python examples/segment.py $(ARGS)
 
+federated: .venv-flower/installed
+	$(FLOWER)/python examples/federated/run.py $(ARGS)
+
 bench: .venv/installed
 	@for backend in $(BACKENDS); do \
 		KERAS_BACKEND=$$backend $(DEV)/python benchmarks/run.py $(ARGS) || exit; \
@@ -38,6 +48,11 @@ bench: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(DEV)/pip install -q -c constraints.txt -e ".[tensorflow,jax,torch,testing,examples,text-examples,dev]"
+	touch $@
+
+.venv-flower/installed: pyproject.toml constraints-flower.txt
+	$(PYTHON) -m venv .venv-flower
+	.venv-flower/bin/pip install -q -c constraints-flower.txt -e ".[flower,jax,testing]" pytest scikit-learn
 	touch $@
 
 .venv-%/installed: pyproject.toml constraints.txt

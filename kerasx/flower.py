@@ -1,0 +1,259 @@
+"""Federated training of a Keras model with Flower's Message API. Needs the extra `flower`."""
+
+import io
+import logging
+from collections.abc import Callable, Iterable, Sized
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+
+from kerasx import parsers
+from kerasx.tensors.convert import to_numpy
+from kerasx.training.metric_state import merge_metric_states, metric_state
+from kerasx.training.weights import ModelWeights, average_weights
+
+try:
+    from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+    from flwr.serverapp import strategy
+except ModuleNotFoundError as error:
+    if (error.name or "").partition(".")[0] != "flwr":
+        raise
+    raise ModuleNotFoundError(
+        "kerasx.flower needs Flower 1.42 or later. Install it with: pip install 'kerasx[flower]'",
+        name="flwr",
+    ) from error
+
+__all__ = [
+    "FedAvg",
+    "assign_record",
+    "evaluate_handler",
+    "metrics_aggregator",
+    "train_handler",
+    "weights_record",
+]
+
+BuildModel: TypeAlias = Callable[[], keras.Model]
+LoadData: TypeAlias = Callable[[Context], Any]
+Handler: TypeAlias = Callable[[Message, Context], Message]
+
+# Flower's strategies weigh clients by this key.
+_COUNT = "num-examples"
+# Strategies allow one ArrayRecord in a reply, so metric state is in a ConfigRecord of this name.
+_STATE = "kerasx"
+
+
+def weights_record(model: keras.Model) -> ArrayRecord:
+    """The model's weights as Flower sends them, such as a strategy's `initial_arrays`."""
+    arrays = ModelWeights.from_model(model).to_list()
+    # Flower uses NumPy's file format, which knows no bfloat16.
+    return ArrayRecord([x.astype(np.float32) if x.dtype.kind == "V" else x for x in arrays])
+
+
+def assign_record(model: keras.Model, record: ArrayRecord) -> None:
+    """Writes weights from Flower into the model: all, or none if any does not fit."""
+    ModelWeights.from_list(record.to_numpy_ndarrays(), like=model).assign_to(model)
+
+
+def train_handler(build_model: BuildModel, load_data: LoadData, **fit_options: Any) -> Handler:
+    """A function for `ClientApp.train()`, which fits the server's weights to the client's data.
+
+    The reply holds the new weights, the number of examples and the last epoch's metric state.
+    The keys "epochs", "batch-size" and "learning-rate" of the strategy's `train_config` override
+    the options and the optimizer's rate.
+
+    Args:
+        build_model: Returns a new model, built and compiled.
+        load_data: Takes Flower's `Context`. Returns a tuple `(x, y)` or `(x, y, sample_weight)`
+            of arrays, or a dataset of such batches.
+        **fit_options: For `fit()`, but for validation, which would replace the metric state.
+    """
+    if refused := [name for name in fit_options if name.startswith("validation_")]:
+        raise ValueError(f"train_handler: drop {refused[0]}, and validate with evaluate_handler.")
+
+    def train(message: Message, context: Context) -> Message:
+        model = _received_model(build_model, message, "train_handler")
+        options = {"verbose": 0, **fit_options}
+        options |= _settings(message, parsers.integer(1), "epochs", "batch-size")
+        for rate in _settings(message, parsers.non_negative, "learning-rate").values():
+            model.optimizer.learning_rate = rate
+        reply = _run(model, model.fit, load_data(context), options, context)
+        reply["arrays"] = weights_record(model)
+        return Message(reply, reply_to=message)
+
+    return train
+
+
+def evaluate_handler(
+    build_model: BuildModel, load_data: LoadData, **evaluate_options: Any
+) -> Handler:
+    """A function for `ClientApp.evaluate()`, which replies with metric state, not with scores.
+
+    The arguments are as for `train_handler`. "batch-size" in the strategy's `evaluate_config`
+    overrides the option.
+    """
+
+    def evaluate(message: Message, context: Context) -> Message:
+        model = _received_model(build_model, message, "evaluate_handler")
+        options = {"verbose": 0, **evaluate_options}
+        options |= _settings(message, parsers.integer(1), "batch-size")
+        reply = _run(model, model.evaluate, load_data(context), options, context)
+        return Message(reply, reply_to=message)
+
+    return evaluate
+
+
+def metrics_aggregator(
+    model: keras.Model, example: tuple[Any, ...]
+) -> Callable[[list[RecordDict], str], MetricRecord]:
+    """A strategy's `evaluate_metrics_aggr_fn` or `train_metrics_aggr_fn`, which sums states.
+
+    It returns the loss and metrics of all clients' examples together, and "num-examples".
+
+    Args:
+        model: A model compiled as the clients' are. Its weights do not matter.
+        example: A batch `(x, y)`, since Keras makes a model's metrics only when it sees one. A
+            made-up example will do, and counts nowhere.
+    """
+    _check_compiled(model, "metrics_aggregator")
+    if not isinstance(example, tuple):
+        raise TypeError(
+            f"metrics_aggregator: example must be a tuple (x, y); got a {type(example).__name__}."
+        )
+    model.test_on_batch(*example)
+    metric_state(model)  # Refuses a metric that cannot be merged before any client trains.
+
+    def aggregate(replies: list[RecordDict], weighted_by_key: str = _COUNT) -> MetricRecord:
+        if not all(_STATE in reply.config_records for reply in replies):
+            raise ValueError(
+                "metrics_aggregator: a reply has no metric state. Make the clients' functions "
+                "with train_handler and evaluate_handler."
+            )
+        sent = [reply[_STATE] for reply in replies if _count(reply)]
+        if not sent:
+            raise ValueError("metrics_aggregator: every client has 0 examples.")
+        states = (np.load(io.BytesIO(each["state"]), allow_pickle=False) for each in sent)
+        merge_metric_states(states, into=model, names=[each["node"] for each in sent])
+        results: dict[str, Any] = {_COUNT: sum(map(_count, replies))}
+        for path, result in keras.tree.flatten_with_path(model.get_metrics_result()):
+            values = to_numpy(result).astype(float)
+            results[path[-1]] = values.ravel().tolist() if values.ndim else float(values)
+        return MetricRecord(results)
+
+    return aggregate
+
+
+class FedAvg(strategy.FedAvg):  # type: ignore[misc]
+    """Flower's `FedAvg` with `average_weights` for the weights and summed state for the metrics.
+
+    Args:
+        model, example: As for `metrics_aggregator`.
+        **options: For Flower's class, such as `fraction_train` or `min_available_nodes`.
+    """
+
+    def __init__(self, model: keras.Model, example: tuple[Any, ...], **options: Any) -> None:
+        aggregate = metrics_aggregator(model, example)
+        defaults = {"train_metrics_aggr_fn": aggregate, "evaluate_metrics_aggr_fn": aggregate}
+        super().__init__(**(defaults | options))
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """The mean weights and the pooled training metrics of the clients that did not fail."""
+        answers = {}
+        for reply in replies:
+            node = str(reply.metadata.src_node_id)
+            if reply.has_error():
+                logging.getLogger("flwr").warning("Client %s failed: %s", node, reply.error.reason)
+            else:
+                answers[node] = reply.content
+        if not answers:
+            return None, None
+        # The result must not depend on who answered first.
+        names = sorted(answers)
+        contents = [answers[name] for name in names]
+        weights = (content["arrays"].to_numpy_ndarrays() for content in contents)
+        mean = average_weights(weights, list(map(_count, contents)), names=names)
+        return ArrayRecord(mean), self.train_metrics_aggr_fn(contents, self.weighted_by_key)
+
+
+def _check_compiled(model: Any, owner: str) -> None:
+    if not getattr(model, "compiled", False):
+        raise ValueError(
+            f"{owner}: expected a compiled model; got {model!r}. Call compile(), then return it."
+        )
+
+
+def _received_model(build_model: BuildModel, message: Message, owner: str) -> keras.Model:
+    records = list(message.content.array_records.values())
+    if len(records) != 1:
+        raise ValueError(
+            f"{owner}: the message must hold one ArrayRecord, the weights; got {len(records)}."
+        )
+    model = build_model()
+    _check_compiled(model, owner)
+    assign_record(model, records[0])
+    return model
+
+
+def _settings(message: Message, parser: parsers.Parser, *keys: str) -> dict[str, Any]:
+    """Those of `keys` that the server set for this round, under Keras's names."""
+    return {
+        key.replace("-", "_"): parsers.parse("kerasx.flower", key, config[key], parser)
+        for config in message.content.config_records.values()
+        for key in keys
+        if key in config
+    }
+
+
+def _run(
+    model: keras.Model, method: Any, data: Any, options: dict[str, Any], context: Context
+) -> RecordDict:
+    """Calls `fit` or `evaluate`, and returns what was counted."""
+    if isinstance(data, list | dict) or hasattr(data, "shape"):
+        raise TypeError(
+            "kerasx.flower: load_data must return a tuple such as (x, y), or a dataset; got a "
+            f"{type(data).__name__}."
+        )
+    arguments, count = {"x": data}, None
+    if isinstance(data, tuple):
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        arguments = {"x": x, "y": y, "sample_weight": sample_weight}
+        count = len(keras.tree.flatten(x)[0])
+    state = io.BytesIO()
+    if count == 0 or _is_empty(data):
+        count = 0
+    else:
+        method(**arguments, **options)
+        arrays: dict[str, Any] = metric_state(model)
+        np.savez_compressed(state, **arrays)
+        if count is None:
+            count = _examples_seen(model)
+    return RecordDict(
+        {
+            "metrics": MetricRecord({_COUNT: count}),
+            _STATE: ConfigRecord({"node": str(context.node_id), "state": state.getvalue()}),
+        }
+    )
+
+
+def _examples_seen(model: keras.Model) -> int:
+    """Keras weighs each batch's loss by its size, so the loss has counted the examples."""
+    for metric in model.metrics:
+        if metric.name == "loss" and (count := int(to_numpy(getattr(metric, "count", 0)))):
+            return count
+    raise ValueError(
+        "kerasx.flower: the model's loss counted no example of the dataset. If it has some, let "
+        "load_data return arrays."
+    )
+
+
+def _is_empty(dataset: Any) -> bool:
+    try:
+        return isinstance(dataset, Sized) and len(dataset) == 0
+    except (TypeError, NotImplementedError):  # Its length is unknown.
+        return False
+
+
+def _count(reply: RecordDict) -> int:
+    return int(reply["metrics"][_COUNT])

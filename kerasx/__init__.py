@@ -1,12 +1,14 @@
-"""Checked, fast losses and metrics for Keras 3, on TensorFlow, JAX and torch."""
+"""Checked, fast losses, metrics and layers for Keras 3, on TensorFlow, JAX and torch."""
 
 # First, so that a missing backend gets its explanation.
 from kerasx import backend as _backend  # noqa: F401
 from kerasx.layers.attention import CrossAttention, SelfAttention
 from kerasx.layers.feature_maps import AttentionGate, ConvolutionalBlockAttention, SqueezeExcitation
 from kerasx.layers.heads import SequenceClassificationHead, TokenClassificationHead
+from kerasx.layers.log_normalization import LogNormalization
 from kerasx.layers.pooling import SequencePooling
 from kerasx.layers.position_bias import ALiBiBias, RelativePositionBias
+from kerasx.layers.quantization import FakeQuantization, FakeQuantizedWeights
 from kerasx.losses.boundaries import BoundaryLoss, HausdorffLoss, boundary_loss, hausdorff_loss
 from kerasx.losses.centerline import CenterlineDiceLoss, centerline_dice_loss
 from kerasx.losses.crossentropy import (
@@ -114,19 +116,29 @@ from kerasx.metrics.surfaces import (
     surface_dice,
 )
 from kerasx.ops.area import area_resample
+from kerasx.ops.autocorrelation import autocorrelation_time
 from kerasx.ops.distances import distance_transform, signed_distance_map
 from kerasx.ops.matching import match_points
+from kerasx.ops.quantization import fake_quantize
 from kerasx.ops.spots import decode_spots, encode_spots
 from kerasx.ops.surface_search import surface_distances
-from kerasx.plots import plot_attention, plot_calibration, plot_confusion_matrix, plot_segmentation
+from kerasx.plots import (
+    plot_attention,
+    plot_autocorrelation_time,
+    plot_calibration,
+    plot_confusion_matrix,
+    plot_segmentation,
+)
 from kerasx.tensors.encoding import balanced_class_weights, one_hot
 from kerasx.tensors.nested import flatten_tensors, has_tensors, to_numpy
 from kerasx.tensors.specs import TensorSpec, check_structure, infer_spec, to_tensors
 from kerasx.training.gan import GAN
 from kerasx.training.loss_weights import LossWeightScheduler
+from kerasx.training.metric_state import merge_metric_states, metric_state
 from kerasx.training.multi_optimizer import MultiOptimizerModel
 from kerasx.training.objectives import Objective
 from kerasx.training.preflight import preflight
+from kerasx.training.weights import ModelWeights, average_weights
 
 __version__ = "0.1.0"
 
@@ -155,6 +167,8 @@ __all__ = [
     "DiceScore",
     "F1Loss",
     "F1Score",
+    "FakeQuantization",
+    "FakeQuantizedWeights",
     "FocalLoss",
     "GeneralizedDiceLoss",
     "GradientDifferenceLoss",
@@ -164,10 +178,12 @@ __all__ = [
     "JaccardLoss",
     "JaccardScore",
     "LocalCorrelationLoss",
+    "LogNormalization",
     "LossWeightScheduler",
     "LovaszLoss",
     "MatthewsCorrelation",
     "MatthewsLoss",
+    "ModelWeights",
     "MultiOptimizerModel",
     "MultiScaleSSIM",
     "MultiScaleSSIMLoss",
@@ -198,8 +214,10 @@ __all__ = [
     "area_error_loss",
     "area_resample",
     "auroc",
+    "autocorrelation_time",
     "average_precision",
     "average_surface_distance",
+    "average_weights",
     "balanced_accuracy",
     "balanced_class_weights",
     "boundary_loss",
@@ -220,6 +238,7 @@ __all__ = [
     "encode_spots",
     "f1_loss",
     "f1_score",
+    "fake_quantize",
     "flatten_tensors",
     "focal_loss",
     "generalized_dice_loss",
@@ -236,12 +255,15 @@ __all__ = [
     "match_points",
     "matthews_correlation",
     "matthews_loss",
+    "merge_metric_states",
+    "metric_state",
     "ms_ssim",
     "ms_ssim_loss",
     "object_f1_score",
     "one_hot",
     "panoptic_quality",
     "plot_attention",
+    "plot_autocorrelation_time",
     "plot_calibration",
     "plot_confusion_matrix",
     "plot_segmentation",

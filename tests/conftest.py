@@ -31,7 +31,7 @@ def _seed():
 
 
 @pytest.fixture(autouse=True)
-def _torch_compiles_without_a_c_compiler():
+def _torch_compiles_without_a_c_compiler(request):
     """The graph capture is the real one. Only the code generation, of minutes, is left out."""
     if keras.config.backend() != "torch":
         yield
@@ -39,5 +39,7 @@ def _torch_compiles_without_a_c_compiler():
     import torch
 
     torch.compiler.reset()
-    with torch.compiler.set_stance(force_backend="eager"):
+    captures = not request.node.get_closest_marker("outside_torch_graph")
+    stance = {"force_backend": "eager"} if captures else {"stance": "force_eager"}
+    with torch.compiler.set_stance(**stance):
         yield

@@ -105,6 +105,18 @@ LAYER_EXAMPLES = {
     "AttentionGate": ({}, [FEATURES, FEATURES[:, :3, :3, :2]], IN_REGION),
     "SequencePooling": ({"mode": "attention"}, [TOKENS], REAL),
     "SequenceClassificationHead": ({"num_classes": 3, "hidden_dim": 4}, [TOKENS], REAL),
+    # 20 bits, since finite differences see the straight-through slope only on a fine grid.
+    "FakeQuantization": (
+        {"num_bits": 20, "axis": -1, "affine": True, "initial_range": (-4, 5)},
+        [TOKENS],
+        REAL,
+    ),
+    "FakeQuantizedWeights": ({"layer": keras.layers.Dense(3), "num_bits": 3}, [TOKENS], REAL),
+    "LogNormalization": (
+        {"log_features": [0, -1], "mean": [0.5, 0, 1, 0.25], "deviation": [0.5, 1, 2, 1]},
+        [abs(TOKENS)],
+        REAL,
+    ),
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }
 NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/ops/test_area.py has their error
@@ -131,10 +143,17 @@ def test_the_public_list_is_complete_and_every_class_has_an_example():
     assert {*EXAMPLES, *LAYER_EXAMPLES} == set(CLASSES)
 
 
+def jit_marks(name):
+    """The base classes keep losses and metrics out of torch's graph, so one of each kind shows
+    what torch.compile does with all. It takes seconds to trace Keras's own step."""
+    traced = name in LAYER_EXAMPLES or name in ("DiceLoss", "WeightedSumLoss", "HausdorffDistance")
+    return [pytest.mark.slow] + [pytest.mark.outside_torch_graph] * (not traced)
+
+
 @pytest.mark.parametrize(
     ("name", "check"),
     [
-        pytest.param(name, check, marks=[pytest.mark.slow] * (check == "jit"))
+        pytest.param(name, check, marks=jit_marks(name) if check == "jit" else [])
         for name in CLASSES
         for check in KINDS[CLASSES[name]][1]
         if check != "unknown_sizes" or name not in NEED_STATIC_SIZES

@@ -137,6 +137,10 @@ class Backend(ABC):
         """Runs `step(data) -> logs`, which assigns variables, as a train or test step."""
         return step(*arguments)
 
+    def surviving_errors(self, model: keras.Model, function: Function) -> Function:
+        """The trainer's train or test function, such that an exception costs no weights."""
+        return function
+
     def revision(self, x: Tensor) -> Any:
         """Stays equal while results from `x` may be reused. None if they may not, or need not."""
         return None

@@ -1,5 +1,6 @@
 """JAX."""
 
+import dataclasses
 import functools
 import itertools
 import operator
@@ -36,6 +37,32 @@ def _print_first_failure(messages: Sequence[str], passed: Any, values: Any) -> N
     failure = next((finding for finding in findings if not finding.passed), None)
     if failure is not None:
         print(failure.text(), file=sys.stderr)
+
+
+def _variables_of(model: Any, state: Sequence[Any]) -> list[list[Any]]:
+    """Grouped as in the trainer's `state`, which has the optimizer's only in training."""
+    groups = [model.trainable_variables, model.non_trainable_variables, model.metrics_variables]
+    if len(state) > len(groups):
+        groups.insert(2, model.optimizer.variables)
+    return groups
+
+
+@dataclasses.dataclass
+class _Restoring:
+    """The trainer takes the values out of the variables, and keeps them if a step raises."""
+
+    model: Any
+    function: Callable[..., Any]
+
+    def __call__(self, state: Sequence[Any], batches: Any) -> Any:
+        try:
+            return self.function(state, batches)
+        except (TypeError, ValueError):
+            self.model.jax_state_sync()
+            variables = itertools.chain(*_variables_of(self.model, state))
+            for variable, value in zip(variables, itertools.chain(*state), strict=True):
+                variable.assign(value)
+            raise
 
 
 class JaxBackend(Backend):
@@ -121,13 +148,14 @@ class JaxBackend(Backend):
 
     def run_step(self, model: Any, step: Callable[[Any], Any], *arguments: Any) -> Any:
         state, data = arguments
-        groups = [model.trainable_variables, model.non_trainable_variables, model.metrics_variables]
-        if len(state) > len(groups):
-            groups.insert(2, model.optimizer.variables)
+        groups = _variables_of(model, state)
         mapping = list(zip(itertools.chain(*groups), itertools.chain(*state), strict=True))
         with keras.StatelessScope(mapping, collect_losses=True) as scope:
             logs = step(data)
         return logs, tuple([scope.get_current_value(x) for x in group] for group in groups)
+
+    def surviving_errors(self, model: Any, function: Any) -> Any:
+        return function if isinstance(function, _Restoring) else _Restoring(model, function)
 
     def descend(
         self, model: Any, optimizer: Any, variables: Sequence[Any], loss: Callable[[], Any]

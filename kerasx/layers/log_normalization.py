@@ -13,7 +13,7 @@ from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
 from kerasx.layers.base import Layer
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import cast, keep, to_numpy, to_tensor
+from kerasx.tensors.convert import cast, keep, read_array, to_numpy, to_tensor
 
 _NOT_ADAPTED = "it is not adapted yet. Call layer.adapt(data) first, or load adapted weights."
 _NO_LOGARITHM = (
@@ -243,13 +243,5 @@ def _batches(data: Any, checks: Checks) -> Iterable[Any]:
 
 
 def _read_batch(batch: Any, checks: Checks) -> NDArray[np.float64]:
-    try:
-        array = to_numpy(batch[0] if _is_labelled_batch(batch) else batch)
-        if array.dtype.kind not in "USc":
-            return np.asarray(array, np.float64)
-    except (TypeError, ValueError):
-        pass
-    raise TypeError(
-        f"{checks.owner}: data must be a rectangular array of real numbers, or batches of such; "
-        f"got a {type(batch).__name__} that is not."
-    )
+    features = batch[0] if _is_labelled_batch(batch) else batch
+    return np.asarray(read_array(features, "data, or each batch of it,", checks), np.float64)

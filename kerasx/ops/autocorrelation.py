@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kerasx import parsers
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import to_numpy
+from kerasx.tensors.convert import read_array
 
 Array = NDArray[np.float64]
 
@@ -78,16 +78,8 @@ def read_chains(chain: Any, chain_axis: int | None, burn_in: float, checks: Chec
         checks.owner, "chain_axis", chain_axis, parsers.optional(parsers.integer())
     )
     share = parsers.parse(checks.owner, "burn_in", burn_in, parsers.rate)
-    try:
-        array = to_numpy(chain)
-        if chain is None or array.dtype.kind in "USc":
-            raise TypeError
-        array = np.asarray(array, np.float64)
-    except (TypeError, ValueError):
-        raise TypeError(
-            f"{checks.owner}: chain must be one rectangular array of real numbers; got a "
-            f"{type(chain).__name__} that is not. Cut several chains to the same length."
-        ) from None
+    remedy = "Cut several chains to the same length."
+    array = np.asarray(read_array(chain, "chain", checks, remedy), np.float64)
     if axis is not None and not -array.ndim <= axis < array.ndim:
         raise checks.error(f"chain_axis is {axis}, but chain has shape {array.shape}.")
     chains = array[None] if axis is None else np.moveaxis(array, axis, 0)

@@ -11,9 +11,9 @@ from keras import ops
 
 from kerasx import parsers
 from kerasx.plots.figures import PLAIN, finish, label_table, new_figure
-from kerasx.plots.inputs import Array, read_array
+from kerasx.plots.inputs import Array
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import to_numpy
+from kerasx.tensors.convert import read_array, to_numpy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,8 +9,9 @@ import numpy as np
 
 from kerasx import parsers
 from kerasx.plots.figures import PLAIN, finish, label_table, new_figure
-from kerasx.plots.inputs import Array, read_array, read_names
+from kerasx.plots.inputs import Array, read_names
 from kerasx.tensors.checks import Checks
+from kerasx.tensors.convert import read_array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

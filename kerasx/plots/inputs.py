@@ -1,27 +1,13 @@
-"""Reads the arrays and names that plots are given."""
+"""Reads the names that plots are given."""
 
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 from kerasx import parsers
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import to_numpy
 
 Array: TypeAlias = NDArray[Any]
-
-
-def read_array(x: Any, role: str, checks: Checks) -> Array:
-    try:
-        array: Array = to_numpy(x)
-        # bfloat16 and object columns are numbers too, but NumPy's own functions refuse them.
-        return array if array.dtype.kind in "biuf" else array.astype(np.float64)
-    except (TypeError, ValueError):
-        raise TypeError(
-            f"{checks.owner}: {role} must be one rectangular array of numbers; got a "
-            f"{type(x).__name__} that is not."
-        ) from None
 
 
 def read_names(class_names: Any, classes: int, checks: Checks) -> list[str]:

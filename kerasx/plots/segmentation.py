@@ -10,9 +10,9 @@ from keras import ops
 
 from kerasx import parsers
 from kerasx.plots.figures import add_legend, finish, new_figure
-from kerasx.plots.inputs import Array, read_array, read_names
+from kerasx.plots.inputs import Array, read_names
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import to_numpy
+from kerasx.tensors.convert import read_array, to_numpy
 from kerasx.tensors.decisions import DecisionOptions, read_decisions
 
 if TYPE_CHECKING:

@@ -1,11 +1,13 @@
 """Turns whatever holds numbers into a tensor, and reshapes tensors whose sizes may be unknown."""
 
+import contextlib
 import math
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
+from numpy.typing import NDArray
 
 from kerasx.backend import Tensor
 from kerasx.tensors.checks import Checks
@@ -29,6 +31,18 @@ def to_numpy(x: Any) -> Any:
     if isinstance(x, keras.Variable):
         return x.numpy()
     return ops.convert_to_numpy(x) if ops.is_tensor(x) else np.asarray(x)
+
+
+def read_array(x: Any, role: str, checks: Checks, remedy: str = "") -> NDArray[Any]:
+    """Real numbers in a dtype that NumPy's functions take, which bfloat16 and object are not."""
+    with contextlib.suppress(TypeError, ValueError):
+        array: NDArray[Any] = to_numpy(x)
+        if x is not None and array.dtype.kind not in "USc":
+            return array if array.dtype.kind in "biuf" else array.astype(np.float64)
+    raise TypeError(
+        f"{checks.owner}: {role} must be one rectangular array of real numbers; got a "
+        f"{type(x).__name__} that is not. {remedy}".rstrip()
+    )
 
 
 def to_tensor(x: Any, role: str, checks: Checks, dtype: str = "float32") -> Tensor:

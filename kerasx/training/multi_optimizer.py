@@ -37,6 +37,8 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
     """
 
     built: bool
+    train_function: Any
+    test_function: Any
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -107,11 +109,13 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
 
     def _log_keys(self, name: str, objective: Objective) -> list[str]:
         keys = [] if name == "default" else [f"{name}_loss"]
-        terms: list[str] = []
+        terms: dict[str, None] = {}
 
         def trace(batch: Batch) -> Tensor:
-            total, named = self._plan.evaluator.terms(name, objective, [], batch, False)
-            terms[:] = named  # a backend may trace twice
+            # Each mode may use layers and terms of its own.
+            for training in (True, False):
+                total, named = self._plan.evaluator.terms(name, objective, [], batch, training)
+                terms.update(dict.fromkeys(named))
             return total
 
         def batch(unknown: int | None) -> Batch:
@@ -124,9 +128,9 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
         # a real mistake fails again.
         with contextlib.suppress(Exception):
             _Traced(trace).compute_output_spec(batch(None))
-            return keys + terms
+            return [*keys, *terms]
         _Traced(trace).compute_output_spec(batch(_TRACED_SIZE))
-        return keys + terms
+        return [*keys, *terms]
 
     def get_build_config(self) -> dict[str, Any] | None:
         return {"from_specs": True} if self.built else None
@@ -202,6 +206,14 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
     def test_step(self, *arguments: Any) -> Any:
         return backend.run_step(self, functools.partial(self._step, training=False), *arguments)
 
+    def make_train_function(self, force: bool = False) -> None:
+        super().make_train_function(force)
+        self.train_function = backend.surviving_errors(self, self.train_function)
+
+    def make_test_function(self, force: bool = False) -> None:
+        super().make_test_function(force)
+        self.test_function = backend.surviving_errors(self, self.test_function)
+
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         with self._seeds_kept():
             return super().evaluate(*args, **kwargs)
@@ -254,10 +266,11 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
         samples = ops.shape(next(iter(batch.values())))[0]
         # Keras's own tracker of "loss" comes first.
         for tracker in (self.metrics[0], *self.trackers):
-            value = ops.stop_gradient(values[tracker.name]) * backend.replica_count()
-            tracker.update_state(value, sample_weight=samples)
-        logs: dict[str, Tensor] = self.get_metrics_result()
-        return logs
+            if tracker.name in values:
+                value = ops.stop_gradient(values[tracker.name]) * backend.replica_count()
+                tracker.update_state(value, sample_weight=samples)
+        of_other_mode = {tracker.name for tracker in self.trackers} - values.keys()
+        return {key: x for key, x in self.get_metrics_result().items() if key not in of_other_mode}
 
     def _update_compiled_metrics(self, x: Any, y: Any, sample_weight: Any) -> None:
         if y is None:

@@ -34,8 +34,10 @@ def read_batch(
     batch.update(zip(free, unnamed, strict=False))
     for name, spec in specs.items():
         given = batch.get(name)
-        if spec.dtype and ops.is_tensor(given) and kind_of(dtype_of(given)) == kind_of(spec.dtype):
-            batch[name] = cast(given, spec.dtype)
+        # Data loaders choose widths of their own, but a narrow integer would wrap.
+        may_cast = spec.dtype in ("int32", "int64") or kind_of(spec.dtype) == "float"
+        if may_cast and ops.is_tensor(given) and kind_of(dtype_of(given)) == kind_of(spec.dtype):
+            batch[name] = cast(given, str(spec.dtype))
     require_structure(checks.owner, batch, specs)
     for name, spec in specs.items():
         if len(batch[name].shape) != len(spec.shape) + 1:

@@ -70,6 +70,32 @@ def test_regularisation_counts_for_each_call_and_for_the_owner_of_the_weights():
     close(weights_of(game), [0.6, 1 - 0.1 * (-0.6 + 0.36 + 1)])
 
 
+def test_layers_and_terms_of_one_mode():
+    def g_loss(self, batch, training):
+        if training:
+            return {"own": ops.mean(self.g(batch["z"]))}
+        return {"seen": ops.mean(self.d(batch["z"]))}
+
+    game = game_with(g_loss=g_loss, d_loss=lambda self, batch, _: ops.mean(self.d(batch["z"])))
+    game.compile()
+    logs = game.fit(ONES, ONES, validation_data=(ONES, ONES), verbose=0).history
+    close(weights_of(game), [0.9, 0.9])
+    close([logs["own"], logs["val_seen"]], [[1], [0.9]])
+    assert not {"seen", "val_own"} & set(logs)
+
+
+def test_a_refused_batch_costs_no_weights():
+    game = Game()
+    game.compile()
+    game.fit(ONES, 2 * ONES, verbose=0)
+    for run in (game.fit, game.evaluate):
+        with pytest.raises(ValueError, match="z has shape"):
+            run(X[:1], ONES, verbose=0)
+        close(weights_of(game), [1.1, 1.11])
+    game.fit(ONES, 2 * ONES, verbose=0)
+    close(weights_of(game)[0], 1.189)
+
+
 def test_a_frozen_objective_is_logged_and_stays():
     game = Game(g=scalar_layer(trainable=False))
     game.compile()

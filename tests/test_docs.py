@@ -38,3 +38,10 @@ def test_page(page, tmp_path, monkeypatch):
 def test_the_manual_names_everything_public():
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [name for name in kerasx.__all__ if not re.search(rf"\b{name}\b", manual)] == []
+
+
+def test_every_code_block_says_what_it_is():
+    """A Python block under another name would not be run."""
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        openings = re.findall(r"(?m)^ *```(.*)$", page.read_text())[::2]
+        assert set(openings) <= {"python", "sh", "text", "csv"}, page.name

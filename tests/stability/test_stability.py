@@ -1,0 +1,50 @@
+"""Programs keep working, and saved models keep opening. `make stability` extends the records."""
+
+import keras
+import numpy as np
+import pytest
+from stability import record, signatures
+from support import close
+
+import kerasx
+import kerasx.testing
+
+FILES = sorted(record.FOLDER.glob("*.keras"))
+
+
+def test_no_public_name_or_argument_has_gone_and_all_are_listed():
+    listed = signatures.read_listing(record.LISTING)
+    current = signatures.signatures(kerasx, kerasx.testing)
+    assert signatures.broken_promises(listed, current) == []
+    assert current == listed, "run `make stability`"
+
+
+@pytest.mark.parametrize(
+    ("new", "faults"),
+    [
+        ("(a, b=1, d=0, *, c=2, e=3)", []),
+        ("(a, b=1)", ["f: c is gone"]),
+        ("(a, b=2, *, c=2)", ["f: b has another default"]),
+        ("(a, *, b=1, c=2)", ["f: b has moved"]),
+        ("(a, b=1, *, c=2, d)", ["f: d is new and required"]),
+        (None, ["f: is gone"]),
+    ],
+)
+def test_a_break_is_found(new, faults):
+    current = {"f": new} if new else {}
+    assert signatures.broken_promises({"f": "(a, b=1, *, c=2)"}, current) == faults
+
+
+def test_the_files_hold_every_registered_object():
+    recorded = set().union(*map(record.names_in, FILES))
+    assert record.registered_names() - recorded == set(), "run `make stability`"
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+@pytest.mark.filterwarnings("ignore:.*padding")
+def test_a_file_loads_and_gives_its_results(path):
+    arrays = dict(np.load(path.with_suffix(".npz")))
+    results = record.results(keras.saving.load_model(path), arrays)
+    assert set(results) == {key for key in arrays if key.startswith("result.")}
+    for key, value in results.items():
+        close(value, arrays[key], atol=1e-5, rtol=1e-4)

@@ -9,15 +9,15 @@ DEMO := .venv-$(BACKEND)/bin
 FLOWER := KERAS_BACKEND=jax FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 .venv-flower/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: test quick lint demo federated bench clean test-flower $(BACKENDS:%=test-%)
+.PHONY: test quick lint demo federated bench docs stability dist-check clean test-flower $(BACKENDS:%=test-%)
 
 # Everything that CI runs.
-test: lint
+test: lint docs
 	$(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync \
 		$(BACKENDS:%=test-%) test-flower
 
 $(BACKENDS:%=test-%): test-%: .venv/installed
-	KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider --ignore=tests/flower $(ARGS)
+	OMP_NUM_THREADS=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(ARGS)
 
 # It takes no ARGS, which may name tests that need the other environment.
 test-flower: .venv-flower/installed
@@ -26,7 +26,7 @@ test-flower: .venv-flower/installed
 # For daily work: one backend (torch compiles nothing), without the tests marked slow.
 quick: BACKEND = torch
 quick: lint
-	KERAS_BACKEND=$(BACKEND) $(DEV)/pytest -q -m "not slow" --ignore=tests/flower $(ARGS)
+	KERAS_BACKEND=$(BACKEND) $(DEV)/pytest -q -m "not slow" $(ARGS)
 
 lint: .venv/installed
 	$(DEV)/ruff check .
@@ -39,6 +39,16 @@ demo: .venv-$(BACKEND)/installed
 
 federated: .venv-flower/installed
 	$(FLOWER)/python examples/federated/run.py $(ARGS)
+
+docs: .venv/installed
+	KERAS_BACKEND=torch $(DEV)/mkdocs build
+
+stability: .venv/installed .venv-flower/installed
+	KERAS_BACKEND=torch PYTHONPATH=tests $(DEV)/python -m stability.record
+	PYTHONPATH=tests $(FLOWER)/python tests/flower/test_signatures.py
+
+dist-check: .venv/installed
+	$(DEV)/python tools/dist_check.py $(ARGS)
 
 bench: .venv/installed
 	@for backend in $(BACKENDS); do \
@@ -62,4 +72,4 @@ bench: .venv/installed
 	touch $@
 
 clean:
-	rm -rf .venv .venv-* demo-output
+	rm -rf .venv .venv-* demo-output site

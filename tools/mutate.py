@@ -161,7 +161,7 @@ def main() -> None:
     random.Random(0).shuffle(changes)
     # A pool of threads does not survive a fork.
     os.environ.update(KERAS_BACKEND="torch", OMP_NUM_THREADS="1")
-    arguments = ["-q", "--tb=no", "-m", "not slow", "--capture=sys", "--ignore=tests/flower"]
+    arguments = ["-q", "--tb=no", "-m", "not slow", "--capture=sys"]
     pytest.main(arguments, [Mutator(changes[: options.sample], options.seconds)])
 
 

@@ -1,5 +1,7 @@
 """The handlers and the strategy, with messages passed in this process."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, Metadat
 from flwr.serverapp import strategy
 from flwr.supercore.task_identity import TaskIdentity
 from sklearn import metrics as reference
-from support import close, run_python
+from support import ROOT, close, run_python
 
 import kerasx.flower
 
@@ -152,3 +154,13 @@ def test_mistakes_are_explained():
 
 def test_importing_kerasx_does_not_import_flower():
     assert run_python("import sys, kerasx; print('flwr' in sys.modules)").strip() == "False"
+
+
+def test_the_client_in_the_manual_answers():
+    namespace, page = {}, (ROOT / "docs/federated.md").read_text()
+    for block in re.findall(r"```py(?:thon)?\n(.*?)```", page, re.DOTALL):
+        exec(block, namespace)
+    request = message(11, arrays=namespace["model"].get_weights())
+    reply = namespace["client"](request, Context(1, 11, {"partition-id": 1}, RecordDict(), {}))
+    _, scores = namespace["strategy"].aggregate_train(1, [reply])
+    assert scores["num-examples"] == 32

@@ -68,7 +68,8 @@ def _scorers(missing):
         {key: subject for key, (subject, _) in entries.items() if isinstance(subject, kind)}
         for kind in (keras.Loss, keras.Metric)
     )
-    model.compile(None, loss, metrics=metrics)
+    model.compile("sgd", loss, metrics=metrics)
+    model.optimizer.build([])
     return model, arrays
 
 

@@ -251,7 +251,7 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         only_for_metrics = self._plan.weighs and "sample_weight" not in self._plan.specs
         weights = None if only_for_metrics else sample_weight
-        batch = read_batch(x, y, weights, self._plan.specs, self._checks)
+        batch = read_batch(x, y, weights, self._plan.specs, Checks(self._checks.owner))
         values: dict[str, Tensor] = {}
         if self._plan.predicts:
             self._update_compiled_metrics(x, y, sample_weight)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 from keras import ops
 
 from kerasx.backend import Tensor
@@ -34,6 +35,8 @@ def read_batch(
     batch.update(zip(free, unnamed, strict=False))
     for name, spec in specs.items():
         given = batch.get(name)
+        if isinstance(given, np.ndarray):  # from `train_on_batch` on torch, in Keras 3.12
+            given = batch[name] = ops.convert_to_tensor(given)
         # Data loaders choose widths of their own, but a narrow integer would wrap.
         may_cast = spec.dtype in ("int32", "int64") or kind_of(spec.dtype) == "float"
         if may_cast and ops.is_tensor(given) and kind_of(dtype_of(given)) == kind_of(spec.dtype):
@@ -45,4 +48,9 @@ def read_batch(
                 f"{name} has shape {shape_text(batch[name])}, but must have one batch axis before "
                 f"{spec.shape}."
             )
-    return batch
+        for axis, size in enumerate(spec.shape, 1):
+            if size is not None and batch[name].shape[axis] is None:
+                message = f"{name} has shape (..., {{}}, ...) at axis {axis}, which must be {size}."
+                came = ops.shape(batch[name])[axis]
+                checks.require(ops.equal(came, size), message, came)
+    return dict(zip(batch, checks.enforce(tuple(batch.values())), strict=True))

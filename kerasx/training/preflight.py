@@ -185,18 +185,27 @@ class _Run:
     def results(self) -> dict[str, Any]:
         if not self.batches:
             raise ValueError("preflight: the data holds no batch.")
-        results: dict[str, Any] = {}
+        # From the metrics themselves, since Keras 3.12 has merged equal keys in the logs already.
+        by_source: dict[str, Any] = {}
+        for metric in self.model.metrics:
+            result = metric.result()
+            by_source |= result if isinstance(result, dict) else {metric.name: result}
         sources: dict[str, str] = {}
-        for source, result in {**self.logs, "loss": self.loss.result()}.items():
-            for key, value in (result if isinstance(result, dict) else {source: result}).items():
-                if key in results:
-                    raise ValueError(
-                        f"preflight: {sources[key]!r} and {source!r} both report {key!r}, so Keras "
-                        "would log only one. Give each metric its own name=."
-                    )
-                array = to_numpy(value)
-                results[key], sources[key] = array if array.ndim else float(array), source
-        return results
+        for source, key, _ in _entries(by_source):
+            if sources.setdefault(key, source) != source:
+                raise ValueError(
+                    f"preflight: {sources[key]!r} and {source!r} both report {key!r}, so Keras "
+                    "would log only one. Give each metric its own name=."
+                )
+        logs = _entries({**self.logs, "loss": self.loss.result()})
+        return {key: array if array.ndim else float(array) for _, key, array in logs}
+
+
+def _entries(logs: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """The name of each result's metric, its key, and its value."""
+    for source, result in logs.items():
+        for key, value in (result if isinstance(result, dict) else {source: result}).items():
+            yield source, key, to_numpy(value)
 
 
 def _inference(method: Any) -> dict[str, bool]:

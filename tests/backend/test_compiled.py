@@ -87,7 +87,7 @@ def test_training_under_mixed_float16_learns():
 
 def test_a_shape_error_stops_fit():
     model = small_model(loss=kerasx.DiceLoss(from_logits=True), metrics=[kerasx.DiceScore()])
-    with pytest.raises(Exception, match=r"Dice\w+: y_true has shape \(8, 3\)"):
+    with pytest.raises(Exception, match=r"Dice\w+: y_true has shape \((8|None), 3\)"):
         model.fit(X, IDS[:, :3], verbose=0)
 
 

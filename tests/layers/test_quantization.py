@@ -126,10 +126,14 @@ def test_fit_moves_the_master_copy_and_the_range_and_both_are_saved(jit):
         x = np.clip(np.round(X / step), -3, 3) * step
         return x, x @ three_bits(kernel, 0) + bias
 
+    # Keras 3.12 sums an activity penalty over the batch, and 3.16 takes its mean.
+    plain = layers.Identity(activity_regularizer="l1")
+    plain(np.full((len(y), 1), 100 / len(y), "float32"))
+    share = float(plain.losses[0])
     for _ in range(3):
         bounds = (bounds + np.array([X.min(), X.max()])) / 2
         x, outputs = forward()
-        slope = 2 * (outputs - y) / y.size + 0.1 * outputs / len(y)
+        slope = 2 * (outputs - y) / y.size + 0.1 * outputs * share
         kernel, bias = kernel - 0.1 * (x.T @ slope + 0.2 * kernel), bias - 0.1 * slope.sum(0)
     loaded = through_file(model)
     for actual, expected in zip(loaded.get_weights(), [*bounds, 1, kernel, bias], strict=True):

@@ -89,6 +89,7 @@ def test_a_stateless_update_needs_state():
         kerasx.Recall().stateless_update_state([], [0, 1], np.eye(2))
 
 
+@pytest.mark.xfail(keras.version().startswith("3.12."), reason="its progress bar takes no matrix")
 def test_progress_bar_logger_and_monitors(tmp_path, capsys):
     x, y = np.eye(3, dtype="float32")[[0, 1, 1, 1]], np.array([0, 0, 1, 1])
     model = passing_model(Example(y, x))

@@ -7,7 +7,9 @@ import kerasx
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="the other compilers reach the host")
-@pytest.mark.parametrize("metric", [kerasx.PanopticQuality(), kerasx.SpotF1Score(cell_size=4)])
+@pytest.mark.parametrize(
+    "metric", [kerasx.PanopticQuality(channel_axis=None), kerasx.SpotF1Score(cell_size=4)]
+)
 def test_under_xla_the_error_names_the_remedy(metric):
     batch = np.ones((2, 2, 2, 3), "float32")
     model = keras.Sequential([keras.Input(batch.shape[1:]), keras.layers.Identity()])

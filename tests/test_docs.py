@@ -44,5 +44,6 @@ def test_every_code_block_says_what_it_is():
     """A Python block under another name would not be run."""
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         openings = re.findall(r"(?m)^ *```(.*)$", page.read_text())[::2]
-        with_flower = {"py"} if page.name == "federated.md" else set()  # run in tests/flower
-        assert set(openings) <= {"python", "sh", "text", "csv", *with_flower}, page.name
+        # tests/flower runs the first page's. The second's need a cluster, and sketch worker.py.
+        others = {"py"} if page.name in ("federated.md", "distributed.md") else set()
+        assert set(openings) <= {"python", "sh", "text", "csv", *others}, page.name

@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
@@ -6,8 +7,11 @@ if os.environ["KERAS_BACKEND"] == "jax":
     # Eager JAX compiles thousands of tiny kernels here. These flags halve that time, and change
     # only the last step, to machine code. Tests in a new process and benchmarks run without them.
     os.environ.setdefault(
-        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
+        "XLA_FLAGS",
+        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0 "
+        "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1",
     )
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
 import keras
 import pytest
@@ -43,3 +47,9 @@ def _torch_compiles_without_a_c_compiler(request):
     stance = {"force_backend": "eager"} if captures else {"stance": "force_eager"}
     with torch.compiler.set_stance(**stance):
         yield
+
+
+def pytest_collection_finish():
+    """The frameworks' millions of objects would slow every garbage collection."""
+    gc.freeze()
+    gc.set_threshold(20_000)

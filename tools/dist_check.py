@@ -32,8 +32,10 @@ def main() -> None:
         # `build` makes the wheel from the sdist, so this tries both.
         subprocess.run([sys.executable, "-m", "build", "-o", temporary, ROOT], check=True)
         (wheel,) = Path(temporary).glob("*.whl")
+        # Older versions of pip refuse a URL without a host.
+        sources = [wheel.as_uri(), f"git+{ROOT.as_uri().replace('://', '://localhost')}"]
         for backend in sys.argv[1:] or BACKENDS:
-            check(backend, [wheel.as_uri(), f"git+{ROOT.as_uri()}"], Path(temporary) / backend)
+            check(backend, sources, Path(temporary) / backend)
 
 
 if __name__ == "__main__":

@@ -112,7 +112,9 @@ class Mutator:
         sys.settrace(lambda frame, *_: entered.add(frame.f_code))
         passed = passes(test)
         sys.settrace(None)
-        for code in entered if passed else ():
+        # TensorFlow, which some tests compare with, hangs after a fork.
+        usable = passed and not any("/tensorflow/" in code.co_filename for code in entered)
+        for code in entered if usable else ():
             self.tests[code.co_filename, code.co_qualname].append(
                 (time.process_time() - start, test)
             )
@@ -121,8 +123,8 @@ class Mutator:
         tests = sorted(self.tests[str(change.path), change.function], key=lambda x: x[0])
         if child := os.fork():
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            return {0: "SURVIVED", -signal.SIGPROF: "OUT OF TIME"}.get(status, "caught")
-        signal.setitimer(signal.ITIMER_PROF, self.seconds)
+            return {0: "SURVIVED", -signal.SIGALRM: "OUT OF TIME"}.get(status, "caught")
+        signal.setitimer(signal.ITIMER_REAL, self.seconds)
         apply(change, function)
         # The module's own tests are the likeliest to notice.
         tests.sort(key=lambda x: change.path.stem not in x[1].path.stem)
@@ -153,7 +155,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--sample", type=int, help="try only this many changes")
-    parser.add_argument("--seconds", type=float, default=60, help="of CPU time per change")
+    parser.add_argument("--seconds", type=float, default=60, help="per change")
     options = parser.parse_args()
     files = options.files or [*ROOT.glob("kerasx/ops/*.py"), *ROOT.glob("kerasx/tensors/*.py")]
     changes = [change for path in sorted(files) for change in changes_in(path.resolve())]

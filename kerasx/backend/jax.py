@@ -182,6 +182,22 @@ class JaxBackend(Backend):
             variable.assign(value)
         return results
 
+    def fused_attention(
+        self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
+    ) -> Tensor | None:
+        if bias is None or queries.dtype != jnp.float32 or keys.shape[1] != queries.shape[1]:
+            return None
+        # Dividing the result, and not the scores, saves a pass over them.
+        logits = jnp.einsum("bhqw,bhkw->bhqk", queries, keys) + bias
+        weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+        return (weights @ values) / weights.sum(-1, keepdims=True)
+
+    def diagonals(self, values: Tensor, rows: Tensor) -> Tensor:
+        def row(start: Tensor) -> Tensor:
+            return jax.lax.dynamic_slice_in_dim(values, start, values.shape[1] - rows + 1, 1)
+
+        return jax.vmap(row, out_axes=1)(jnp.arange(rows - 1, -1, -1))
+
     def stored_dtype(self, dtype: str) -> str:
         return str(jax.dtypes.canonicalize_dtype(dtype))
 

@@ -139,21 +139,32 @@ class TorchBackend(Backend):
     def map_blocks(
         self, function: Callable[[Parts], Tensor], blocks: Parts, shared: Parts, dtype: str
     ) -> Tensor:
+        # Results go straight into their places. Kept apart, they would pin the memory that the
+        # large intermediate values of each block leave.
+        def run(inputs: Sequence[Tensor], index: int) -> tuple[Tensor, list[Tensor]]:
+            parts = [x[index] if at < len(blocks) else x for at, x in enumerate(inputs)]
+            return function(dict(zip([*blocks, *shared], parts, strict=True))), parts
+
         def forward(*inputs: Tensor) -> Any:
-            return (function(dict(zip([*blocks, *shared], inputs, strict=True))),), inputs
+            first, _ = run(inputs, 0)
+            outputs = first.new_empty(len(inputs[0]), *first.shape)
+            for index in range(len(outputs)):
+                outputs[index] = run(inputs, index)[0] if index else first
+            return (outputs,), inputs
 
         def backward(inputs: Sequence[Tensor], upstream: Tensor) -> tuple[Tensor, ...]:
             nested = torch.is_grad_enabled()
-            with torch.enable_grad():
-                outputs, _ = forward(*inputs)
-            wanted = [x for x in inputs if x.requires_grad]
-            gradients = iter(torch.autograd.grad(outputs, wanted, upstream, create_graph=nested))
-            return tuple(next(gradients) if x.requires_grad else None for x in inputs)
+            totals = {at: torch.zeros_like(x) for at, x in enumerate(inputs) if x.requires_grad}
+            for index in range(len(upstream)):
+                with torch.enable_grad():
+                    output, parts = run(inputs, index)
+                wanted = [parts[at] for at in totals]
+                found = torch.autograd.grad(output, wanted, upstream[index], create_graph=nested)
+                for (at, total), gradient in zip(totals.items(), found, strict=True):
+                    (total[index] if at < len(blocks) else total).add_(gradient)
+            return tuple(map(totals.get, range(len(inputs))))
 
-        slices = zip(*blocks.values(), strict=True)
-        return torch.stack(
-            [self.with_gradient(forward, backward, *parts, *shared.values())[0] for parts in slices]
-        )
+        return self.with_gradient(forward, backward, *blocks.values(), *shared.values())[0]
 
     def on_host(
         self, function: Callable[..., Any], shape: Sequence[Any], dtype: str, *inputs: Tensor

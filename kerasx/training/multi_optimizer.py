@@ -181,6 +181,7 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
             auto_scale_loss=False,
         )
         vars(self._plan).update(
+            loss_tracker=self.metrics[0],  # Keras's own
             objectives=objectives,
             variables=variables,
             optimizers=optimizers,
@@ -263,12 +264,10 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
             learns = training and variables
             total, named = backend.descend(self, optimizer, variables, terms) if learns else terms()
             values |= {"loss": values.get("loss", 0) + total, f"{name}_loss": total, **named}
-        samples = ops.shape(next(iter(batch.values())))[0]
-        # Keras's own tracker of "loss" comes first.
-        for tracker in (self.metrics[0], *self.trackers):
+        samples, replicas = ops.shape(next(iter(batch.values())))[0], backend.replica_count()
+        for tracker in (self._plan.loss_tracker, *self.trackers):
             if tracker.name in values:
-                value = ops.stop_gradient(values[tracker.name]) * backend.replica_count()
-                tracker.update_state(value, sample_weight=samples)
+                tracker.update_state(ops.stop_gradient(values[tracker.name]) * replicas, samples)
         of_other_mode = {tracker.name for tracker in self.trackers} - values.keys()
         return {key: x for key, x in self.get_metrics_result().items() if key not in of_other_mode}
 

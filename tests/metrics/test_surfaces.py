@@ -134,6 +134,12 @@ def test_background_void_weights_and_channels():
     close([float(result[f"hausdorff_distance_{name}"]) for name in "abc"], table.mean(0))
 
 
+def test_ids_past_255_stay_apart():
+    options = {"sparse_y_pred": True, "num_classes": 300, "target_class_ids": [1, 257]}
+    table = kerasx.hausdorff_distance([[[1, 0, 257]]], [[[257, 1, 0]]], average=None, **options)
+    close(table, [[1, 2]])
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [

@@ -11,6 +11,7 @@ from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
 from kerasx.layers.base import Layer
 from kerasx.ops.quantization import Grid, Scheme, along, channel_index, finite_range, widened
+from kerasx.ops.sums import ratio
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, dtype_of, to_numpy
 
@@ -107,7 +108,7 @@ class FakeQuantization(Layer):
     def call(self, inputs: Tensor, mask: Any = None, training: bool = False) -> Tensor:
         x = cast(inputs, self.quant_min.dtype)
         variables = self.quant_min, self.quant_max, self.has_range
-        state = tuple(along(ops.convert_to_tensor(one), self.axis, x) for one in variables)
+        state = tuple(along(one, self.axis, x) for one in self._state())
         if training and self.trainable:
             state = self._moved(x, mask, *state)
             for variable, value in zip(variables, state, strict=True):
@@ -115,6 +116,14 @@ class FakeQuantization(Layer):
         low, high, has_range = state
         levels = self._scheme.quantize(x, low, high)
         return cast(ops.where(has_range > 0, levels, x), self.compute_dtype)
+
+    def _state(self) -> tuple[Tensor, Tensor, Tensor]:
+        """After averaging with models that had no range, `has_range` is the others' share."""
+        share = ops.convert_to_tensor(self.has_range)
+        low, high = (
+            ratio(ops.convert_to_tensor(x), share) for x in (self.quant_min, self.quant_max)
+        )
+        return low, high, ops.sign(share)
 
     def _moved(
         self, x: Tensor, mask: Any, low: Tensor, high: Tensor, has_range: Tensor
@@ -153,7 +162,7 @@ class FakeQuantization(Layer):
                 "there is no range yet. Train the model, or call it on typical data with "
                 "training=True."
             )
-        return self._scheme.grid(*map(ops.convert_to_tensor, (self.quant_min, self.quant_max)))
+        return self._scheme.grid(*self._state()[:2])
 
 
 @register

@@ -141,6 +141,14 @@ def test_fit_moves_the_master_copy_and_the_range_and_both_are_saved(jit):
     close(loaded(X), forward()[1])
 
 
+def test_averaging_with_a_layer_that_has_no_range_keeps_the_range():
+    fresh, ranged = kerasx.FakeQuantization(2), kerasx.FakeQuantization(2, initial_range=(-3, 3))
+    fresh(X), ranged(X)
+    fresh.set_weights(kerasx.average_weights([fresh.get_weights(), ranged.get_weights()], [3, 1]))
+    close(fresh.scale, 3)
+    close(fresh(np.full((1, 4), 2.0)), [[3] * 4])
+
+
 def test_state_that_the_wrapped_layer_changes_is_kept():
     class Counting(layers.Dense):
         def build(self, input_shape):

@@ -4,7 +4,8 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from another site
-hooks: [tools/manual.py]
+extra_css: [wide.css]
+hooks: [tools/manual.py, tools/messages.py]
 validation:
   omitted_files: warn
   unrecognized_links: warn

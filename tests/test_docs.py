@@ -10,6 +10,7 @@ import pytest
 from support import ROOT
 
 import kerasx
+from tools.messages import BLANK, messages_by_topic
 
 MODULES = sorted({getattr(kerasx, name).__module__ for name in kerasx.__all__})
 PAGES = [
@@ -38,6 +39,32 @@ def test_page(page, tmp_path, monkeypatch):
 def test_the_manual_names_everything_public():
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [name for name in kerasx.__all__ if not re.search(rf"\b{name}\b", manual)] == []
+
+
+MASKS = np.ones((1, 4, 4, 1), "float32")
+
+
+@pytest.fixture(scope="module")
+def listed_messages():
+    return [text for texts in messages_by_topic().values() for text in texts]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: kerasx.dice_loss(255 * MASKS, MASKS),
+        lambda: kerasx.dice_loss([255], [[0.2, 0.3, 0.5]]),
+        lambda: kerasx.ms_ssim(MASKS, MASKS),
+        lambda: kerasx.distance_transform(2 * MASKS),
+        lambda: kerasx.match_points([1, 2], [[1, 2]], 1),
+    ],
+)
+def test_the_manual_lists_a_message_with_the_remedy_that_its_caller_gave(mistake, listed_messages):
+    with pytest.raises(ValueError, match=": ") as caught:
+        mistake()
+    message = str(caught.value).partition(": ")[2]
+    whole = [text for text in listed_messages if not text.endswith(BLANK)]
+    assert any(re.fullmatch(re.escape(x).replace(BLANK, "[^.]*"), message) for x in whole), message
 
 
 def test_every_code_block_says_what_it_is():

@@ -1,12 +1,10 @@
-"""A MkDocs hook that adds the pages made from the README, the docstrings and the error messages."""
+"""A MkDocs hook that adds the pages made from the README and the docstrings."""
 
 import ast
-import html
 import importlib
 import inspect
 import re
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,25 +14,12 @@ from mkdocs.structure.files import File
 ROOT = Path(__file__).parent.parent
 MODULES = ("kerasx", "kerasx.testing")
 SECTIONS = ("Args:", "Call arguments:", "Returns:", "Raises:")
-REPORTERS = re.compile(r"(Error|\.error|\.warn|\.require|require_within|require_same_sizes)$")
-TOPICS = {
-    "tensors": "Labels, weights, masks and images",
-    "losses": "Losses",
-    "metrics": "Metrics",
-    "ops": "Windows, grids, distances and points",
-    "layers": "Layers",
-    "training": "Training",
-    "plots": "Plots",
-    "backend": "Backends",
-    ".": "Flower",
-}
 
 
 def on_files(files: Any, config: Any) -> Any:
     pages = {
         "index.md": (ROOT / "README.md").read_text().replace("](docs/", "]("),
         "reference.md": "\n\n".join(reference()),
-        "messages.md": "\n\n".join(messages()),
     }
     for name, content in pages.items():
         files.append(File.generated(config, name, content=content))
@@ -101,46 +86,3 @@ def reference() -> Iterator[str]:
             yield f"## flower.{node.name}"
             yield f"```text\nkerasx.flower.{node.name}({arguments})\n```"
             yield as_markdown(ast.get_docstring(node) or "")
-
-
-def message_text(node: ast.AST, constants: dict[str, ast.AST]) -> str:
-    """With an ellipsis for each part that is filled in."""
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return node.value.replace("{}", "…")
-    if isinstance(node, ast.JoinedStr):
-        return "".join(message_text(part, constants) for part in node.values)
-    if isinstance(node, ast.FormattedValue):
-        return message_text(node.value, constants)
-    if isinstance(node, ast.Name) and node.id in constants:
-        return message_text(constants[node.id], {})
-    return "…"
-
-
-def messages_in(path: Path) -> Iterator[str]:
-    tree = ast.parse(path.read_text())
-    assigned = defaultdict(list)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            assigned[node.targets[0].id].append(node.value)
-    constants = {name: values[0] for name, values in assigned.items() if len(values) == 1}
-    for call in ast.walk(tree):
-        if isinstance(call, ast.Call) and REPORTERS.search(ast.unparse(call.func)):
-            for argument in call.args:
-                text = message_text(argument, constants).removeprefix("…: ")
-                # What a parser raises is part of a sentence, and has no full stop.
-                if len(text.split()) > 3 and (". " in text or text.endswith(".")):
-                    yield text
-
-
-def messages() -> Iterator[str]:
-    yield "# Error messages"
-    yield (
-        "Each message starts with the object's name. An ellipsis stands for what came, or was "
-        "expected. A bad option gives `<option> must be <what is allowed>; got <value>`. "
-        "[Errors](errors.md) says how a failure shows in compiled code."
-    )
-    for package, title in TOPICS.items():
-        paths = sorted((ROOT / "kerasx" / package).glob("*.py"))
-        texts = dict.fromkeys(text for path in paths for text in messages_in(path))
-        yield f"## {title}"
-        yield "<ul>" + "".join(f"<li>{html.escape(text)}</li>" for text in texts) + "</ul>"

@@ -140,11 +140,13 @@ class Mutator:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         for test in session.items:
             self.record(test)
+        gc.unfreeze()  # conftest.py hides what was imported from the collector
         functions = {
             (x.__code__.co_filename, x.__code__.co_qualname): x
             for x in gc.get_objects()
             if type(x) is FunctionType
         }
+        gc.freeze()
         for change in self.changes:
             outcome = self.outcome(change, functions[str(change.path), change.function])
             print(f"{outcome}: {change.description}", file=sys.__stdout__, flush=True)

@@ -112,8 +112,8 @@ class Mutator:
         sys.settrace(lambda frame, *_: entered.add(frame.f_code))
         passed = passes(test)
         sys.settrace(None)
-        # TensorFlow, which some tests compare with, hangs after a fork.
-        usable = passed and not any("/tensorflow/" in code.co_filename for code in entered)
+        # TensorFlow's ops, which some tests compare with, hang after a fork.
+        usable = passed and not any("tensorflow/python/ops/gen_" in x.co_filename for x in entered)
         for code in entered if usable else ():
             self.tests[code.co_filename, code.co_qualname].append(
                 (time.process_time() - start, test)
@@ -121,6 +121,8 @@ class Mutator:
 
     def outcome(self, change: Change, function: FunctionType) -> str:
         tests = sorted(self.tests[str(change.path), change.function], key=lambda x: x[0])
+        if not tests:
+            return "NO TEST"
         if child := os.fork():
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             return {0: "SURVIVED", -signal.SIGALRM: "OUT OF TIME"}.get(status, "caught")
@@ -128,7 +130,10 @@ class Mutator:
         apply(change, function)
         # The module's own tests are the likeliest to notice.
         tests.sort(key=lambda x: change.path.stem not in x[1].path.stem)
-        os._exit(not all(passes(test) for _, test in tests))
+        failed = next((test for _, test in tests if not passes(test)), None)
+        if failed:
+            print(f"fails {failed.nodeid}", file=sys.__stdout__, flush=True)
+        os._exit(failed is not None)
 
     def pytest_collection(self) -> None:
         from hypothesis import Phase, settings

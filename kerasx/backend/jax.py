@@ -32,11 +32,13 @@ _SCATTER_BLOCK = 256
 _SPARE_BINS = 1 << 22
 
 
-def _print_first_failure(messages: Sequence[str], passed: Any, values: Any) -> None:
+def _print_first_failure(messages: Sequence[str], passed: Any, values: Any) -> Any:
+    """Returns whether all passed."""
     findings = map(Finding, passed, messages, values)
     failure = next((finding for finding in findings if not finding.passed), None)
     if failure is not None:
         print(failure.text(), file=sys.stderr)
+    return np.bool_(failure is None)
 
 
 def _variables_of(model: Any, state: Sequence[Any]) -> list[list[Any]]:
@@ -79,9 +81,11 @@ class JaxBackend(Backend):
             return guarded, None
         report = functools.partial(_print_first_failure, messages)
 
-        def fail() -> bool:
-            jax.debug.callback(report, passed, values)
-            return False
+        def fail() -> Tensor:
+            # A callback with an effect would take every step off JAX's fast dispatch.
+            result = jax.ShapeDtypeStruct((), bool)
+            constants = jax.lax.stop_gradient((passed, values))
+            return jax.pure_callback(report, result, *constants, vmap_method="sequential")
 
         if isinstance(all_passed, jax.core.Tracer):
             # As the result of a branch, it is not computed anew for each element of the gradient.

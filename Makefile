@@ -44,7 +44,8 @@ docs: .venv/installed
 	KERAS_BACKEND=torch $(DEV)/mkdocs build
 
 stability: .venv/installed .venv-flower/installed
-	KERAS_BACKEND=torch PYTHONPATH=tests $(DEV)/python -m stability.record
+	$(DEV)/pip install -q --no-deps --upgrade --target .venv/oldest-keras "keras==3.12.*"
+	KERAS_BACKEND=torch PYTHONPATH=.venv/oldest-keras:tests $(DEV)/python -m stability.record
 	PYTHONPATH=tests $(FLOWER)/python tests/flower/test_signatures.py
 
 dist-check: .venv/installed

@@ -4,6 +4,7 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from another site
+markdown_extensions: [attr_list]
 extra_css: [wide.css]
 hooks: [tools/manual.py, tools/messages.py]
 validation:

@@ -147,7 +147,8 @@ class FedAvg(strategy.FedAvg):  # type: ignore[misc]
     """Flower's `FedAvg` with `average_weights` for the weights and summed state for the metrics.
 
     Args:
-        model, example: As for `metrics_aggregator`.
+        model: As for `metrics_aggregator`.
+        example: Likewise.
         **options: For Flower's class, such as `fraction_train` or `min_available_nodes`.
     """
 

@@ -32,8 +32,14 @@ def test_docstrings(module):
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "page"}
+    registered = dict(keras.saving.get_custom_objects())
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(compile(block, page.name, "exec"), namespace)
+    for name in keras.saving.get_custom_objects().keys() - registered:
+        del keras.saving.get_custom_objects()[name]
+    for name, value in namespace.items():
+        if name.startswith("test_") and callable(value):
+            value()
 
 
 def test_the_manual_names_everything_public():
@@ -57,6 +63,8 @@ def listed_messages():
         lambda: kerasx.ms_ssim(MASKS, MASKS),
         lambda: kerasx.distance_transform(2 * MASKS),
         lambda: kerasx.match_points([1, 2], [[1, 2]], 1),
+        lambda: kerasx.psnr(MASKS, MASKS[:, :2]),
+        lambda: kerasx.average_weights([[MASKS]], [1, 1]),
     ],
 )
 def test_the_manual_lists_a_message_with_the_remedy_that_its_caller_gave(mistake, listed_messages):
@@ -71,6 +79,6 @@ def test_every_code_block_says_what_it_is():
     """A Python block under another name would not be run."""
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         openings = re.findall(r"(?m)^ *```(.*)$", page.read_text())[::2]
-        # tests/flower runs the first page's. The second's need a cluster, and sketch worker.py.
+        # These need Flower or a cluster: tests/flower and tests/training/worker.py run them.
         others = {"py"} if page.name in ("federated.md", "distributed.md") else set()
         assert set(openings) <= {"python", "sh", "text", "csv", *others}, page.name

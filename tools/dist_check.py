@@ -1,5 +1,6 @@
 """Builds the sdist and the wheel, and tries the wheel and a git URL with each backend alone."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ ROOT = Path(__file__).parent.parent.resolve()
 BACKENDS = ("jax", "tensorflow", "torch")
 
 
-def check(backend: str, sources: list[str], folder: Path) -> None:
+def check(backend: str, source: str, folder: Path) -> None:
     venv.create(folder, with_pip=True)
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
@@ -19,12 +20,10 @@ def check(backend: str, sources: list[str], folder: Path) -> None:
         command = [folder / "bin" / "python", *map(str, arguments)]
         subprocess.run(command, cwd=folder, env={**variables, "KERAS_BACKEND": backend}, check=True)
 
-    for source in sources:
-        print(f"{backend}: installing from {source}", flush=True)
-        requirement = f"kerasx[{backend}] @ {source}"
-        python("-m", "pip", "install", "-q", "-c", ROOT / "constraints.txt", requirement)
-        python(ROOT / "tools" / "first_use.py")
-        python("-m", "pip", "uninstall", "-q", "-y", "kerasx")
+    print(f"{backend}: installing from {source}", flush=True)
+    requirement = f"kerasx[{backend}] @ {source}"
+    python("-m", "pip", "install", "-q", "-c", ROOT / "constraints.txt", requirement)
+    python(ROOT / "tools" / "first_use.py")
 
 
 def main() -> None:
@@ -34,8 +33,9 @@ def main() -> None:
         (wheel,) = Path(temporary).glob("*.whl")
         # Older versions of pip refuse a URL without a host.
         sources = [wheel.as_uri(), f"git+{ROOT.as_uri().replace('://', '://localhost')}"]
-        for backend in sys.argv[1:] or BACKENDS:
-            check(backend, sources, Path(temporary) / backend)
+        for backend, source in itertools.product(sys.argv[1:] or BACKENDS, sources):
+            with tempfile.TemporaryDirectory() as environment:
+                check(backend, source, Path(environment))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """A MkDocs hook that adds the pages made from the README and the docstrings."""
 
 import ast
-import importlib
 import inspect
 import re
 import textwrap
@@ -11,9 +10,11 @@ from typing import Any
 
 from mkdocs.structure.files import File
 
+import kerasx
+import kerasx.testing
+
 ROOT = Path(__file__).parent.parent
-MODULES = ("kerasx", "kerasx.testing")
-SECTIONS = ("Args:", "Call arguments:", "Returns:", "Raises:")
+SECTIONS = ("Args:", "Call arguments:", "Returns:", "Raises:", "Attributes:")
 
 
 def on_files(files: Any, config: Any) -> Any:
@@ -47,42 +48,63 @@ def signature(name: str, value: Any) -> str:
     return "```text\n" + textwrap.fill(text, 84, subsequent_indent="    ") + "\n```"
 
 
-def methods(cls: type) -> Iterator[tuple[str, Any]]:
-    """Those that kerasx adds to Keras's, and documents."""
-    inherited = {name for base in cls.__mro__ if _is_foreign(base) for name in vars(base)}
-    for name, member in inspect.getmembers(cls, inspect.isroutine):
-        if name[0] != "_" and name not in inherited and member.__doc__:
-            yield name, member
+def members(cls: type) -> Iterator[str]:
+    """The methods and properties that kerasx documents."""
+    foreign = [base for base in cls.__mro__ if not base.__module__.startswith("kerasx")]
+    hooks = {name for base in foreign for name in vars(base)} - {"compile"}
+    for name, member in inspect.getmembers(cls):
+        is_property = isinstance(member, property)
+        function = member.fget if is_property else member
+        if name[0] == "_" or name in hooks or not inspect.isroutine(function):
+            continue
+        if function.__module__.startswith("kerasx") and function.__doc__:
+            path = f"{cls.__name__}.{name}"
+            yield f"```text\n{path}\n```" if is_property else signature(path, member)
+            yield as_markdown(inspect.getdoc(member))
 
 
-def _is_foreign(cls: type) -> bool:
-    return not cls.__module__.startswith("kerasx")
+def entry(path: str, value: Any) -> Iterator[str]:
+    if not callable(value):
+        yield ", ".join(f"`{item!r}`" for item in value)
+    elif cls := getattr(value, "loss_class", None) or getattr(value, "metric_class", None):
+        public = next(x.__name__ for x in cls.__mro__ if x.__name__ in kerasx.__all__)
+        link = f"[`{public}`](#{anchor(public)})"
+        text = f"{link} as a function." if public == cls.__name__ else cls.__doc__
+        yield text.replace(f"`{public}` ", f"{link} ")
+    else:
+        yield signature(path, value)
+        yield as_markdown(inspect.getdoc(value))
+        yield from members(value) if inspect.isclass(value) else ()
+
+
+def anchor(name: str) -> str:
+    """With its case, which alone tells `PSNR` from `psnr`."""
+    return f"kerasx.{name}"
+
+
+def flower_entries() -> Iterator[str]:
+    """Read as text, since importing the module needs Flower."""
+    for node in ast.parse((ROOT / "kerasx/flower.py").read_text()).body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name[0] != "_":
+            constructors = (x for x in node.body if getattr(x, "name", None) == "__init__")
+            arguments = next(constructors, node).args
+            for argument in ast.walk(arguments):
+                argument.annotation = None
+            listed = ast.unparse(arguments).removeprefix("self, ")
+            yield f"## flower.{node.name}"
+            yield f"```text\nkerasx.flower.{node.name}({listed})\n```"
+            yield as_markdown(ast.get_docstring(node) or "")
 
 
 def reference() -> Iterator[str]:
     yield "# Reference"
     yield (
         "A snake_case twin takes `y_true`, `y_pred`, `sample_weight` and the options of its class. "
-        "[Input](input.md) explains the options that many objects share."
+        "The options that many objects share are explained under [input](input.md), "
+        "[losses](losses.md), [metrics](metrics.md) and [images](images.md)."
     )
-    for module in map(importlib.import_module, MODULES):
+    for module, prefix in (kerasx, ""), (kerasx.testing, "testing."):
         for name in sorted(module.__all__, key=str.lower):
-            value = getattr(module, name)
-            if not callable(value):
-                continue
-            yield f"## {name}"
-            if hasattr(value, "loss_class") or hasattr(value, "metric_class"):
-                yield inspect.getdoc(value).partition("\n\n")[0]
-                continue
-            yield signature(f"{module.__name__}.{name}", value)
-            yield as_markdown(inspect.getdoc(value))
-            for method, member in methods(value) if inspect.isclass(value) else ():
-                yield signature(f"{name}.{method}", member)
-                yield as_markdown(inspect.getdoc(member))
-    # Read as text, since importing it needs Flower.
-    for node in ast.parse((ROOT / "kerasx/flower.py").read_text()).body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name[0] != "_":
-            arguments = ast.unparse(node.args) if isinstance(node, ast.FunctionDef) else "..."
-            yield f"## flower.{node.name}"
-            yield f"```text\nkerasx.flower.{node.name}({arguments})\n```"
-            yield as_markdown(ast.get_docstring(node) or "")
+            yield f"## {prefix}{name} {{#{anchor(prefix + name)}}}"
+            yield from entry(f"kerasx.{prefix}{name}", getattr(module, name))
+    yield from flower_entries()

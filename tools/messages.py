@@ -92,8 +92,10 @@ class Source(NamedTuple):
                 return list(map("".join, itertools.product(*map(of, parts))))
             case ast.BinOp(left, ast.Add(), right) if isinstance(left, ast.JoinedStr):
                 return list(map("".join, itertools.product(of(left), of(right))))
-            case ast.FormattedValue(value) | ast.Call(ast.Attribute(value, "rstrip")):
+            case ast.FormattedValue(value) | ast.Call(ast.Attribute(value, "rstrip" | "format")):
                 return of(value)
+            case ast.Call(ast.Attribute(_, "join"), [ast.List([heading, ast.Starred()])]):
+                return [f"{text} {BLANK}." for text in of(heading)]
             case ast.IfExp(_, first, second):
                 found = of(first, second)
             case ast.BoolOp(_, values):
@@ -136,7 +138,10 @@ def on_files(files: Any, config: Any) -> Any:
         "[Errors](errors.md) says how a failure shows in compiled code.",
     ]
     for title, texts in messages_by_topic().items():
-        items = "".join(f"<li>{html.escape(text)}</li>" for text in texts)
+        items = "".join(
+            f"<li>{html.escape(text).replace(BLANK, f'<code>{BLANK}</code>')}</li>"
+            for text in texts
+        )
         blocks += [f"## {title}", f"<ul>{items}</ul>"]
     files.append(File.generated(config, "messages.md", content="\n\n".join(blocks)))
     return files

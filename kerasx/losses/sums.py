@@ -17,7 +17,7 @@ UNREDUCED = (None, "none")
 
 
 class Addable(keras.losses.Loss):  # type: ignore[misc]
-    """Gives a loss `+`, `*` by a number, and `sum()`."""
+    """Gives a loss `+`, `*` and `/` by a number, and `sum()`."""
 
     # Makes a NumPy scalar on the left of `*` defer to `__rmul__`.
     __array_ufunc__ = None
@@ -36,6 +36,11 @@ class Addable(keras.losses.Loss):  # type: ignore[misc]
         )
 
     __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "WeightedSumLoss":
+        return self * (
+            1 / parsers.parse(type(self).__name__, "a divisor", divisor, parsers.positive)
+        )
 
     def call(self, y_true: Any, y_pred: Any) -> Tensor:
         """The same as calling the loss, since reading, weighing and reducing are one step."""

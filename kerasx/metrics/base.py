@@ -77,7 +77,10 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
         others = [others] if isinstance(others, keras.metrics.Metric) else list(others)
         for other in others:
             if type(other) is not type(self):
-                raise TypeError(f"{self._owner}: cannot merge a {type(other).__name__}.")
+                raise TypeError(
+                    f"{self._owner}: cannot merge a {type(other).__name__}. Pass metrics of the "
+                    "same class."
+                )
             ours, theirs = self.get_config(), other.get_config()
             for key in ours.keys() - {"name", "check_values"}:
                 if ours[key] != theirs[key]:

@@ -81,7 +81,7 @@ def balanced_class_weights(
         counts = np.pad(counts, (0, size - len(counts))) + np.pad(found, (0, size - len(found)))
     present = counts > 0
     if not present.any():
-        raise checks.error("labels holds no labelled position.")
+        raise checks.error("labels holds no labelled position. Check it against ignore_class.")
     if num_classes is None and len(counts) == 256 and present.sum() < 128:
         raise checks.error(
             "labels holds 255, and few of the ids below it. Divide a 0/255 mask by 255, pass "

@@ -69,7 +69,8 @@ def pair_up(
             f"y_true has shape {shape_text(y_true)} and y_pred {shape_text(y_pred)}. With "
             f"channel_axis={channel_axis}, y_true must have shape {positions}, with or without a "
             f"channel axis of 1{f' or {channels}' if channels > 1 else ''}. Pass channel_axis=1 "
-            "for channels first, or channel_axis=None if y_pred has no channel axis."
+            "for channels first, or channel_axis=None if y_pred has no channel axis. The order of "
+            "the arguments is y_true, y_pred."
         )
     message = "y_true and y_pred have different sizes. Resize or crop one of them."
     if truth.shape[-1] is None:

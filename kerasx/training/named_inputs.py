@@ -50,7 +50,7 @@ def read_batch(
             )
         for axis, size in enumerate(spec.shape, 1):
             if size is not None and batch[name].shape[axis] is None:
-                message = f"{name} has shape (..., {{}}, ...) at axis {axis}, which must be {size}."
+                message = f"axis {axis} of {name} has size {{}}, but input_specs() says {size}."
                 came = ops.shape(batch[name])[axis]
                 checks.require(ops.equal(came, size), message, came)
     return dict(zip(batch, checks.enforce(tuple(batch.values())), strict=True))

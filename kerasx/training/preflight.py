@@ -125,7 +125,10 @@ class _Run:
         self.logs = self.model.compute_metrics(x, y, predictions, sample_weight)
         if loss is not None:
             if not np.isfinite(to_numpy(loss)).all():
-                raise InvalidValuesError("the loss is not finite, although the predictions are.")
+                raise InvalidValuesError(
+                    "the loss is not finite, although the predictions are. Look at the labels of "
+                    "losses from other libraries, and at regularizers and add_loss terms."
+                )
             self.loss.update_state(loss * backend.replica_count(), len(self.predictions[0]))
 
     def _review(self, output: Output, y_true: Any, y_pred: Any) -> None:
@@ -184,7 +187,10 @@ class _Run:
 
     def results(self) -> dict[str, Any]:
         if not self.batches:
-            raise ValueError("preflight: the data holds no batch.")
+            raise ValueError(
+                "preflight: the data holds no batch. A generator can be read only once: make a "
+                "new one."
+            )
         # From the metrics themselves, since Keras 3.12 has merged equal keys in the logs already.
         by_source: dict[str, Any] = {}
         for metric in self.model.metrics:

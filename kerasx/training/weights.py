@@ -116,7 +116,9 @@ def average_weights(
         raise ValueError(f"{owner}: every client has 0 examples, so there is no mean.")
     labels = [f"client {name}" for name in (range(len(counts)) if names is None else names)]
     if len(labels) != len(counts):
-        raise ValueError(f"{owner}: there are {len(counts)} counts, but {len(labels)} names.")
+        raise ValueError(
+            f"{owner}: there are {len(counts)} counts, but {len(labels)} names. Give one for each."
+        )
     unequal = f"{owner}: there are {len(counts)} counts, but {{}} clients. Give one for each."
     largest, seen, clients = counts.index(max(counts)), 0.0, 0
     for index, client in enumerate(weights):

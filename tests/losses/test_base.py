@@ -14,7 +14,7 @@ LABEL_TWINS = [twin for twin in TWINS if "ignore_class" in twin.__signature__.pa
 
 def test_arithmetic_makes_one_flat_sum():
     dice, focal, huber = kerasx.DiceLoss(), kerasx.focal_loss, keras.losses.Huber()
-    total = huber + np.float32(2) * sum([dice, focal * 0.25]) + huber
+    total = huber + np.float32(2) * sum([dice, focal / 4]) + huber
     assert isinstance(total, kerasx.WeightedSumLoss)
     assert total.losses == (huber, dice, focal, huber)
     assert total.weights == (1, 2, 0.5, 1)

@@ -1,8 +1,10 @@
 """Trains and evaluates a small model, alone or as one of two processes. See test_workers.py."""
 
 import contextlib
+import functools
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -25,6 +27,17 @@ def new_model(loss, metrics):
     model = keras.Sequential([keras.Input(X.shape[1:]), dense])
     model.compile(keras.optimizers.SGD(RATE), loss, metrics=metrics)
     return model
+
+
+def follow_the_manual(heading, build_dataset, **names):
+    """Runs the page's program, which also joins the cluster. Returns the names that it sets."""
+    page = (Path(__file__).parents[2] / "docs/distributed.md").read_text()
+    program = re.search(rf"## {heading}\n.*?```py\n(.*?)```", page, re.DOTALL)[1]
+    names |= {"keras": keras, "kerasx": kerasx, "build_dataset": build_dataset, "epochs": 1}
+    names["build_model"] = lambda: new_model(None, None)
+    exec(program, names)
+    assert int(names["model"].optimizer.iterations.numpy()) == len(X) // BATCH_SIZE
+    return names
 
 
 def report(run):
@@ -60,15 +73,18 @@ def tensorflow_worker(index):
 
     task = {"type": "worker", "index": index}
     os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": ADDRESSES}, "task": task})
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+
+    def batches(samples=None):
+        return tf.data.Dataset.from_tensor_slices((X[:samples], Y[:samples])).batch(BATCH_SIZE)
+
+    strategy = follow_the_manual("TensorFlow", batches, tf=tf)["strategy"]
     assert strategy.num_replicas_in_sync == 2
 
     def run(model, training, samples):
-        dataset = tf.data.Dataset.from_tensor_slices((X[:samples], Y[:samples])).batch(BATCH_SIZE)
         function = model.train_step if training else model.test_step
         step = tf.function(lambda batch: strategy.run(function, (batch,)))
         model.reset_metrics()
-        for batch in strategy.experimental_distribute_dataset(dataset):
+        for batch in strategy.experimental_distribute_dataset(batches(samples)):
             step(batch)
         return model.get_metrics_result()
 
@@ -94,13 +110,13 @@ class Parts(keras.utils.PyDataset):
 def jax_worker(index):
     import jax
 
-    jax.distributed.initialize(
-        ADDRESSES[0],
-        num_processes=2,
-        process_id=index,
+    # JAX would otherwise listen on every interface, and look for a cluster manager.
+    jax.distributed.initialize = functools.partial(
+        jax.distributed.initialize,
         coordinator_bind_address=ADDRESSES[0],
         cluster_detection_method="deactivate",
     )
+    follow_the_manual("JAX", lambda: Parts(len(X)), index=index)
     assert (jax.local_device_count(), jax.device_count()) == (1, 2)
     with keras.distribution.DataParallel().scope():
         yield lambda model, training, samples: through_keras(model, training, Parts(samples))

@@ -10,6 +10,7 @@ import argparse
 import ast
 import copy
 import gc
+import inspect
 import os
 import random
 import signal
@@ -96,7 +97,17 @@ def apply(change: Change, function: FunctionType) -> None:
     function.__code__ = next(x for x in codes_in(module) if x.co_qualname == change.function)
 
 
+def forget_cached_results() -> None:
+    """They would hide both a function's use and a change to it."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("kerasx.")]
+    for module in modules:
+        for value in vars(module).values():
+            if inspect.isroutine(value) and hasattr(value, "cache_clear"):
+                value.cache_clear()
+
+
 def passes(test: pytest.Item) -> bool:
+    forget_cached_results()
     return not any(report.failed for report in runtestprotocol(test, log=False))
 
 
@@ -162,11 +173,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--sample", type=int, help="try only this many changes")
+    parser.add_argument("--retry", type=Path, help="an earlier output: skip what it caught")
     parser.add_argument("--seconds", type=float, default=60, help="per change")
     options = parser.parse_args()
     files = options.files or [*ROOT.glob("kerasx/ops/*.py"), *ROOT.glob("kerasx/tensors/*.py")]
     changes = [change for path in sorted(files) for change in changes_in(path.resolve())]
     print(f"{len(changes)} changes are possible.", flush=True)
+    if options.retry:
+        caught = set(options.retry.read_text().splitlines())
+        changes = [change for change in changes if f"caught: {change.description}" not in caught]
     random.Random(0).shuffle(changes)
     # A pool of threads does not survive a fork.
     os.environ.update(KERAS_BACKEND="torch", OMP_NUM_THREADS="1")

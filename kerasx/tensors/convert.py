@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from kerasx.backend import Tensor
+from kerasx.backend import Tensor, backend
 from kerasx.tensors.checks import Checks
 
 _INT32 = np.iinfo(np.int32)
@@ -110,7 +110,9 @@ def flatten_positions(x: Tensor) -> Tensor:
 def move_channels_last(x: Tensor, channel_axis: int) -> Tensor:
     axes = list(range(len(x.shape)))
     channel = axes.pop(channel_axis)
-    return x if channel == len(axes) else ops.transpose(x, [*axes, channel])
+    # On torch, Keras's op would cut ids down to 32 bits.
+    transpose = backend.transpose if "64" in dtype_of(x) else ops.transpose
+    return x if channel == len(axes) else transpose(x, [*axes, channel])
 
 
 def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:

@@ -80,9 +80,11 @@ def pair_up(
             f"y_true's channel axis is of unknown size, so it must be {channels}. For class ids, "
             "drop that axis or declare its size as 1.",
         )
-        if classes_of_ids is None:
-            truth = ops.reshape(truth, (*tuple(ops.shape(truth))[:-1], channels))
-        else:
+        if classes_of_ids is not None:
             raise checks.error("y_true's channel axis is of unknown size. Set its shape.")
+        # Made to fit, or the reshape would fail before the check has spoken.
+        missing = ops.maximum(channels - ops.shape(truth)[-1], 0)
+        fitted = ops.pad(truth, [*[[0, 0]] * (rank - 1), [0, missing]])[..., :channels]
+        truth = ops.reshape(fitted, (*tuple(ops.shape(truth))[:-1], channels))
     checks.require_same_sizes(truth, prediction, rank - 1, message)
     return Pair(truth, prediction)

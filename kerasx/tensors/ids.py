@@ -22,7 +22,8 @@ def is_labelled(values: Tensor, ignored: tuple[int, ...]) -> Tensor | None:
         if is_float(values):
             labelled = both(labelled, ~(abs(values - class_id) <= _ID_ROUNDING))
         else:
-            labelled = both(labelled, ops.not_equal(values, class_id))
+            # On torch, Keras's op would compare only 32 bits.
+            labelled = both(labelled, values != class_id)
     return labelled
 
 

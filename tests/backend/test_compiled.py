@@ -92,13 +92,36 @@ def test_a_shape_error_stops_fit():
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="only TensorFlow traces with unknown sizes")
-def test_sizes_that_differ_only_at_run_time():
-    with pytest.raises(Exception, match="different sizes"):
+@pytest.mark.parametrize(
+    ("function", "shapes", "words"),
+    [
+        (kerasx.dice_score, [(1, 2, 3), (1, 3, 2, 4)], "different sizes"),
+        (kerasx.psnr, [(1, 1, 2, 1), (1, 2, 2, 1)], "different sizes"),
+        (kerasx.spot_rmse, [(1, 1, 2, 3), (1, 2, 2, 3)], "different sizes"),
+        (kerasx.SequencePooling("mean"), [(1, 2, 3), (1, 1)], "one value per token"),
+    ],
+)
+def test_sizes_that_differ_only_at_run_time(function, shapes, words):
+    with pytest.raises(Exception, match=words):
         backend.call_with_unknown_sizes(
-            lambda t, p: kerasx.dice_score(t, p),
-            tensor(np.zeros((1, 2, 3))),
-            tensor(np.zeros((1, 3, 2, 4))),
+            lambda first, second: function(first, second), *(tensor(np.ones(x)) for x in shapes)
         )
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="only TensorFlow traces with unknown sizes")
+@pytest.mark.parametrize(
+    ("shape", "words"), [(None, "unknown rank"), ((2, None), "so it must be 3")]
+)
+def test_truth_whose_form_cannot_be_told(shape, words):
+    import tensorflow as tf
+
+    score = tf.function(
+        lambda ids: kerasx.dice_score(ids, np.eye(3)[:2]), input_signature=[tf.TensorSpec(shape)]
+    )
+    with pytest.raises(Exception, match=words):
+        score(tf.ones((2, 1)))
+    if shape:
+        close(score(tf.eye(3)[:2]), 1)
 
 
 @pytest.mark.skipif(BACKEND != "torch" or not shutil.which("g++"), reason="needs torch and g++")

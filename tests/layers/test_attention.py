@@ -112,14 +112,14 @@ def test_the_gradient_of_the_bias_table_matches_differences_under_one_seed(dropo
 
 @pytest.mark.usefixtures("path")
 def test_dropout_differs_by_call_and_by_query_and_keeps_the_mean():
-    layer = kerasx.SelfAttention(1, 1, dropout=0.5, use_bias=False)
+    layer = kerasx.SelfAttention(1, 1, dropout=0.4, use_bias=False)
     ones = np.ones((200, 6, 1), "float32")
     layer(ones)
     layer.set_weights([np.ones((1, 1, 1))] * 4)
     first, second = (array(layer(ones, training=True)) for _ in range(2))
     close(layer(ones), ones)
     assert abs(first.mean() - 1) < 0.05
-    assert abs(first.var() - 1 / 6) < 0.03
+    assert abs(first.var() - 0.4 / 0.6 / 6) < 0.02
     assert (first != second).mean() > 0.5
     assert (first[:, :3] != first[:, 3:]).mean() > 0.5
 
@@ -361,3 +361,28 @@ def test_bad_call(arguments, message):
 def test_bad_use(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+def test_a_float_mask_of_ones_and_zeros_is_a_boolean_one():
+    layer = full_layer()
+    expected = array(layer(X, attention_mask=ALLOWED))
+    close(layer(X, attention_mask=ALLOWED.astype("float32")), expected)
+
+
+def test_rows_of_a_cache_must_be_in_step():
+    layer = full_layer()
+    cache = {**layer.init_cache(3, 9), "position": ops.convert_to_tensor([0, 1, 0])}
+    with pytest.raises(ValueError, match="different numbers of steps"):
+        layer(X[:, :1], cache=cache)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "in_blocks"), [(2048, 2048, True), (300, 4, False), (1, 2**21, False)]
+)
+def test_only_long_inputs_go_in_blocks(queries, keys, in_blocks, monkeypatch):
+    taken = []
+    monkeypatch.setattr(attention, "_attend_directly", lambda *_: taken.append(False))
+    monkeypatch.setattr(attention, "_attend_in_blocks", lambda *_: taken.append(True))
+    parts = (ops.zeros((1, 1, length, 1)) for length in (queries, keys, keys))
+    attention.attend(attention.Operands(*parts, seed=ops.zeros(2)), 0.1)
+    assert taken == [in_blocks]

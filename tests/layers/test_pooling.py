@@ -160,3 +160,10 @@ def test_value_checks_can_be_skipped():
 @pytest.mark.parametrize("mode", ["last", "max"])
 def test_conformance(mode):
     check_layer(pooling(mode), STATES, REAL.astype("int32"), mask=REAL, skip=["jit"])
+
+
+def test_attention_over_huge_scores_picks_the_highest():
+    layer, states = kerasx.SequencePooling("attention"), np.float32([[[900], [1000], [2000]]])
+    layer.build(states.shape)
+    layer.set_weights([np.ones((1, 1))])
+    close(layer(states, padding_mask=np.array([[1, 1, 0]])), [[1000]])

@@ -167,3 +167,9 @@ def test_a_logit_of_zero_has_the_right_gradient():
         ],
         [-0.25, 0.25],
     )
+
+
+def test_smoothing_is_in_proportion_to_what_a_row_holds():
+    y_true, y_pred = np.array([[0.5, 0]]), np.array([[0.8, 0.2]])
+    expected = -0.5 * np.dot([0.9, 0.1], np.log(y_pred[0]))
+    close(kerasx.weighted_categorical_crossentropy(y_true, y_pred, label_smoothing=0.2), expected)

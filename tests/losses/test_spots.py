@@ -106,3 +106,8 @@ def test_mistakes():
     ]:
         with pytest.raises(ValueError, match=f"SpotLoss: .*{message}"):
             kerasx.spot_loss(*arguments, **options)
+
+
+def test_one_grid_with_channels_first_needs_a_batch_axis():
+    with pytest.raises(ValueError, match=r"grid\[None\]"):
+        kerasx.spot_rmse(np.zeros((4, 3, 4)), np.zeros((4, 3, 4)), channel_axis=1)

@@ -92,9 +92,13 @@ def test_options_that_reproduce_other_libraries():
     batch = ASTRONAUT[None], COFFEE[None]
     defaults = reference(*batch, gaussian_weights=False, use_sample_covariance=True)
     close(kerasx.ssim(*batch, window="uniform", filter_size=7, sample_covariance=True), defaults)
+    close(kerasx.ssim(*(2 * x - 1 for x in batch), value_range=(-1, 1)), reference(*batch))
+
+
+def test_tensorflows_options():
+    batch = ASTRONAUT[None], COFFEE[None]
     options = {"max_val": 2.0, "filter_size": 8, "filter_sigma": 2.5, "k1": 0.02, "k2": 0.05}
     close(kerasx.ssim(*batch, **options), tf.image.ssim(*batch, **options).numpy(), atol=5e-5)
-    close(kerasx.ssim(*(2 * x - 1 for x in batch), value_range=(-1, 1)), reference(*batch))
 
 
 def test_torchmetrics_is_reproduced_by_reflecting_the_border():
@@ -182,6 +186,8 @@ def test_weights_of_one_change_nothing_on_any_scale():
         (kerasx.ssim, (1, 16, 16, 1), {"crop_border": 3}, "at least 17. .*crop_border"),
         (kerasx.psnr, (1, 4, 4, 1), {"crop_border": 2}, "at least 5"),
         (kerasx.ssim, (16, 16, 3), {}, r"image\[None\].* channel_axis=None.* spatial_rank=1"),
+        (kerasx.psnr, (1, 0, 4, 1), {}, "cannot be empty"),
+        (kerasx.ssim, (1, 4, 4, 1), {"filter_size": 1, "sample_covariance": True}, "above 1"),
         (kerasx.psnr, (16, 16), {}, "needs a batch axis"),
         (kerasx.psnr, (1, 4, 4, 1), {"spatial_rank": 3}, "3 spatial axes"),
         (kerasx.ssim, (1, 16, 16, 1), {"filter_size": (3, 3, 3)}, "has 3 values"),
@@ -225,3 +231,20 @@ def test_preflight_warns_of_images_far_below_max_val():
     model.compile(loss="mse", metrics=[kerasx.PSNR(max_val=255)])
     with pytest.warns(UserWarning, match="PSNR expects images that span 255"):
         kerasx.preflight(model, np.ones((1, 2, 2, 1)), np.ones((1, 2, 2, 1)))
+
+
+def test_truth_may_overshoot_a_little_but_must_be_finite():
+    ramp = np.linspace(0, 1, 4).reshape(1, 2, 2, 1)
+    close(kerasx.psnr(1.4 * ramp, 1.4 * ramp + 0.1), [20])
+    with pytest.raises(ValueError, match=r"span 1\.6"):
+        kerasx.psnr(1.6 * ramp, ramp)
+    with pytest.raises(ValueError, match="y_true holds NaN"):
+        kerasx.psnr(ramp * np.nan, ramp)
+
+
+def test_luma_in_a_region():
+    truth, prediction = ASTRONAUT[:4, :4], COFFEE[:4, :4]
+    region = np.eye(4, dtype=bool)
+    lumas = (color.rgb2ycbcr(x)[..., 0][region] for x in (truth, prediction))
+    expected = peak_signal_noise_ratio(*lumas, data_range=255)
+    close(kerasx.psnr(truth[None], prediction[None], region[None], luma=True), [expected])

@@ -137,3 +137,28 @@ def test_one_hot_maps_are_not_taken_for_volumes():
     maps = np.eye(2)[np.eye(4, dtype=int)[None]]
     with pytest.raises(ValueError, match="volumes or one-hot maps"):
         kerasx.panoptic_quality(maps, maps)
+
+
+def test_float64_arrays_are_exact_and_checked():
+    truth, prediction = maps()
+    large = [(x + 2.0**24) * (x > 0) for x in (truth, prediction)]
+    close(kerasx.panoptic_quality(*large), reference(truth, prediction)[0])
+    with pytest.raises(ValueError, match="whole numbers"):
+        kerasx.panoptic_quality(np.where(truth == 1, 0.5, large[0]), large[1])
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="JAX has no 64-bit tensors by default")
+@pytest.mark.parametrize("dtype", ["int64", "float64"])
+@pytest.mark.parametrize("channel_axis", [None, 1, -1])
+def test_ids_that_share_32_bits_stay_apart(dtype, channel_axis):
+    truth, prediction = maps()
+    large = [((x + 2**12) * 2**32 * (x > 0)).astype(dtype) for x in (truth, prediction)]
+    if dtype == "float64":
+        large = [(x + 2.0**40) * (x > 0) for x in (truth, prediction)]
+    void = int(large[0][truth == 2][0])
+    if channel_axis:
+        large = [np.expand_dims(x, channel_axis) for x in large]
+    large = [keras.ops.convert_to_tensor(x, dtype) for x in large]
+    weights = np.random.default_rng(0).random(SHAPE) > 0.2
+    actual = kerasx.panoptic_quality(*large, weights, channel_axis=channel_axis, ignore_class=void)
+    close(actual, reference(truth, prediction, weights=1.0 * (weights & (truth != 2)))[0])

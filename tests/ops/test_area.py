@@ -153,3 +153,15 @@ def test_resampling_works_inside_a_layer():
     layer = keras.layers.Lambda(lambda x: kerasx.area_resample(x, (1, 2)))
     model = keras.Sequential([keras.Input((2, 4, 1)), layer])
     close(model.predict(np.arange(8.0).reshape(1, 2, 4, 1), verbose=0).ravel(), [2.5, 4.5])
+
+
+def test_only_psnr_needs_the_range():
+    ramp = np.linspace(0, 255, 4).reshape(1, 2, 2, 1)
+    close(kerasx.area_error(ramp, ramp + 2), [4])
+    with pytest.raises(ValueError, match="max_val=255"):
+        kerasx.area_error(ramp, ramp + 2, kind="psnr")
+
+
+def test_volumes_are_refused():
+    with pytest.raises(ValueError, match=r"two sizes|2 spatial axes"):
+        kerasx.area_resample(np.zeros((1, 2, 2, 2, 1)), (3, 3))

@@ -5,10 +5,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from keras import ops
-from support import array, close
+from support import BACKEND, array, close
 
 import kerasx
 from kerasx.backend import backend
+from kerasx.ops.quantization import _round_near_ties_to_even
 from kerasx.tensors.convert import dtype_of
 from kerasx.testing.common import tensor
 
@@ -151,3 +152,21 @@ def test_half_precision_chooses_the_levels_of_float32(dtype):
 def test_errors(error, options, words):
     with pytest.raises(error, match=f"fake_quantize: .*{words}"):
         kerasx.fake_quantize(X, **options)
+
+
+@pytest.mark.parametrize("bounds", [(-np.inf, 1), (0, np.inf)])
+def test_one_infinite_bound_in_a_tensor(bounds):
+    with pytest.raises(ValueError, match="must be finite"):
+        kerasx.fake_quantize([0.5], *map(tensor, np.array(bounds)))
+
+
+def test_a_grid_that_starts_within_rounding_of_a_tie_starts_on_the_even_level():
+    ties = np.float32([-127.5, -127.5, 126.5])
+    nearly = np.append(np.nextafter(ties, np.float32([0, -200, 200])), [126.51, 0.6])
+    close(_round_near_ties_to_even(tensor(nearly)), [-128, -128, 126, 127, 1])
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="elsewhere Keras computes in float32")
+def test_double_precision_keeps_its_levels():
+    x = ops.convert_to_tensor([1 - 1e-9], "float64")
+    close(kerasx.fake_quantize(x, -1, 1, 32), [1 - 1e-9], atol=3e-10, rtol=0)

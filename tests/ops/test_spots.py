@@ -51,3 +51,9 @@ def test_decoding_a_batch_of_logits():
 def test_mistakes(name, arguments, message):
     with pytest.raises(ValueError, match=f"{name}: .*{message}"):
         getattr(kerasx, name)(*arguments)
+
+
+def test_a_point_that_rounding_would_put_past_the_last_cell():
+    edge = np.nextafter(7.0, 0)
+    assert edge / 1.4 == 5
+    assert kerasx.encode_spots([[edge, 0]], (7, 7), 1.4)[4, 0, 0] == 1

@@ -27,3 +27,9 @@ def test_unchecked_ids_stay_in_range():
 def test_a_symbolic_tensor_is_refused():
     with pytest.raises(TypeError, match="y_pred is a symbolic Keras tensor"):
         kerasx.f1_score([0, 1], keras.Input((3,)))
+
+
+def test_one_channel_has_two_classes_but_three_channels_do_not():
+    close(kerasx.f1_score([0, 1], [0.1, 0.9], num_classes=2), 1)
+    with pytest.raises(ValueError, match="num_classes is 2, but y_pred has 3 channels"):
+        kerasx.f1_score([0, 1, 2], np.eye(3), num_classes=2)

@@ -51,7 +51,13 @@ def test_absent_and_ignored_classes_and_a_gentler_power():
 
 @pytest.mark.parametrize(
     ("labels", "words"),
-    [([0, 255], "0/255"), ([0, -1], "holds -1"), ([0.5], "whole"), ([], "no labelled")],
+    [
+        ([0, 255], "0/255"),
+        ([0, -1], "holds -1"),
+        ([0.5], "whole"),
+        ([], "no labelled"),
+        ([(LABELS,)], "1 parts"),
+    ],
 )
 def test_labels_that_cannot_be_balanced(labels, words):
     with pytest.raises(ValueError, match=f"balanced_class_weights: .*{words}"):
@@ -66,3 +72,8 @@ def test_one_hot_rows_mean_what_the_ids_did():
     close(kerasx.weighted_categorical_crossentropy(rows, y_pred, ignore_class=255), expected)
     with pytest.raises(ValueError, match="one_hot: labels holds 255"):
         kerasx.one_hot(ids, 3)
+
+
+def test_a_table_is_one_batch_and_rows_of_several_lengths_are_several():
+    close(kerasx.balanced_class_weights([[1, 0], [1, 0], [0, 1]], 2), [3 / 4, 3 / 2])
+    close(kerasx.balanced_class_weights([[0, 0, 0], [1]]), [2 / 3, 2])

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from support import array, close
+from support import BACKEND, array, close
 
 import kerasx
 
@@ -37,14 +37,15 @@ BOTH = pytest.mark.parametrize("twin", [kerasx.dice_loss, kerasx.dice_score])
         ([0, 1, 2], EYE, {"sample_weight": [1, 1]}, r"sample_weight has shape \(2,\)"),
         ([0, 1, 2], EYE, {"sample_weight": EYE}, "class_weights"),
         ([0, 1], EYE, {}, r"y_true has shape \(2,\) and y_pred \(3, 3\)"),
-        ([[0]], EYE, {}, "y_true has shape"),
+        ([[0]], EYE, {}, "channel axis of 1 or 3"),
+        ([0], np.zeros((1, 0)), {}, "channels must be known and above 0"),
         (np.zeros((2, 4, 4)), np.zeros((2, 3, 4, 4)), {}, "channel_axis=1"),
         (0, 0.5, {}, "needs a batch axis"),
         ([0, 1, 2], EYE, {"channel_axis": 2}, "channel_axis=2 is not an axis"),
         ([0, 1, 2], EYE, {"multilabel": True}, "kerasx.one_hot"),
         ([0, 1], [0.9, 0.1], {"ignore_class": 0}, "every 'no'"),
         ([0, 1], [0.9, 0.1], {"target_class_ids": [0]}, "only class 1"),
-        ([0, 1, 2], EYE, {"target_class_ids": [3]}, "names class 3"),
+        ([0, 1, 2], EYE, {"target_class_ids": [3]}, r"names class 3, .* 0\.\.2\."),
         ([0, 1, 2], EYE, {"class_weights": [1, 2]}, "has 2 values"),
         ([0, 1, 2], EYE, {"class_weights": {5: 2}}, "names class 5"),
         ([0, 1, 2], EYE, {"ignore_class": [0, 1, 2]}, "none of the 3 classes"),
@@ -114,3 +115,23 @@ def test_forms_of_position_weights(channel_axis, shape):
     y_pred = np.expand_dims([[[1.0, 0], [1, 0]]], channel_axis)
     weights = np.reshape([0.5, 1, 2, 4], shape)
     close(kerasx.recall(np.ones((1, 2, 2)), y_pred, weights, channel_axis=channel_axis), 2.5 / 7.5)
+
+
+def test_sample_weights_and_ignored_labels_act_together():
+    y_true, y_pred = [[1, 9], [1, 1]], [[1.0, 0], [0, 0]]
+    close(kerasx.recall(y_true, y_pred, [3, 0.5], channel_axis=None, ignore_class=9), 3 / 4)
+
+
+def test_weights_per_position_count_as_such_where_there_is_one_position():
+    y_true, y_pred = np.ones((2, 1)), np.reshape([1.0, 0], (2, 1, 1))
+    close(kerasx.dice_score(y_true, y_pred, [3, 1], per_sample=True), 3 / 4)
+    close(kerasx.dice_score(y_true, y_pred, [[3], [1]], per_sample=True), 1 / 2)
+
+
+@BOTH
+@pytest.mark.skipif(BACKEND == "jax", reason="JAX has no 64-bit tensors by default")
+@pytest.mark.parametrize("channel_axis", [1, -1])
+def test_a_huge_id_in_a_tensor_does_not_wrap(twin, channel_axis):
+    ids = keras.ops.convert_to_tensor(np.full((1, 1, 1), 2**32 + 1), "int64")
+    with pytest.raises(ValueError, match=r"holds 4\.29"):
+        twin(ids, np.expand_dims([[0.5, 0.5]], -channel_axis), channel_axis=channel_axis)

@@ -132,3 +132,8 @@ def test_a_lossy_conversion_is_an_error(value, dtype, message):
 def test_conversion_names_missing_and_extra_fields():
     with pytest.raises(ValueError, match="x is missing\n- y is not in the specs"):
         kerasx.to_tensors({"y": 1}, {"x": TensorSpec()})
+
+
+def test_a_shape_is_no_spec():
+    with pytest.raises(TypeError, match="is 3, not a TensorSpec"):
+        kerasx.check_structure({"x": np.zeros(3)}, {"x": 3})

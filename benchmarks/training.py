@@ -111,8 +111,8 @@ class _Both(keras.optimizers.SGD):
         return [variable for each in self.optimizers for variable in each.variables]
 
 
-def _fitting(model: keras.Model, *arrays: Any) -> Any:
-    batch_size = len(arrays[0]) // STEPS
+def _fitting(model: keras.Model, *arrays: Any, steps: int = STEPS) -> Any:
+    batch_size = len(arrays[0]) // steps
     return lambda: model.fit(*arrays, batch_size=batch_size, shuffle=False, verbose=0)
 
 
@@ -127,19 +127,29 @@ def gan_step() -> Iterator[Race]:
 
 
 def unet_step() -> Iterator[Race]:
+    """On the example's own patches, where fixed costs weigh most, and on larger ones."""
+    from segment import PATCH_SIDE
+
+    yield _unet_race(PATCH_SIDE, STEPS)
+    yield _unet_race(128, 4)
+
+
+def _unet_race(side: int, steps: int) -> Race:
     import segment
     from scans import Scan
 
     random = np.random.default_rng(0)
-    shape = (STEPS * segment.BATCH_SIZE, segment.PATCH_SIDE, segment.PATCH_SIDE)
+    shape = (steps * segment.BATCH_SIZE, side, side)
     images, labels = random.random((*shape, 1), dtype="float32"), random.integers(0, 3, shape)
     ours, plain = (segment.build_unet([Scan("", images[0], labels[0])], 3) for _ in range(2))
     metrics = [kerasx.DiceScore(), kerasx.JaccardScore(), kerasx.Recall()]
     ours.compile("adam", kerasx.DiceCrossentropyLoss(from_logits=True), metrics=metrics)
     plain.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    peer = Peer("plain cross-entropy, no metric", _fitting(plain, images, labels), 1 / 1.1)
-    work = f"U-Net, fused loss and three metrics, {STEPS} steps of 8x32x32"
-    yield Race(work, _fitting(ours, images, labels), [peer], None)
+    peer = Peer(
+        "plain cross-entropy, no metric", _fitting(plain, images, labels, steps=steps), 1 / 1.1
+    )
+    work = f"U-Net, fused loss and three metrics, {steps} steps of 8x{side}x{side}"
+    return Race(work, _fitting(ours, images, labels, steps=steps), [peer], None)
 
 
 BENCHMARKS = (gan_step, unet_step)

@@ -109,19 +109,22 @@ def test_sizes_that_differ_only_at_run_time(function, shapes, words):
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="only TensorFlow traces with unknown sizes")
-@pytest.mark.parametrize(
-    ("shape", "words"), [(None, "unknown rank"), ((2, None), "so it must be 3")]
-)
-def test_truth_whose_form_cannot_be_told(shape, words):
+def test_truth_whose_form_cannot_be_told():
     import tensorflow as tf
 
-    score = tf.function(
-        lambda ids: kerasx.dice_score(ids, np.eye(3)[:2]), input_signature=[tf.TensorSpec(shape)]
-    )
-    with pytest.raises(Exception, match=words):
-        score(tf.ones((2, 1)))
-    if shape:
-        close(score(tf.eye(3)[:2]), 1)
+    def score(truth, shape, y_pred=((1.0, 0, 0), (0, 1, 0)), **options):
+        return tf.function(
+            lambda x: kerasx.dice_score(x, y_pred, **options),
+            input_signature=[tf.TensorSpec(shape)],
+        )(truth)
+
+    close(score(tf.eye(3)[:2], (2, None)), 1)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="so it must be 3"):
+        score(tf.ones((2, 1)), (2, None))
+    with pytest.raises(ValueError, match="unknown rank"):
+        score(tf.ones((2, 1)), None)
+    with pytest.raises(ValueError, match="Set its shape"):
+        score(tf.ones((2, 1)), (2, None), [[0], [1]], sparse_y_pred=True, num_classes=3)
 
 
 @pytest.mark.skipif(BACKEND != "torch" or not shutil.which("g++"), reason="needs torch and g++")

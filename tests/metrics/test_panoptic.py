@@ -162,3 +162,7 @@ def test_ids_that_share_32_bits_stay_apart(dtype, channel_axis):
     weights = np.random.default_rng(0).random(SHAPE) > 0.2
     actual = kerasx.panoptic_quality(*large, weights, channel_axis=channel_axis, ignore_class=void)
     close(actual, reference(truth, prediction, weights=1.0 * (weights & (truth != 2)))[0])
+
+
+def test_large_ids_without_background():
+    close(kerasx.panoptic_quality(np.array([[[1, 1, 2, 2]]]) + 2**40, [[[5, 5, 7, 7]]]), 1)

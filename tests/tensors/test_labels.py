@@ -125,7 +125,8 @@ def test_sample_weights_and_ignored_labels_act_together():
 def test_weights_per_position_count_as_such_where_there_is_one_position():
     y_true, y_pred = np.ones((2, 1)), np.reshape([1.0, 0], (2, 1, 1))
     close(kerasx.dice_score(y_true, y_pred, [3, 1], per_sample=True), 3 / 4)
-    close(kerasx.dice_score(y_true, y_pred, [[3], [1]], per_sample=True), 1 / 2)
+    for weights in [[3], [1]], [[[3]], [[1]]]:
+        close(kerasx.dice_score(y_true, y_pred, weights, per_sample=True), 1 / 2)
 
 
 @BOTH

@@ -121,7 +121,7 @@ def test_truth_whose_form_cannot_be_told():
     close(score(tf.eye(3)[:2], (2, None)), 1)
     with pytest.raises(tf.errors.InvalidArgumentError, match="so it must be 3"):
         score(tf.ones((2, 1)), (2, None))
-    with pytest.raises(ValueError, match="unknown rank"):
+    with pytest.raises(ValueError, match="y_true has an unknown rank"):
         score(tf.ones((2, 1)), None)
     with pytest.raises(ValueError, match="Set its shape"):
         score(tf.ones((2, 1)), (2, None), [[0], [1]], sparse_y_pred=True, num_classes=3)

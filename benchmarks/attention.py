@@ -29,14 +29,14 @@ def _weights(layer: keras.Layer) -> list[Any]:
     return [variable.value for variable in layer.trainable_variables]
 
 
-def _inference(layer: keras.Layer, function: Any, *inputs: Any) -> Run:
+def _inference(layer: keras.Layer, function: Any, *inputs: Any, xla: bool = False) -> Run:
     """JAX gets the weights as arguments, as in `predict`, and torch keeps no gradient."""
     if BACKEND == "torch":
         import torch
 
         return torch.no_grad()(compiled(function, *inputs))
     if BACKEND == "tensorflow":
-        return compiled(function, *inputs)
+        return compiled(function, *inputs, xla=xla)
 
     def stateless(weights: Any, x: Any) -> Any:
         with keras.StatelessScope(list(zip(layer.trainable_variables, weights, strict=True))):
@@ -134,10 +134,11 @@ def decoding() -> Iterator[Race]:
     """Re-running pads the prefix to a multiple of 32, so as not to compile 256 times."""
     layer = _t5_layer(causal=True)
     for batch in (1, 8):
-        yield _decoding_race(layer, batch)
+        for xla in (False, True) if BACKEND == "tensorflow" else (False,):
+            yield _decoding_race(layer, batch, xla)
 
 
-def _decoding_race(layer: kerasx.SelfAttention, batch: int) -> Race:
+def _decoding_race(layer: kerasx.SelfAttention, batch: int, xla: bool) -> Race:
     x, traces = _tokens(batch, 256), []
     tokens = [x[:, index : index + 1] for index in range(256)]
     prefixes = {length: x[:, :length] for length in range(32, 257, 32)}
@@ -146,8 +147,8 @@ def _decoding_race(layer: kerasx.SelfAttention, batch: int) -> Race:
         traces.append(None)
         return layer(inputs[0], cache=inputs[1])
 
-    cached = _inference(layer, step)
-    whole = _inference(layer, layer)
+    cached = _inference(layer, step, xla=xla)
+    whole = _inference(layer, layer, xla=xla)
 
     def with_cache() -> Any:
         cache = layer.init_cache(batch, 256)
@@ -163,7 +164,8 @@ def _decoding_race(layer: kerasx.SelfAttention, batch: int) -> Race:
     with_cache()
     compilations = "eager" if BACKEND == "torch" else f"{len(traces)} compilation"
     peers = [Peer("re-running the prefix", with_prefixes, 5)]
-    return Race(f"decoding {batch}x256 tokens ({compilations})", with_cache, peers, least_calls=3)
+    work = f"decoding {batch}x256 tokens ({compilations})"
+    return Race(work, with_cache, peers, backend=BACKEND + " XLA" * xla, least_calls=3)
 
 
 BENCHMARKS = (long_attention, long_attention_training, short_attention, decoding)

@@ -101,19 +101,33 @@ def _status_megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
+def _tensorflow_pool_peak(*, reset: bool) -> float:
+    """With oneDNN, TensorFlow keeps freed memory, so the resident size does not show its use."""
+    if BACKEND != "tensorflow":
+        return 0
+    import tensorflow as tf
+
+    try:
+        if reset:
+            tf.config.experimental.reset_memory_stats("CPU:0")
+        return tf.config.experimental.get_memory_info("CPU:0")["peak"] / 2**20
+    except ValueError:  # there is no pool
+        return 0
+
+
 def peak_megabytes(run: Run) -> float:
-    """How far one call raises the resident memory. It needs Linux and glibc."""
+    """How far one call raises the memory in use. It needs Linux and glibc."""
     gc.collect()
     try:
         ctypes.CDLL("libc.so.6").malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:
         return float("nan")
-    before = _status_megabytes("VmRSS")
+    before, pool_before = _status_megabytes("VmRSS"), _tensorflow_pool_peak(reset=True)
     result = run()
-    peak = _status_megabytes("VmHWM")
+    peak, pool_peak = _status_megabytes("VmHWM"), _tensorflow_pool_peak(reset=False)
     del result
-    return max(peak - before, 0)
+    return max(peak - before, pool_peak - pool_before, 0)
 
 
 def _median_milliseconds(runs: list[Run], least: int, seconds: float = 3.0) -> list[float]:

@@ -149,7 +149,7 @@ def _unet_race(side: int, steps: int) -> Race:
         "plain cross-entropy, no metric", _fitting(plain, images, labels, steps=steps), 1 / 1.1
     )
     work = f"U-Net, fused loss and three metrics, {steps} steps of 8x{side}x{side}"
-    return Race(work, _fitting(ours, images, labels, steps=steps), [peer], None)
+    return Race(work, _fitting(ours, images, labels, steps=steps), [peer], None, least_calls=21)
 
 
 BENCHMARKS = (gan_step, unet_step)

@@ -141,7 +141,7 @@ class Backend(ABC):
         """The trainer's train or test function, such that an exception costs no weights."""
         return function
 
-    def revision(self, x: Tensor) -> Any:
+    def revision(self, x: Tensor, *, may_copy: bool) -> Any:
         """Stays equal while results from `x` may be reused. None if they may not, or need not."""
         return None
 

@@ -190,7 +190,7 @@ class TensorFlowBackend(Backend):
         optimizer.apply(tape.gradient(scaled, variables), variables)
         return results
 
-    def revision(self, x: Tensor) -> Any:
+    def revision(self, x: Tensor, *, may_copy: bool) -> Any:
         # An eager tensor may share its memory with NumPy.
         return tf.compat.v1.get_default_graph() if tf.is_symbolic_tensor(x) else None
 

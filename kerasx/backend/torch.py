@@ -184,13 +184,15 @@ class TorchBackend(Backend):
             optimizer.apply(list(gradients), variables)
         return results
 
-    def revision(self, x: Tensor) -> Any:
+    def revision(self, x: Tensor, *, may_copy: bool) -> Any:
         if x.is_meta or x.is_inference() or x.layout != torch.strided:
             return None
         if not x.is_cpu or x.untyped_storage().resizable():
             return x._version
         # NumPy shares this memory, and counts no writes.
-        return None if x.dtype == torch.bfloat16 else (x._version, x.numpy(force=True).tobytes())
+        if not may_copy or x.dtype == torch.bfloat16:
+            return None
+        return x._version, x.numpy(force=True).tobytes()
 
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         if like.is_meta:

@@ -51,13 +51,14 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
     @backend.as_written
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Adds a batch. Inside `fit()`, only `weighted_metrics=` get a `sample_weight`."""
-        batch, method = (y_true, y_pred, sample_weight), self._method()
-        measure = functools.partial(self._marked_statistics, *batch)
+        method = self._method()
+        measure = functools.partial(self._marked_statistics, y_true, y_pred, sample_weight)
         try:
             if method is None:
                 statistics = measure()
             else:
-                statistics = measured_once(self, method, (*batch, read_mask(y_pred)), measure)
+                others = y_true, sample_weight, read_mask(y_pred)
+                statistics = measured_once(self, method, y_pred, others, measure)
         except (TypeError, ValueError) as error:
             if in_keras_scope(keras.SymbolicScope()):
                 error.add_note(f"{_RECOMPILE}, since Keras builds metrics only once.")

@@ -21,14 +21,18 @@ _last = _LastBatch()
 
 
 def measured_once(
-    reader: object, method: Hashable, inputs: Sequence[Any], measure: Callable[[], Any]
+    reader: object, method: Hashable, y_pred: Any, others: Sequence[Any], measure: Callable[[], Any]
 ) -> Any:
     """`measure()`, or its result for another `reader` with this `method` and these very tensors."""
-    tensors = [x for x in inputs if x is not None]
-    revisions = [backend.revision(x) if ops.is_tensor(x) else None for x in tensors]
-    if any(revision is None for revision in revisions):
-        return measure()
-    key = (method, [x is None for x in inputs], revisions)
+    tensors, revisions = [y_pred, *(x for x in others if x is not None)], []
+    for x in tensors:
+        # A copy of the prediction would cost as much as the work that it saves.
+        revisions.append(
+            backend.revision(x, may_copy=x is not y_pred) if ops.is_tensor(x) else None
+        )
+        if revisions[-1] is None:
+            return measure()
+    key = (method, [x is None for x in others], revisions)
     seen = [id(reference()) for reference in _last.tensors]
     # A reader that comes again does the work again, as a benchmark must.
     if seen != list(map(id, tensors)) or _last.key != key or id(reader) in _last.readers:

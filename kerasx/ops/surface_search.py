@@ -1,6 +1,7 @@
 """Distances between the edges of masks, in NumPy, by SciPy's KD-tree."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,8 +14,9 @@ from kerasx.tensors.sequences import read_flags
 from kerasx.tensors.spacing import spacing_per_axis
 
 Array: TypeAlias = NDArray[Any]
-# With fewer points, starting threads costs more than the search.
+# With fewer, starting threads costs more than it saves.
 _MANY_POINTS = 2000
+_MANY_PIXELS = 200_000
 
 
 class SurfaceDistances(NamedTuple):
@@ -54,7 +56,7 @@ def _nearest(sources: Array, targets: Array, shape: tuple[int, ...], spacing: An
     if not len(sources) or not len(targets):
         return np.full(len(sources), np.inf)
     starts, ends = (np.stack(np.unravel_index(x, shape), -1) * spacing for x in (sources, targets))
-    tree = cKDTree(ends, leafsize=32, balanced_tree=False, compact_nodes=False)
+    tree = cKDTree(ends, leafsize=32, balanced_tree=False)
     distances: Array = tree.query(starts, workers=-1 if len(starts) > _MANY_POINTS else 1)[0]
     return distances
 
@@ -64,16 +66,21 @@ def distances_by_region(
 ) -> Iterator[SurfaceDistances]:
     """For each of `ids` in two maps of regions, in which 0 is no region."""
     box = _bounding_box(truth, prediction)
-    edges = [_edges(regions[box]).ravel() for regions in (truth, prediction)]
     shape = truth[box].shape
-    for region in ids:
-        points = [np.flatnonzero(edge == region) for edge in edges]
-        directed = []
-        for sources, targets, other in zip(points, points[::-1], edges[::-1], strict=True):
-            distances, apart = np.zeros(len(sources)), other[sources] != region
-            distances[apart] = _nearest(sources[apart], targets, shape, spacing)
-            directed.append(distances)
-        yield SurfaceDistances(*directed)
+
+    def directed(sources: Array, targets: Array, other_edges: Array, region: int) -> Array:
+        distances, apart = np.zeros(len(sources)), other_edges[sources] != region
+        distances[apart] = _nearest(sources[apart], targets, shape, spacing)
+        return distances
+
+    with ThreadPoolExecutor(2) as pool:
+        for_both: Any = pool.map if truth[box].size > _MANY_PIXELS else map
+        edges = [x.ravel() for x in for_both(_edges, (truth[box], prediction[box]))]
+        for region in ids:
+            points = [np.flatnonzero(edge == region) for edge in edges]
+            yield SurfaceDistances(
+                *for_both(directed, points, points[::-1], edges[::-1], (region, region))
+            )
 
 
 def surface_distances(true_mask: Any, pred_mask: Any, spacing: Any = None) -> SurfaceDistances:

@@ -16,11 +16,16 @@ PREDICTED = np.array([0, 2, 2, 1, 1, 2])
 SCORES = np.eye(3, dtype="float32")[PREDICTED]
 
 
+def model_output():
+    """In memory of its own, and not NumPy's."""
+    return tensor(SCORES) + 0
+
+
 @pytest.mark.skipif(BACKEND == "jax", reason="XLA merges the equal work itself")
 def test_three_metrics_take_one_argmax(monkeypatch):
     calls, argmax = [], backend.argmax
     monkeypatch.setattr(backend, "argmax", lambda x: calls.append(x) or argmax(x))
-    batch = tensor(TRUTH), tensor(SCORES)
+    batch = tensor(TRUTH), model_output()
     peers = {
         kerasx.F1Score(): metrics.f1_score,
         kerasx.Recall(): metrics.recall_score,
@@ -42,7 +47,7 @@ def test_three_metrics_take_one_argmax(monkeypatch):
 
 def test_other_options_weights_masks_and_values_are_not_shared():
     labels, kept = TRUTH.copy(), np.arange(6) < 3
-    batch = ops.convert_to_tensor(labels), tensor(SCORES)
+    batch = ops.convert_to_tensor(labels), model_output()
     alive = [kerasx.HammingDistance() for _ in range(5)]
     close(alive[0](*batch), 3 / 6)
     with pytest.raises(ValueError, match="num_classes is 4"):
@@ -57,7 +62,15 @@ def test_other_options_weights_masks_and_values_are_not_shared():
 
 
 def test_metrics_with_statistics_of_their_own():
-    batch = tensor(TRUTH), tensor(SCORES)
+    batch = tensor(TRUTH), model_output()
     kappas = {weights: kerasx.CohenKappa(weighting=weights) for weights in (None, "linear")}
     for weights, kappa in kappas.items():
         close(kappa(*batch), metrics.cohen_kappa_score(TRUTH, PREDICTED, weights=weights))
+
+
+def test_a_prediction_that_numpy_overwrites_is_read_again():
+    scores, first, second = SCORES.copy(), kerasx.HammingDistance(), kerasx.HammingDistance()
+    batch = tensor(TRUTH), ops.convert_to_tensor(scores)
+    close(first(*batch), 3 / 6)
+    scores[:] = np.eye(3)[TRUTH]
+    close(second(*batch), np.mean(ops.convert_to_numpy(batch[1]).argmax(-1) != TRUTH))

@@ -74,6 +74,14 @@ def test_directed_sets_match_brute_force(seed, shape):
     close(found.pred_to_true, table.min(0))
 
 
+def test_large_masks_which_are_searched_in_threads():
+    masks = [ids[0] == 2 for ids in blobs(0, (60, 60, 60))]
+    edges = [mask & ~ndimage.binary_erosion(mask) for mask in masks]
+    found = kerasx.surface_distances(*masks, spacing=(2, 1, 0.5))
+    for distances, own, other in zip(found, edges, edges[::-1], strict=True):
+        close(distances, ndimage.distance_transform_edt(~other, (2, 1, 0.5))[own])
+
+
 def test_directed_sets_of_an_empty_mask():
     to_pred, to_true = kerasx.surface_distances([[0, 1]], [[0, 0]])
     assert (to_pred.tolist(), to_true.tolist()) == ([np.inf], [])

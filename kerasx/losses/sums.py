@@ -38,9 +38,8 @@ class Addable(keras.losses.Loss):  # type: ignore[misc]
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: Any) -> "WeightedSumLoss":
-        return self * (
-            1 / parsers.parse(type(self).__name__, "a divisor", divisor, parsers.positive)
-        )
+        divisor = parsers.parse(type(self).__name__, "a divisor", divisor, parsers.positive)
+        return _combine((self, 1 / divisor))
 
     def call(self, y_true: Any, y_pred: Any) -> Tensor:
         """The same as calling the loss, since reading, weighing and reducing are one step."""

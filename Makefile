@@ -51,6 +51,8 @@ stability: .venv/installed .venv-flower/installed
 dist-check: .venv/installed
 	$(DEV)/python tools/dist_check.py $(ARGS)
 
+# oneDNN, the default on newer processors, makes the TensorFlow peers fastest.
+bench: export TF_ENABLE_ONEDNN_OPTS ?= 1
 bench: .venv/installed
 	@for backend in $(BACKENDS); do \
 		KERAS_BACKEND=$$backend $(DEV)/python benchmarks/run.py $(ARGS) || exit; \

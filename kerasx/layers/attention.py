@@ -24,7 +24,7 @@ from kerasx.tensors.attention import (
 )
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, keep, shape_text, sizes_agree, to_tensor
-from kerasx.tensors.sequences import read_padding, require_one_per_token, sequence_width
+from kerasx.tensors.sequences import one_per_token, read_padding, sequence_width
 from kerasx.tensors.weights import read_mask
 
 _optional_size = parsers.optional(parsers.integer(1))
@@ -119,7 +119,9 @@ class Attention(Layer):
             value_source = key_source
         else:
             sequence_width(value_source.shape, value_role, checks)
-            require_one_per_token(value_source[..., 0], value_role, key_source, checks)
+            value_source = one_per_token(
+                value_source, value_role, key_source, checks, has_width=True
+            )
             value_source = keep(value_source, at_tokens)
         keys = self._project(self.key_dense, key_source, key_role)
         return keys, self._project(self.value_dense, value_source, value_role), real

@@ -248,14 +248,16 @@ class AttentionGate(_FeatureMapLayer):
             gating, read_mask(gating), "gating", self.gating_kernel.shape[0], checks
         )
         self._require_coarser(skip.shape, gating.shape)
-        checks.require_same_sizes(skip, gating, 1, "skip and gating must have one batch size.")
+        x = checks.with_same_sizes(
+            fine.values, coarse.values, 1, "skip and gating must have one batch size."
+        )
         for axis in _spatial_axes(fine.values):
             if fine.values.shape[axis] is None or coarse.values.shape[axis] is None:
                 checks.require(
                     ops.shape(coarse.values)[axis] <= ops.shape(fine.values)[axis],
                     "gating is finer than skip. The order is layer(skip, gating).",
                 )
-        x, guide = checks.enforce((fine.values, coarse.values))
+        x, guide = checks.enforce((x, coarse.values))
         # Projecting before interpolating gives the same for less work.
         guide = _stretched(_Maps(_project(guide, self.gating_kernel), coarse.valid), x)
         hidden = _project(x, self.skip_kernel, self.hidden_bias) + guide

@@ -14,7 +14,7 @@ from kerasx.layers.base import Layer
 from kerasx.ops import pooling
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, dtype_of, keep, to_tensor
-from kerasx.tensors.sequences import read_padding, require_one_per_token, sequence_width
+from kerasx.tensors.sequences import one_per_token, read_padding, sequence_width
 from kerasx.tensors.weights import read_mask
 
 _FIXED = {
@@ -92,7 +92,7 @@ class PaddedSequenceLayer(Layer):
                 f"token_ids has dtype {dtype_of(ids)}, which cannot hold them. Keep them integers, "
                 "and pass a mask as padding_mask."
             )
-        require_one_per_token(ids, "token_ids", states, checks)
+        ids = one_per_token(ids, "token_ids", states, checks)
         return pooling.first_to_last(ops.not_equal(cast(ids, "int32"), self.pad_token_id))
 
 

@@ -11,6 +11,15 @@ from kerasx.backend import Bounds, Finding, Tensor, backend
 ROUNDING = 0.01
 
 
+def sizes_at_run_time(x: Tensor) -> tuple[Any, ...]:
+    """The shape of `x`, for a check, read from an empty slice.
+
+    TensorFlow's optimizer infers the sizes of `x` itself from the operations that use it later, and
+    would drop the check as always true.
+    """
+    return tuple(ops.shape(ops.expand_dims(x, -1)[..., :0]))[:-1]
+
+
 class Checks:
     """Checks for the object named `owner`. With `enabled` false, callers add none on values."""
 
@@ -45,11 +54,18 @@ class Checks:
         )
         return bounds
 
-    def require_same_sizes(self, first: Tensor, second: Tensor, axes: int, message: str) -> None:
-        """Compares those of the leading `axes` sizes that are known only at run time."""
-        for axis in range(axes):
-            if first.shape[axis] is None or second.shape[axis] is None:
-                self.require(ops.equal(ops.shape(first)[axis], ops.shape(second)[axis]), message)
+    def with_same_sizes(self, x: Tensor, other: Tensor, axes: int, message: str) -> Tensor:
+        """`x`, once those of the leading `axes` sizes that are known only at run time agree.
+
+        Use the result, or in a graph an operation on `x` may fail before the check has spoken.
+        """
+        unknown = [a for a in range(axes) if x.shape[a] is None or other.shape[a] is None]
+        if not unknown:
+            return x
+        ours, theirs = sizes_at_run_time(x), sizes_at_run_time(other)
+        self.require(ops.all([ops.equal(ours[a], theirs[a]) for a in unknown]), message)
+        # The check also stays with the others, whose `enforce` guards the gradient.
+        return backend.enforce(self._findings[-1:], (x,))[0][0]
 
     def nan_unless(self, sound: Tensor) -> None:
         """Makes the result NaN, and raises nothing, if the scalar `sound` is false."""

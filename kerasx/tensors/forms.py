@@ -5,7 +5,7 @@ from typing import NamedTuple
 from keras import ops
 
 from kerasx.backend import Tensor
-from kerasx.tensors.checks import Checks
+from kerasx.tensors.checks import Checks, sizes_at_run_time
 from kerasx.tensors.convert import move_channels_last, shape_text, sizes_agree
 
 
@@ -76,7 +76,7 @@ def pair_up(
     if truth.shape[-1] is None:
         # Ids could not be told from one-hot rows by shape, so only the latter are taken.
         checks.require(
-            ops.equal(ops.shape(truth)[-1], channels),
+            ops.equal(sizes_at_run_time(truth)[-1], channels),
             f"y_true's channel axis is of unknown size, so it must be {channels}. For class ids, "
             "drop that axis or declare its size as 1.",
         )
@@ -86,5 +86,4 @@ def pair_up(
         missing = ops.maximum(channels - ops.shape(truth)[-1], 0)
         fitted = ops.pad(truth, [*[[0, 0]] * (rank - 1), [0, missing]])[..., :channels]
         truth = ops.reshape(fitted, (*tuple(ops.shape(truth))[:-1], channels))
-    checks.require_same_sizes(truth, prediction, rank - 1, message)
-    return Pair(truth, prediction)
+    return Pair(checks.with_same_sizes(truth, prediction, rank - 1, message), prediction)

@@ -136,7 +136,7 @@ def read_image_pair(
             f"have {wanted if same_size else 'as many samples, axes and channels'}."
         )
     message = "y_true and y_pred have different sizes. Resize or crop one of them."
-    checks.require_same_sizes(truth, prediction, rank if same_size else 1, message)
+    truth = checks.with_same_sizes(truth, prediction, rank if same_size else 1, message)
     return truth, prediction
 
 

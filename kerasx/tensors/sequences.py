@@ -6,7 +6,7 @@ from keras import ops
 
 from kerasx.backend import Tensor, backend
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import cast, dtype_of, shape_text, sizes_agree, to_tensor
+from kerasx.tensors.convert import cast, dtype_of, sizes_agree, to_tensor
 
 _ADDITIVE_REMEDY = "True means real. For an additive mask of 0 and -inf, pass mask == 0."
 
@@ -38,20 +38,21 @@ def read_flags(mask: Any, role: str, checks: Checks, remedy: str = _ADDITIVE_REM
     return ops.not_equal(mask, 0)
 
 
-def require_one_per_token(x: Tensor, role: str, sequences: Tensor, checks: Checks) -> None:
-    """`x` has the shape (batch, length) of `sequences`."""
-    if not sizes_agree(x.shape, sequences.shape[:2]):
+def one_per_token(
+    x: Tensor, role: str, sequences: Tensor, checks: Checks, *, has_width: bool = False
+) -> Tensor:
+    """`x`, checked to have the shape (batch, length) of `sequences`, before any width."""
+    shape = tuple(x.shape[:-1] if has_width else x.shape)
+    if not sizes_agree(shape, sequences.shape[:2]):
         raise checks.error(
-            f"{role} has shape {shape_text(x)}, but must be (batch, length), which is "
+            f"{role} has shape {shape}, but must be (batch, length), which is "
             f"{tuple(sequences.shape[:2])}."
         )
-    checks.require_same_sizes(x, sequences, 2, f"{role} must have one value per token.")
+    return checks.with_same_sizes(x, sequences, 2, f"{role} must have one value per token.")
 
 
 def read_padding(mask: Any, role: str, sequences: Tensor, checks: Checks) -> Tensor | None:
     """(batch, length) booleans, true at real tokens. None stays None."""
     if mask is None:
         return None
-    real = read_flags(mask, role, checks)
-    require_one_per_token(real, role, sequences, checks)
-    return real
+    return one_per_token(read_flags(mask, role, checks), role, sequences, checks)

@@ -77,7 +77,7 @@ def read_grids(
         if sample_weight is not None:
             sample_weight = to_tensor(sample_weight, "sample_weight", checks, dtype)[None]
     message = "y_true and y_pred have different sizes. Encode the spots with the model's stride."
-    checks.require_same_sizes(truth, prediction, len(truth.shape), message)
+    truth = checks.with_same_sizes(truth, prediction, len(truth.shape), message)
 
     weighting = read_weighting(prediction, sample_weight, mask, None, axis, checks, dtype)
     truth, prediction = keep(truth, weighting.active), keep(prediction, weighting.active)

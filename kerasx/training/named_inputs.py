@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from kerasx.backend import Tensor
-from kerasx.tensors.checks import Checks
+from kerasx.tensors.checks import Checks, sizes_at_run_time
 from kerasx.tensors.convert import cast, dtype_of, shape_text
 from kerasx.tensors.specs import TensorSpec, kind_of, require_structure
 
@@ -51,6 +51,6 @@ def read_batch(
         for axis, size in enumerate(spec.shape, 1):
             if size is not None and batch[name].shape[axis] is None:
                 message = f"axis {axis} of {name} has size {{}}, but input_specs() says {size}."
-                came = ops.shape(batch[name])[axis]
+                came = sizes_at_run_time(batch[name])[axis]
                 checks.require(ops.equal(came, size), message, came)
     return dict(zip(batch, checks.enforce(tuple(batch.values())), strict=True))

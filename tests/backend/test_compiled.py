@@ -96,9 +96,12 @@ def test_a_shape_error_stops_fit():
     ("function", "shapes", "words"),
     [
         (kerasx.dice_score, [(1, 2, 3), (1, 3, 2, 4)], "different sizes"),
+        (kerasx.dice_loss, [(2, 15, 16, 3), (2, 16, 16, 3)], "different sizes"),
+        (kerasx.hausdorff_distance, [(2, 15, 16, 3), (2, 16, 16, 3)], "different sizes"),
         (kerasx.psnr, [(1, 1, 2, 1), (1, 2, 2, 1)], "different sizes"),
         (kerasx.spot_rmse, [(1, 1, 2, 3), (1, 2, 2, 3)], "different sizes"),
         (kerasx.SequencePooling("mean"), [(1, 2, 3), (1, 1)], "one value per token"),
+        (kerasx.AttentionGate(2), [(2, 4, 4, 3), (3, 2, 2, 3)], "one batch size"),
     ],
 )
 def test_sizes_that_differ_only_at_run_time(function, shapes, words):

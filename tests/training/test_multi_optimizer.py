@@ -89,7 +89,7 @@ def test_a_refused_batch_costs_no_weights():
     game.compile()
     game.fit(ONES, 2 * ONES, verbose=0)
     for run in (game.fit, game.evaluate):
-        with pytest.raises(Exception, match="z has shape"):
+        with pytest.raises(Exception, match=r"z has shape \(1, 3\)|axis 1 of z has size 3"):
             run(X[:1], ONES, verbose=0)
         close(weights_of(game), [1.1, 1.11])
     game.fit(ONES, 2 * ONES, verbose=0)

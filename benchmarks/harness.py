@@ -13,9 +13,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasx.backend import backend
+from kerasx.runtime import gradients
 
 BACKEND = keras.config.backend()
+ON_GPU = any(
+    name in str(getattr(keras.ops.zeros(1), "device", "")).lower() for name in ("cuda", "gpu")
+)
 Run = Callable[..., Any]
 
 
@@ -37,9 +40,12 @@ class Race:
     comparable: Callable[[Any], Any] = lambda result: result
     backend: str = BACKEND
     least_calls: int = 7
+    floor_bytes: int | None = None  # what any implementation must read and write
 
 
 def tensor(array: Any) -> Any:
+    if keras.ops.is_tensor(array):
+        return array
     return keras.ops.convert_to_tensor(np.ascontiguousarray(array), str(array.dtype))
 
 
@@ -57,14 +63,23 @@ def compiled(function: Callable[..., Any], *arguments: Any, xla: bool = False) -
 
         jitted = jax.jit(function)
         return lambda *more: jax.block_until_ready(jitted(*arguments, *more))
-    return lambda *more: function(*arguments, *more)
+    return lambda *more: finished(function(*arguments, *more))
+
+
+def finished(result: Any) -> Any:
+    """`result`, once a GPU that torch has given work has done it."""
+    if BACKEND == "torch" and ON_GPU:
+        import torch
+
+        torch.cuda.synchronize()
+    return result
 
 
 def loss_step(loss: Callable[..., Any], y_true: Any, y_pred: Any, *, xla: bool = False) -> Run:
     """The value and the gradient."""
 
     def step(y_true: Any, y_pred: Any) -> Any:
-        return backend.value_and_gradient(lambda x: loss(y_true, x), y_pred)
+        return gradients.value_and_gradient(lambda x: loss(y_true, x), y_pred)
 
     return compiled(step, tensor(y_true), tensor(y_pred), xla=xla)
 
@@ -91,7 +106,7 @@ def _require_agreement(race: Race, peer: Peer) -> None:
     ours = keras.tree.flatten(race.comparable(race.run()))
     theirs = keras.tree.flatten(peer.comparable(peer.run()))
     for mine, other in zip(ours, theirs, strict=True):
-        mine, other = keras.ops.convert_to_numpy(mine), keras.ops.convert_to_numpy(other)
+        mine, other = (np.float32(keras.ops.convert_to_numpy(x)) for x in (mine, other))
         error = np.abs(mine - other).max() / np.abs(other).max()
         if not error <= (peer.tolerance or race.tolerance):
             raise SystemExit(f"{race.work}: kerasx and {peer.name} differ by {error:.1e}.")
@@ -115,9 +130,23 @@ def _tensorflow_pool_peak(*, reset: bool) -> float:
         return 0
 
 
+def _gpu_megabytes(run: Run) -> float:
+    """Only torch can reset its peak."""
+    if BACKEND != "torch":
+        return float("nan")
+    import torch
+
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    run()
+    return (torch.cuda.max_memory_allocated() - before) / 2**20
+
+
 def peak_megabytes(run: Run) -> float:
     """How far one call raises the memory in use. It needs Linux and glibc."""
     gc.collect()
+    if ON_GPU:
+        return _gpu_megabytes(run)
     try:
         ctypes.CDLL("libc.so.6").malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
@@ -130,7 +159,7 @@ def peak_megabytes(run: Run) -> float:
     return max(peak - before, pool_peak - pool_before, 0)
 
 
-def _median_milliseconds(runs: list[Run], least: int, seconds: float = 3.0) -> list[float]:
+def median_milliseconds(runs: list[Run], least: int, seconds: float = 3.0) -> list[float]:
     times: list[list[float]] = [[] for _ in runs]
     for run in runs:
         run()
@@ -149,21 +178,34 @@ HEADER = (
 )
 
 
-def report(race: Race) -> None:
-    """Prints a Markdown row per peer. The ratio is the peer's time over kerasx's."""
+def verdict(target: float | None, is_met: bool) -> str:
+    return f"{target:.3g}, {'met' if is_met else 'missed'}" if target else ""
+
+
+def _milliseconds(time: float) -> str:
+    return f"{time:.1f}" if time >= 3 else f"{time:.3g}"
+
+
+def report(race: Race, bytes_per_millisecond: float | None = None) -> None:
+    """Prints a Markdown row per peer. The ratio is the peer's time over kerasx's.
+
+    Given the memory's speed, each row ends in the time that memory traffic alone would take.
+    """
+    floor = ""
+    if bytes_per_millisecond:
+        floor = f" {_milliseconds(race.floor_bytes / bytes_per_millisecond)} |"
     if race.tolerance is not None:
         for peer in race.peers:
             _require_agreement(race, peer)
     runs = [race.run, *(peer.run for peer in race.peers)]
-    ours, *theirs = _median_milliseconds(runs, race.least_calls)
+    ours, *theirs = median_milliseconds(runs, race.least_calls)
     our_memory, *their_memory = map(peak_megabytes, runs)
     for peer, milliseconds, memory in zip(race.peers, theirs, their_memory, strict=True):
         ratio = milliseconds / ours
-        verdict = ""
-        if peer.target:
-            verdict = f"{peer.target:.3g}, {'met' if ratio >= peer.target else 'missed'}"
+        times = f"{_milliseconds(ours)} | {_milliseconds(milliseconds)}"
         print(
-            f"| {race.work} | {race.backend} | {peer.name} | {ours:.1f} | {milliseconds:.1f} "
-            f"| {ratio:.3g} | {verdict} | {our_memory:.0f} | {memory:.0f} |",
+            f"| {race.work} | {race.backend} | {peer.name} | {times} | {ratio:.3g} "
+            f"| {verdict(peer.target, ratio >= (peer.target or 0))} | {our_memory:.0f} "
+            f"| {memory:.0f} |{floor}",
             flush=True,
         )

@@ -4,6 +4,7 @@ import sys
 import warnings
 
 import attention
+import host_time
 import images
 import objects
 import ranking
@@ -14,7 +15,7 @@ from harness import HEADER, report
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for module in (segmentation, images, attention, surfaces, objects, ranking, training)
+    for module in (segmentation, host_time, images, attention, surfaces, objects, ranking, training)
     for benchmark in module.BENCHMARKS
 }
 
@@ -26,3 +27,5 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:
         for race in BENCHMARKS[name]():
             report(race)
+    if "host_time" in (sys.argv[1:] or BENCHMARKS):
+        host_time.print_operations()

@@ -56,7 +56,7 @@ def dice_crossentropy() -> Iterator[Race]:
         "`DiceCrossentropyLoss`, logits 8x256x256x21",
         loss_step(kerasx.DiceCrossentropyLoss(from_logits=True), labels, logits),
         [
-            Peer("Keras Dice + cross-entropy", pair, {"tensorflow": 1.5, "jax": 3}.get(BACKEND)),
+            Peer("Keras Dice + cross-entropy", pair, {"tensorflow": 1.5, "jax": 2.6}.get(BACKEND)),
             *_monai("DiceCELoss", ids, logits, 2, softmax=True, to_onehot_y=True),
         ],
     )

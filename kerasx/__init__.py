@@ -1,7 +1,7 @@
 """Checked, fast losses, metrics and layers for Keras 3, on TensorFlow, JAX and torch."""
 
 # First, so that a missing backend gets its explanation.
-from kerasx import backend as _backend  # noqa: F401
+from kerasx import runtime as _runtime  # noqa: F401
 from kerasx.layers.attention import CrossAttention, SelfAttention
 from kerasx.layers.feature_maps import AttentionGate, ConvolutionalBlockAttention, SqueezeExcitation
 from kerasx.layers.heads import SequenceClassificationHead, TokenClassificationHead

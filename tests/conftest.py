@@ -1,9 +1,11 @@
 import gc
 import os
+import sys
+import traceback
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-if os.environ["KERAS_BACKEND"] == "jax":
+if os.environ["KERAS_BACKEND"] == "jax" and not os.environ.get("KERASX_TEST_GPU"):
     # Eager JAX compiles thousands of tiny kernels here. These flags halve that time, and change
     # only the last step, to machine code. Tests in a new process and benchmarks run without them.
     os.environ.setdefault(
@@ -12,6 +14,10 @@ if os.environ["KERAS_BACKEND"] == "jax":
         "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1",
     )
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+
+if os.environ["KERAS_BACKEND"] == "torch" and not os.environ.get("KERASX_TEST_GPU"):
+    # Triton reads this when it is imported, which Keras does. It then runs kernels on a CPU.
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 import keras
 import pytest
@@ -49,7 +55,44 @@ def _torch_compiles_without_a_c_compiler(request):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _torch_tensors_are_not_arrays():
+    """`tensor + array` works on a CPU and raises on a GPU. In kerasx's code it raises here too."""
+    if keras.config.backend() != "torch":
+        yield
+        return
+    import torch
+
+    convert = torch.Tensor.__array__
+
+    def refuse(tensor, *arguments, **options):
+        frames = (
+            frame.f_globals.get("__name__", "")
+            for frame, _ in traceback.walk_stack(sys._getframe(1))
+        )
+        caller = next(name for name in frames if not name.startswith(("numpy", "scipy")))
+        if caller.startswith("kerasx"):
+            raise AssertionError(f"{caller} reads a tensor as a NumPy array, which fails on a GPU.")
+        return convert(tensor, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.Tensor, "__array__", refuse)
+        yield
+
+
+def pytest_sessionstart():
+    # Keras puts its tensors on a GPU if it sees one.
+    device = str(getattr(keras.ops.zeros(1), "device", "")).lower()
+    if os.environ.get("KERASX_TEST_GPU") and not any(x in device for x in ("cuda", "gpu")):
+        pytest.exit("This backend sees no GPU. `make test-gpu REHEARSE=1` needs none.", 1)
+
+
 def pytest_collection_finish():
     """The frameworks' millions of objects would slow every garbage collection."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+def pytest_unconfigure():
+    """Triton reports frozen objects as leaks when the process ends."""
+    gc.unfreeze()

@@ -8,7 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from kerasx.backend import backend
+from kerasx.runtime import gradients
 from kerasx.testing.common import tensor
 
 BACKEND = keras.config.backend()
@@ -27,7 +27,7 @@ def close(actual, expected, atol=1e-6, rtol=1e-5):
 
 
 def value_and_gradient(loss, y_true, y_pred, sample_weight=None):
-    results = backend.value_and_gradient(lambda x: loss(y_true, x, sample_weight), tensor(y_pred))
+    results = gradients.value_and_gradient(lambda x: loss(y_true, x, sample_weight), tensor(y_pred))
     return tuple(map(array, results))
 
 

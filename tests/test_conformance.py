@@ -4,123 +4,13 @@ import inspect
 import re
 
 import keras
-import numpy as np
 import pytest
+from examples_by_class import EXAMPLES, LAYER_EXAMPLES, NEED_HOST, NEED_STATIC_SIZES
 from support import BACKEND, close
 
 import kerasx
 from kerasx import testing
 
-random = np.random.default_rng(1)
-IDS = random.integers(0, 3, (4, 5, 6))
-SOFTMAX = (IDS, (0.05 + 0.85 * random.dirichlet(np.ones(3), IDS.shape)).astype("float32"))
-LOGITS = (IDS, random.normal(size=(4, 5, 6, 3)).astype("float32"))
-BINARY = ((IDS > 1)[..., None].astype("float32"), LOGITS[1][..., :1])
-MULTILABEL = (random.integers(0, 2, (4, 5, 6, 3)), SOFTMAX[1])
-DECIDED = (MULTILABEL[0], np.where(SOFTMAX[1] > 0.4, 0.8, 0.3).astype("float32"))
-CLEAN = random.random((3, 9, 11, 3)).astype("float32")
-IMAGES = (CLEAN, (CLEAN + 0.1 * random.normal(size=CLEAN.shape)).astype("float32"))
-VOLUMES = tuple(x.reshape(3, 3, 9, 11, 1) for x in IMAGES)
-TWO_SIZES = (CLEAN, IMAGES[1][:, :5, :7])
-INSTANCES = (7 * IDS[..., None], np.where(random.random(IDS.shape) < 0.3, 3.0, IDS)[..., None])
-CELLS = random.uniform(0.05, 0.95, (2, 4, 5, 6, 3)).astype("float32")
-SPOTS = (np.concatenate([IDS[..., None] > 1, CELLS[0, ..., 1:]], axis=-1), CELLS[1])
-SCALES = {"filter_size": 3, "power_factors": [0.4, 0.6]}
-
-# Options and a batch for each class. Between them, they take every path of the shared code.
-EXAMPLES = {
-    "DiceLoss": ({"from_logits": True, "target_class_ids": [2, 1]}, LOGITS),
-    "JaccardLoss": ({"from_logits": True}, BINARY),
-    "TverskyLoss": ({"alpha": 0.3, "beta": 0.7, "gamma": 0.75, "multilabel": True}, MULTILABEL),
-    "GeneralizedDiceLoss": ({"class_weights": {1: 2}}, SOFTMAX),
-    "F1Loss": ({"beta": 2, "average": "weighted"}, SOFTMAX),
-    "MatthewsLoss": ({"from_logits": True}, LOGITS),
-    "WeightedCategoricalCrossentropy": (
-        {"class_weights": [1, 4, 9], "label_smoothing": 0.1, "normalize": "weights"},
-        SOFTMAX,
-    ),
-    "WeightedBinaryCrossentropy": ({"positive_weight": [1, 2, 3]}, MULTILABEL),
-    "FocalLoss": ({"from_logits": True, "class_weights": [0.75, 0.25]}, BINARY),
-    "DiceCrossentropyLoss": ({"from_logits": True, "label_smoothing": 0.1}, LOGITS),
-    "WeightedSumLoss": (
-        {"losses": [kerasx.dice_loss, kerasx.FocalLoss()], "weights": [1, 0.5]},
-        SOFTMAX,
-    ),
-    "BoundaryLoss": ({"spacing": (2, 0.5), "target_class_ids": [1, 2]}, SOFTMAX),
-    "HausdorffLoss": ({"multilabel": True}, DECIDED),
-    "HausdorffDistance": ({"percentile": 95, "spacing": (2, 0.5)}, SOFTMAX),
-    "AverageSurfaceDistance": ({"from_logits": True}, BINARY),
-    "SurfaceDice": ({"tolerance": [1, 0], "average": None, "per_sample": True}, LOGITS),
-    "SpotOffsetLoss": ({"per_sample": True}, SPOTS),
-    "SpotLoss": ({"presence": "dice", "from_logits": True}, SPOTS),
-    "SpotF1Score": ({"cell_size": 4, "integral": True, "num_cutoffs": 5}, SPOTS),
-    "PanopticQuality": ({"parts": True}, INSTANCES),
-    "ObjectF1Score": ({"iou_threshold": 0.6, "per_sample": True}, INSTANCES),
-    "LovaszLoss": ({"from_logits": True, "present_only": True}, LOGITS),
-    "CenterlineDiceLoss": ({"from_logits": True, "iterations": 1, "target_class_ids": [1]}, LOGITS),
-    "TopKCrossentropy": ({"from_logits": True, "fraction": 0.25, "class_weights": {1: 4}}, LOGITS),
-    "AUROC": ({"from_logits": True, "average": None}, LOGITS),
-    "AveragePrecision": ({"multilabel": True, "average": "micro"}, MULTILABEL),
-    "CalibrationError": ({"norm": "l2"}, SOFTMAX),
-    "DiceScore": ({"average": None, "class_names": ["a", "b", "c"]}, SOFTMAX),
-    "JaccardScore": ({"per_sample": True, "target_class_ids": [1, 2]}, LOGITS),
-    "F1Score": ({"beta": 2, "from_logits": True, "threshold": 0.4}, BINARY),
-    "Precision": ({"multilabel": True, "average": "micro"}, MULTILABEL),
-    "Recall": ({"average": "weighted", "class_weights": {0: 3}}, SOFTMAX),
-    "Specificity": ({"per_sample": True, "average": None}, SOFTMAX),
-    "BalancedAccuracy": ({}, SOFTMAX),
-    "MatthewsCorrelation": ({"multilabel": True}, MULTILABEL),
-    "CohenKappa": ({"weighting": "linear"}, SOFTMAX),
-    "HammingDistance": ({"from_logits": True}, BINARY),
-    "ConfusionMatrix": ({}, SOFTMAX),
-    "SSIMLoss": ({"filter_size": (2, 3, 5), "value_range": (-1, 1)}, VOLUMES),
-    "MultiScaleSSIMLoss": (SCALES, IMAGES),
-    "LocalCorrelationLoss": ({"filter_size": 3}, IMAGES),
-    "CharbonnierLoss": ({"epsilon": 0.05}, IMAGES),
-    "GradientDifferenceLoss": ({"alpha": 2}, VOLUMES),
-    "AreaErrorLoss": ({"kind": "rmse", "pred_grid": "hexagonal"}, TWO_SIZES),
-    "SSIM": ({"filter_size": 3, "luma": True, "crop_border": 1}, IMAGES),
-    "MultiScaleSSIM": (SCALES, IMAGES),
-    "PSNR": ({"clip": True}, VOLUMES),
-    "AreaError": ({"kind": "psnr", "true_grid": "hexagonal"}, TWO_SIZES),
-}
-TOKENS = random.normal(size=(2, 5, 4)).astype("float32")
-REAL = np.array([[0, 1, 1, 1, 0], [1, 1, 1, 0, 0]], bool)
-OFFSETS = np.array([-200, -3, 0, 20])
-FEATURES = random.normal(size=(2, 5, 7, 4)).astype("float32")
-IN_REGION = random.random((2, 5, 7)) > 0.2
-HEADS = {"num_heads": 2, "key_dim": 3}
-# Options, inputs, and the first input's mask.
-LAYER_EXAMPLES = {
-    "RelativePositionBias": ({"num_heads": 2, "max_distance": 64}, [OFFSETS], None),
-    "ALiBiBias": ({"num_heads": 3}, [OFFSETS], None),
-    "SelfAttention": (
-        {**HEADS, "position_bias": kerasx.RelativePositionBias(2), "num_key_value_heads": 1},
-        [TOKENS],
-        REAL,
-    ),
-    "CrossAttention": ({**HEADS, "value_dim": 2, "causal": True}, [TOKENS, -TOKENS[:, :3]], REAL),
-    "SqueezeExcitation": ({"reduction_ratio": 2}, [TOKENS], REAL),
-    "ConvolutionalBlockAttention": ({"reduction_ratio": 2}, [FEATURES], IN_REGION),
-    "AttentionGate": ({}, [FEATURES, FEATURES[:, :3, :3, :2]], IN_REGION),
-    "SequencePooling": ({"mode": "attention"}, [TOKENS], REAL),
-    "SequenceClassificationHead": ({"num_classes": 3, "hidden_dim": 4}, [TOKENS], REAL),
-    # 20 bits, since finite differences see the straight-through slope only on a fine grid.
-    "FakeQuantization": (
-        {"num_bits": 20, "axis": -1, "affine": True, "initial_range": (-4, 5)},
-        [TOKENS],
-        REAL,
-    ),
-    "FakeQuantizedWeights": ({"layer": keras.layers.Dense(3), "num_bits": 3}, [TOKENS], REAL),
-    "LogNormalization": (
-        {"log_features": [0, -1], "mean": [0.5, 0, 1, 0.25], "deviation": [0.5, 1, 2, 1]},
-        [abs(TOKENS)],
-        REAL,
-    ),
-    "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
-}
-NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/ops/test_area.py has their error
-NEED_HOST = {"SpotF1Score", "PanopticQuality", "ObjectF1Score"}  # tests/ops/test_host.py likewise
 PER_IMAGE_TWINS = {"SSIM", "MultiScaleSSIM", "PSNR", "AreaError"}
 KINDS = {
     keras.losses.Loss: (testing.check_loss, testing.LOSS_CHECKS),
@@ -144,8 +34,8 @@ def test_the_public_list_is_complete_and_every_class_has_an_example():
 
 
 def jit_marks(name):
-    """The base classes keep losses and metrics out of torch's graph, so one of each kind shows
-    what torch.compile does with all. It takes seconds to trace Keras's own step."""
+    """With checks on, the base classes keep losses and metrics out of torch's graph, so one of
+    each kind shows what torch.compile does with all. Tracing Keras's step takes seconds."""
     traced = name in LAYER_EXAMPLES or name in ("DiceLoss", "WeightedSumLoss", "HausdorffDistance")
     return [pytest.mark.slow] + [pytest.mark.outside_torch_graph] * (not traced)
 

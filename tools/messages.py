@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 from mkdocs.structure.files import File
 
 PACKAGE = Path(__file__).parent.parent / "kerasx"
-REPORTERS = re.compile(r"(Error|\.error|\.warn|\.require|require_within|with_same_sizes)$")
+REPORTERS = re.compile(
+    r"(Error|\.error|\.warn|\.require|require_of|require_within|with_same_sizes)$"
+)
 # A message is listed under the first topic that matches its file.
 TOPICS = {
     "Labels, weights and masks": r"tensors/(checks|classes|convert|decisions|encoding|forms|ids|"

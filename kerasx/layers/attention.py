@@ -8,10 +8,11 @@ import keras
 from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
+from kerasx.kernels.attention import Operands, attend, attend_with_scores
+from kerasx.kernels.attention.biases import offsets
 from kerasx.layers.base import Layer
-from kerasx.ops.attention import HIDDEN, Operands, attend, attend_with_scores, offsets
+from kerasx.runtime import Tensor, execution
 from kerasx.tensors.attention import (
     Cache,
     Layout,
@@ -144,22 +145,17 @@ class Attention(Layer):
         layout = self._cache_layout(max_length)
         return {name: keras.Input(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
 
-    def _by_offset(self, queries: Tensor, keys: Tensor, start: Tensor) -> Tensor | None:
-        if self.position_bias is None and not self.causal:
+    def _by_offset(self, queries: Tensor, keys: Tensor, start: Tensor | None) -> Tensor | None:
+        if self.position_bias is None:
             return None
         apart = offsets(ops.shape(queries)[2], ops.shape(keys)[2], start)
-        if self.position_bias is None:
-            return ops.where(apart > 0, HIDDEN, 0.0)[None]
-        bias = ops.transpose(self.position_bias(apart))
-        if not self.causal:
-            return bias
-        return bias + ops.where(apart > 0, HIDDEN, 0.0)
+        return ops.transpose(self.position_bias(apart))
 
     def _respond(
         self,
         tokens: Operands,
         cache: Cache | None,
-        start: Tensor,
+        start: Tensor | None,
         attention_mask: Any,
         attention_bias: Any,
         return_attention_scores: bool,
@@ -174,11 +170,14 @@ class Attention(Layer):
             by_offset=self._by_offset(queries, keys, start),
             # Drawn here, so that a block that is recomputed drops the same scores.
             seed=self.seed_generator.next() if training and self.dropout else None,
+            dropout=self.dropout,
+            causal=self.causal,
+            start=start,
         )
         if return_attention_scores:
-            mixed, *results = attend_with_scores(operands, self.dropout)
+            mixed, *results = attend_with_scores(operands)
         else:
-            mixed, results = attend(operands, self.dropout), []
+            mixed, results = attend(operands), []
         output = self.output_dense(ops.transpose(mixed, _HEADS_FIRST))
         results = [checks.mark(x) for x in checks.enforce((output, *results))]
         if cache is not None:
@@ -274,7 +273,7 @@ class SelfAttention(Attention):
                 f"{self._owner}: a cache needs causal=True, since a step cannot see later tokens."
             )
 
-    @backend.as_written
+    @execution.never_compile
     def call(
         self,
         inputs: Tensor,
@@ -286,7 +285,7 @@ class SelfAttention(Attention):
         cache: Cache | None = None,
         training: bool | None = None,
     ) -> Any:
-        checks, start = Checks(self._owner, self.check_values), 0
+        checks, start = Checks(self._owner, self.check_values), None
         keys, values, real = self._keys_and_values({"the input": inputs}, padding_mask, checks)
         queries = self._queries(inputs, "the input", real)
         if cache is not None:
@@ -338,7 +337,7 @@ class CrossAttention(Attention):
         shapes = {name: (None, None, x.kernel.shape[0]) for name, x in parts.items() if x.built}
         return {"shapes_dict": shapes} if self.built else None
 
-    @backend.as_written
+    @execution.never_compile
     def init_cache(
         self, key_source: Any, value_source: Any = None, padding_mask: Any = None
     ) -> Cache:
@@ -365,7 +364,7 @@ class CrossAttention(Attention):
         }
         return self._keys_and_values(sources, padding_mask, checks)
 
-    @backend.as_written
+    @execution.never_compile
     def call(
         self,
         query: Tensor,
@@ -379,7 +378,7 @@ class CrossAttention(Attention):
         cache: Cache | None = None,
         training: bool | None = None,
     ) -> Any:
-        checks, start = Checks(self._owner, self.check_values), 0
+        checks, start = Checks(self._owner, self.check_values), None
         self._require_one_source(key_source, value_source, padding_mask, cache)
         queries = self._queries(query, "query", read_mask(query))
         if cache is None:

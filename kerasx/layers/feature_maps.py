@@ -8,12 +8,14 @@ import keras
 from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
 from kerasx.layers.base import Layer
+from kerasx.runtime import Tensor
+from kerasx.runtime.ops import highest
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, keep, shape_text, sizes_agree, to_tensor
 from kerasx.tensors.forms import channels_last
+from kerasx.tensors.sums import only_channel
 from kerasx.tensors.weights import read_mask
 
 Shape: TypeAlias = Sequence[int | None]
@@ -91,7 +93,7 @@ class _FeatureMapLayer(Layer):
 
     def _in_given_order(self, x: Tensor) -> Tensor:
         if self.channel_axis is None:
-            return backend.only_channel(x)
+            return only_channel(x)
         axis = self.channel_axis % len(x.shape)
         return x if axis == len(x.shape) - 1 else ops.moveaxis(x, -1, axis)
 
@@ -199,9 +201,11 @@ class ConvolutionalBlockAttention(_ChannelAttention):
             )
         of_mean = self._channel_logits(_spatial_mean(maps, dtype))
         x = self._gated(maps.values, of_mean + self._channel_logits(_spatial_maximum(maps)))
-        summary = ops.stack([ops.mean(cast(x, dtype), -1), cast(backend.highest(x), dtype)], -1)
+        summary = ops.stack([ops.mean(cast(x, dtype), -1), cast(highest(x), dtype)], -1)
         kernel = ops.cast(self.spatial_kernel, dtype)
         logits = ops.conv(summary, kernel, padding="same", data_format="channels_last")
+        # For an empty batch, oneDNN returns the input's two channels instead of one.
+        logits = ops.sum(logits, -1, keepdims=True)
         return self._in_given_order(self._gated(x, _biased(logits, self.spatial_bias)))
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import keras
 
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
 from kerasx.layers.pooling import PaddedSequenceLayer, SequencePooling, pooling_mode
 from kerasx.losses.crossentropy import WeightedBinaryCrossentropy, WeightedCategoricalCrossentropy
+from kerasx.runtime import Tensor
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import keep
 from kerasx.tensors.sequences import sequence_width

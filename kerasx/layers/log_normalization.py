@@ -9,11 +9,13 @@ from keras import ops
 from numpy.typing import NDArray
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
 from kerasx.layers.base import Layer
+from kerasx.runtime import Tensor
+from kerasx.runtime.ops import bounds
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, keep, read_array, to_numpy, to_tensor
+from kerasx.tensors.sums import constant
 
 _NOT_ADAPTED = "it is not adapted yet. Call layer.adapt(data) first, or load adapted weights."
 _NO_LOGARITHM = (
@@ -139,14 +141,14 @@ class LogNormalization(Layer):
         checks = Checks(self._owner, self.check_values)
         x = cast(to_tensor(inputs, "inputs", checks), self._wide_dtype)
         features = self._feature_count(x.shape, "inputs")
-        is_logged = ops.convert_to_tensor(self._is_logged(features), "bool")
+        is_logged = constant(tuple(self._is_logged(features).tolist()), x, "bool")
         real = None if mask is None else cast(mask, "bool")[..., None]
         x = keep(x, real)
         mean, deviation = map(ops.convert_to_tensor, (self.mean, self.deviation))
         checks.require(ops.all(deviation > 0), _NOT_ADAPTED)
         if checks.enabled and not invert:
             # NaN and infinity pass, as they do through any layer.
-            low = backend.bounds(keep(x, is_logged & ops.isfinite(x))).low
+            low = bounds(keep(x, is_logged & ops.isfinite(x))).low
             checks.require(low > -1, f"inputs holds {{}}, {_NO_LOGARITHM}", low)
         x = checks.enforce(x)
         # Without `keep`, the branch that is not taken could still make the gradient NaN.

@@ -7,11 +7,11 @@ import keras
 from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor
-from kerasx.backend.interface import in_keras_scope
 from kerasx.config import option, register
 from kerasx.layers.base import Layer
 from kerasx.ops import pooling
+from kerasx.runtime import Tensor
+from kerasx.runtime.backend import in_keras_scope
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, dtype_of, keep, to_tensor
 from kerasx.tensors.sequences import one_per_token, read_padding, sequence_width

@@ -1,5 +1,6 @@
 """Biases on attention logits that depend only on a key's position less the query's."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,10 +10,11 @@ from keras import ops
 from numpy.typing import NDArray
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
+from kerasx.kernels.attention.biases import diagonals, offsets
 from kerasx.layers.base import Layer
-from kerasx.ops.attention import offsets
+from kerasx.runtime import Tensor, execution
+from kerasx.runtime.ops import constant
 from kerasx.tensors.convert import cast, is_float
 
 
@@ -28,7 +30,7 @@ class PositionBias(Layer):
     def _formula(self, offsets: Tensor) -> Tensor:
         raise NotImplementedError
 
-    @backend.as_written
+    @execution.never_compile
     def call(self, offsets: Tensor) -> Tensor:
         if is_float(offsets):
             raise TypeError(
@@ -51,7 +53,7 @@ class PositionBias(Layer):
                 parsers.parse(self._owner, name, size, parsers.integer(int(name != "start")))
         key_length = start + query_length if key_length is None else key_length
         by_offset = ops.transpose(self(offsets(query_length, key_length, start)))
-        return backend.diagonals(by_offset, query_length)[None]
+        return diagonals(by_offset, query_length)[None]
 
 
 @register
@@ -83,9 +85,7 @@ class RelativePositionBias(PositionBias):
                 f"{self._owner}: needs at least 2 buckets per direction, and a max_distance above "
                 f"half their number; got {per_direction} and {self.max_distance}."
             )
-        buckets = _bucket_of_distance(per_direction, self.max_distance)
-        later = buckets[1:] + per_direction if self.bidirectional else 0 * buckets[1:]
-        self._buckets = np.concatenate([buckets[::-1], later])
+        self._bucket_options = per_direction, self.max_distance, self.bidirectional
         self.table = self.add_weight(
             (self.num_buckets, self.num_heads),
             keras.initializers.RandomNormal(stddev=0.02),
@@ -96,8 +96,20 @@ class RelativePositionBias(PositionBias):
 
     def _formula(self, offsets: Tensor) -> Tensor:
         index = ops.clip(offsets, -self.max_distance, self.max_distance) + self.max_distance
-        buckets = ops.take(ops.convert_to_tensor(self._buckets), index, axis=0)
+        buckets = ops.take(
+            constant(_bucket_of_offset, *self._bucket_options, like=index, dtype="int32"),
+            index,
+            axis=0,
+        )
         return ops.take(self.table, buckets, axis=0)
+
+
+@functools.lru_cache(maxsize=16)
+def _bucket_of_offset(per_direction: int, max_distance: int, bidirectional: bool) -> Any:
+    """For the offsets from `-max_distance` to `max_distance`."""
+    buckets = _bucket_of_distance(per_direction, max_distance)
+    later = buckets[1:] + per_direction if bidirectional else 0 * buckets[1:]
+    return np.concatenate([buckets[::-1], later])
 
 
 def _bucket_of_distance(buckets: int, max_distance: int) -> NDArray[np.int32]:
@@ -128,7 +140,11 @@ class ALiBiBias(PositionBias):
         self.built = True
 
     def _formula(self, offsets: Tensor) -> Tensor:
-        whole = 1 << (self.num_heads.bit_length() - 1)
-        steps = np.concatenate([np.arange(whole) + 1, np.arange(self.num_heads - whole) + 0.5])
-        slopes = ops.convert_to_tensor(2 ** (-8 * steps / whole), self.variable_dtype)
+        slopes = constant(_slopes, self.num_heads, like=offsets, dtype=self.variable_dtype)
         return cast(-ops.abs(offsets), self.variable_dtype)[..., None] * slopes
+
+
+def _slopes(heads: int) -> Any:
+    whole = 1 << (heads.bit_length() - 1)
+    steps = np.concatenate([np.arange(whole) + 1, np.arange(heads - whole) + 0.5])
+    return 2 ** (-8 * steps / whole)

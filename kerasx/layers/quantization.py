@@ -7,13 +7,13 @@ import numpy as np
 from keras import layers, ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
 from kerasx.layers.base import Layer
 from kerasx.ops.quantization import Grid, Scheme, along, channel_index, finite_range, widened
-from kerasx.ops.sums import ratio
+from kerasx.runtime import Tensor, execution
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, dtype_of, to_numpy
+from kerasx.tensors.sums import ratio
 
 # For each kind of layer, its kernels and the adjacent axes that make up their output channels.
 _KERNELS: dict[tuple[type, ...], dict[str, tuple[int, ...]]] = {
@@ -104,7 +104,7 @@ class FakeQuantization(Layer):
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
 
-    @backend.as_written
+    @execution.never_compile
     def call(self, inputs: Tensor, mask: Any = None, training: bool = False) -> Tensor:
         x = cast(inputs, self.quant_min.dtype)
         variables = self.quant_min, self.quant_max, self.has_range
@@ -211,7 +211,7 @@ class FakeQuantizedWeights(Layer):
     def compute_output_spec(self, inputs: Any) -> Any:
         return self.layer.compute_output_spec(inputs)
 
-    @backend.as_written
+    @execution.never_compile
     def call(self, inputs: Tensor) -> Tensor:
         variables = self.layer.variables
         # A scope sees nothing of the one around it, so every variable goes in, and changes out.

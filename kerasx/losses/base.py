@@ -3,15 +3,14 @@
 from typing import Any, NamedTuple, Self
 
 import keras
-from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import Named, describe_twin, option, register
 from kerasx.losses.sums import UNREDUCED, Addable
-from kerasx.ops.sums import ratio
+from kerasx.runtime import Tensor, execution, failures, ops, trainer
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import keep
+from kerasx.tensors.sums import mean_of, ratio
 
 _MEANS = ("sum_over_batch_size", "mean", "mean_with_sample_weight")
 
@@ -20,10 +19,14 @@ class Term(NamedTuple):
     """A loss before its reduction. Each tensor is (samples,), or (1,) for a pooled batch."""
 
     losses: Tensor  # each sample's own
-    shares: Tensor  # its part in the mean: 1, or its valid positions; 0 if it has none
+    # Its part in the mean: 1, or its valid positions; 0 if it has none. None if all are alike.
+    shares: Tensor | None
     sample_weights: Tensor | None
     weighted_shares: Tensor | None = None  # `shares` with the position weights, if they differ
     divide_by_weight: bool = False
+
+    def scaled(self, factor: float) -> "Term":
+        return self if factor == 1 else self._replace(losses=factor * self.losses)
 
 
 class Loss(Named, Addable):
@@ -45,22 +48,38 @@ class Loss(Named, Addable):
                 "batch is pooled into one. Leave reduction at its default."
             )
 
-    @backend.as_written
+    @execution.without_autograph
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
-        checks = Checks(self._owner, self.check_values)
-        first, *others = map(self._reduce, self._terms(y_true, y_pred, sample_weight, checks))
-        return checks.mark(sum(others, first))
+        # With no check to raise, the loss can stay in torch.compile's graph.
+        evaluate = _checked_value if self.check_values else _value
+        return evaluate(self, y_true, y_pred, sample_weight)
 
     def _reduce(self, term: Term) -> Tensor:
-        weights = 1.0 if term.sample_weights is None else term.sample_weights
-        losses = keep(term.losses, term.shares > 0) * weights
+        losses, shares, weights = term[:3]
+        losses = losses if shares is None else keep(losses, shares > 0)
+        losses = losses if weights is None else losses * weights
         if self.reduction not in _MEANS:
             return losses if self.reduction in UNREDUCED else ops.sum(losses)
-        divisor = term.shares
+        divisor = shares
         if term.divide_by_weight or self.reduction == "mean_with_sample_weight":
-            divisor = (divisor if term.weighted_shares is None else term.weighted_shares) * weights
+            divisor = shares if term.weighted_shares is None else term.weighted_shares
+            if weights is not None:
+                divisor = weights if divisor is None else divisor * weights
+        total = ops.sum(losses if shares is None else losses * shares)
         # The trainer adds up the replicas' losses.
-        return ratio(ops.sum(losses * term.shares), ops.sum(divisor) * backend.replica_count())
+        replicas = trainer.replica_count()
+        if divisor is None:
+            return mean_of(total, ops.shape(losses)[0] * replicas)
+        return ratio(total, ops.sum(divisor) * replicas)
+
+
+def _value(loss: Loss, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+    checks = Checks(loss._owner, loss.check_values)
+    first, *others = map(loss._reduce, loss._terms(y_true, y_pred, sample_weight, checks))
+    return checks.mark(sum(others, first))
+
+
+_checked_value = failures.raised_at_end(_value)
 
 
 @register
@@ -77,7 +96,7 @@ class LossFunction(Addable):
         summary = f"`{loss_class.__name__}(**options)(y_true, y_pred, sample_weight)`."
         describe_twin(self, loss_class, name, summary)
 
-    @backend.as_written
+    @execution.never_compile
     def __call__(
         self, y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any
     ) -> Tensor:

@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
 from kerasx.losses.base import Loss, LossFunction, Term
 from kerasx.ops.distances import distance_across, signed_distances
 from kerasx.ops.memberships import as_channels, as_probabilities
-from kerasx.ops.sums import constant, power, ratio, sum_positions
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.classes import ClassOptions
 from kerasx.tensors.convert import cast, keep
 from kerasx.tensors.labels import read_scores
 from kerasx.tensors.spacing import spacing_option, spacing_per_axis, spatial_rank
+from kerasx.tensors.sums import constant, power, ratio, sum_positions
 from kerasx.tensors.weights import has_valid_position
 
 

@@ -3,22 +3,20 @@
 import dataclasses
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
+from kerasx.kernels.softmax_sums import Request, softmax_sums
 from kerasx.losses.base import LossFunction, Term
 from kerasx.losses.overlap import ClasswiseLoss
 from kerasx.ops import scores
-from kerasx.ops.counts import Counts
+from kerasx.ops.counts import Counts, soft_counts
 from kerasx.ops.memberships import as_channels, as_probabilities, labelled_channels
 from kerasx.ops.skeleton import soft_skeleton
-from kerasx.ops.soft_counts import evaluate_softmax, soft_counts
-from kerasx.ops.sums import ratio
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import flatten_positions
 from kerasx.tensors.labels import Labels, read_scores
+from kerasx.tensors.sums import ratio
 from kerasx.tensors.weights import has_valid_position
 
 
@@ -69,8 +67,8 @@ class CenterlineDiceLoss(ClasswiseLoss):
         return flatten_positions(soft_skeleton(maps.unflatten(x), self.iterations, inside))
 
     def _count(self, maps: Labels, **skeleton: Any) -> Counts:
-        labels = self._pool(dataclasses.replace(maps, **skeleton))
-        return soft_counts(labels, evaluate_softmax(labels))
+        batch = self._pool(dataclasses.replace(maps, **skeleton)).as_batch()
+        return soft_counts(softmax_sums(batch, Request())[0], batch.positions)
 
     def _formula(self, counts: Counts) -> Tensor:
         sensitivity = scores.tversky(counts, 0.0, 1.0, self.smooth)

@@ -1,45 +1,22 @@
 """Cross-entropy losses, alone and with Dice."""
 
 import dataclasses
-import math
 from typing import Any
 
-import numpy as np
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
+from kerasx.kernels.softmax_sums import Entropy, Request, Sums, entropy, true_log_probability
 from kerasx.losses.base import Loss, LossFunction, Term
 from kerasx.losses.overlap import DiceLoss
-from kerasx.ops import crossentropy
-from kerasx.ops.soft_counts import evaluate_softmax, log_probabilities
+from kerasx.losses.terms import checked_sums, mean_term, sample_weights
 from kerasx.ops.sorting import descending_order, reorder
-from kerasx.ops.sums import constant, ratio, sum_positions
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.batch import Batch, LabelOptions, read_batch
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.classes import weight_per_class
 from kerasx.tensors.convert import cast, keep, merge_axes
-from kerasx.tensors.labels import LabelOptions, Labels, count_valid, read_scores
-
-
-def _mean_over_positions(
-    labels: Labels, losses: Tensor, weights: Tensor | None = None, *, by_weight: bool = False
-) -> Term:
-    """The mean of `losses * weights`, both (samples, positions, 1 or channels)."""
-
-    def total(values: Tensor) -> Tensor:
-        return ops.mean(sum_positions(values, labels.weights), axis=-1)
-
-    shares = count_valid(labels, entries=losses.shape[-1] > 1)
-    weighted_shares = None
-    if by_weight and weights is not None:
-        weighted_shares = total(ops.broadcast_to(weights, ops.shape(losses)))
-    elif labels.weights is not None:
-        weighted_shares = ops.mean(sum_positions(labels.weights), axis=-1)
-    totals = total(losses if weights is None else losses * weights)
-    if by_weight and weighted_shares is not None:
-        shares = weighted_shares
-    return Term(ratio(totals, shares), shares, labels.sample_weights, weighted_shares, by_weight)
+from kerasx.tensors.labels import Labels, count_valid, read_scores
+from kerasx.tensors.sums import constant, ratio, sum_positions
 
 
 class ClassWeightedLoss(LabelOptions, Loss):
@@ -47,53 +24,41 @@ class ClassWeightedLoss(LabelOptions, Loss):
 
     class_weights: Any = option(None, parser=parsers.class_weights)
 
-    def _class_weights(self, labels: Labels, count: int) -> Tensor:
-        return constant(weight_per_class(self._owner, self.class_weights, count), labels.prediction)
-
-    def _yes_no_weights(self, labels: Labels) -> tuple[Tensor, Tensor]:
-        """Per channel, the weight of a no and of a yes."""
-        if labels.classes == 1:
-            no, yes = ops.split(self._class_weights(labels, 2), 2)
-            return no, yes
-        weights = self._class_weights(labels, labels.classes)
-        return weights, weights
+    def _class_weights(self, classes: int, yes_no: bool) -> tuple[Any, Any]:
+        """Per channel, the weight of its class or of a yes; and that of a no, if there are noes."""
+        if classes == 1:
+            no, yes = weight_per_class(self._owner, self.class_weights, 2)
+            return (yes,), (no,)
+        weights = weight_per_class(self._owner, self.class_weights, classes)
+        return weights, weights if yes_no else None
 
 
 class Crossentropy(ClassWeightedLoss):
-    """The terms of categorical and binary cross-entropy."""
+    """Categorical or binary cross-entropy, as the labels call for."""
 
     normalize: str = option("positions", parser=parsers.one_of("positions", "weights"))
     label_smoothing: float = option(0.0, parser=parsers.fraction)
 
-    def _mean(self, labels: Labels, losses: Tensor, weights: Tensor | None) -> Term:
-        return _mean_over_positions(labels, losses, weights, by_weight=self.normalize == "weights")
+    def _entropy(self, classes: int, yes_no: bool) -> Entropy:
+        if self.class_weights is None:
+            return Entropy(self.label_smoothing)
+        return Entropy(self.label_smoothing, *self._class_weights(classes, yes_no))
 
-    def _categorical_term(self, labels: Labels, log_probability: Tensor) -> Term:
-        losses = crossentropy.categorical(labels, log_probability, self.label_smoothing)
-        weights = None
-        if self.class_weights is not None:
-            by_class = self._class_weights(labels, labels.classes)
-            weights = crossentropy.true_class_weight(labels, by_class)[..., None]
-        return self._mean(labels, losses[..., None], weights)
+    def _entropy_term(self, batch: Batch, sums: Sums) -> Term:
+        weights = sample_weights(batch, sums.valid)
+        return mean_term(sums, batch.positions, weights, by_weight=self.normalize == "weights")
 
-    def _binary_term(self, labels: Labels, positive_weight: Tensor | None = None) -> Term:
-        if_no, if_yes = crossentropy.binary_terms(labels)
-        truth = labels.truth
-        if self.label_smoothing:
-            truth = truth * (1 - self.label_smoothing) + self.label_smoothing / 2
-        weights = None
-        if self.class_weights is not None or positive_weight is not None:
-            no, yes = self._yes_no_weights(labels)
-            yes = yes if positive_weight is None else yes * positive_weight
-            weights = no + labels.truth * (yes - no)
-        losses = (1 - truth) * if_no + truth * if_yes
-        return self._mean(labels, losses, weights)
+    def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
+        batch = read_batch(self, y_true, y_pred, sample_weight, checks, under_log=True)
+        request = Request(overlap=False, entropy=self._entropy(batch.classes, batch.yes_no))
+        return [self._entropy_term(batch, checked_sums(batch, request, checks))]
 
 
-def _log_probability(labels: Labels) -> Tensor:
-    if labels.has_ids:
-        return evaluate_softmax(labels, with_log=True).log_probability
-    return log_probabilities(labels)
+def _log_probability(labels: Labels) -> Tensor | None:
+    """Per position, of the true class for ids and else of every class. None for yes/no labels."""
+    if labels.yes_no:
+        return None
+    return true_log_probability(labels) if labels.has_ids else entropy.log_probabilities(labels)
 
 
 @register
@@ -113,12 +78,6 @@ class WeightedCategoricalCrossentropy(Crossentropy):
     """
 
     class_weights: Any = option(None, parser=parsers.class_weights, kw_only=False)
-
-    def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=True)
-        if labels.yes_no:
-            return [self._binary_term(labels)]
-        return [self._categorical_term(labels, _log_probability(labels))]
 
 
 @register
@@ -146,21 +105,23 @@ class WeightedBinaryCrossentropy(Crossentropy):
         None, parser=parsers.optional(parsers.one_or_several(parsers.non_negative))
     )
 
-    def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=True)
-        if not labels.yes_no:
+    def _entropy(self, classes: int, yes_no: bool) -> Entropy:
+        checks = Checks(self._owner)
+        if not yes_no:
             raise checks.error(
-                f"with multilabel=False, y_pred must have one channel, but has {labels.classes}. "
+                f"with multilabel=False, y_pred must have one channel, but has {classes}. "
                 "For mutually exclusive classes, use WeightedCategoricalCrossentropy."
             )
         if self.positive_weight is None:
-            return [self._binary_term(labels)]
-        if np.size(self.positive_weight) not in (1, labels.classes):
+            return super()._entropy(classes, yes_no)
+        factors = parsers.as_tuple(self.positive_weight)
+        if len(factors) not in (1, classes):
             raise checks.error(
-                f"positive_weight has {len(self.positive_weight)} values, but y_pred has "
-                f"{labels.classes} channels."
+                f"positive_weight has {len(factors)} values, but y_pred has {classes} channels."
             )
-        return [self._binary_term(labels, constant(self.positive_weight, labels.prediction))]
+        of_yes, of_no = self._class_weights(classes, yes_no)
+        pairs = zip(of_yes, factors * (classes // len(factors)), strict=True)
+        return Entropy(self.label_smoothing, tuple(weight * by for weight, by in pairs), of_no)
 
 
 @register
@@ -198,21 +159,26 @@ class TopKCrossentropy(Crossentropy):
         if not (self.per_sample and labels.position_shape):
             self._refuse_unreduced("y_pred has no position axes")
             labels = labels.pooled()
-        if labels.yes_no:
-            return [self._binary_term(labels)]
-        return [self._categorical_term(labels, _log_probability(labels))]
+        options = self._entropy(labels.classes, labels.yes_no)
+        by_position = entropy.entropy_by_position(labels, _log_probability(labels), options)
+        return [self._hardest_term(labels, *by_position)]
 
-    def _mean(self, labels: Labels, losses: Tensor, weights: Tensor | None) -> Term:
+    def _hardest_term(self, labels: Labels, losses: Tensor, weights: Tensor | None) -> Term:
         channels = losses.shape[-1]
-        factors = math.prod(
-            (x for x in (weights, labels.weights) if x is not None), start=ops.ones_like(losses)
-        )
+        factors = ops.ones_like(losses)
+        for factor in weights, labels.weights:
+            factors = factors if factor is None else factors * factor
         weighted = losses * factors
         hardness = weighted if labels.valid is None else ops.where(labels.valid, weighted, -1.0)
         order = descending_order(merge_axes(hardness, 1, 3))
-        positions = count_valid(labels, entries=channels > 1)
+        if labels.valid is None:
+            positions = ops.ones((ops.shape(losses)[0],), self.dtype) * ops.cast(
+                ops.shape(losses)[1], self.dtype
+            )
+        else:
+            positions = ops.mean(count_valid(labels), axis=-1)
         taken = self.fraction * channels * positions
-        ranks = cast(ops.arange(ops.shape(order)[1], dtype="int32"), self.dtype)
+        ranks = cast(ops.arange(ops.shape(order)[1], dtype=ops.id_dtype()), self.dtype)
         parts = ops.clip(taken[:, None] - ranks, 0, 1)
 
         def mean_of_hardest(values: Tensor) -> Tensor:
@@ -250,19 +216,26 @@ class FocalLoss(ClassWeightedLoss):
 
     def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=True)
-        if not labels.yes_no:
-            weights = self._class_weights(labels, labels.classes)
-            log_probability = _log_probability(labels)
-            losses = crossentropy.categorical_focal(labels, log_probability, weights, self.gamma)
-            return [_mean_over_positions(labels, losses[..., None])]
-        if_no, if_yes = crossentropy.binary_terms(labels, self.gamma)
-        no, yes = self._yes_no_weights(labels)
-        losses = (1 - labels.truth) * no * if_no + labels.truth * yes * if_yes
-        if labels.weights is not None and labels.weights.shape[-1] > 1:
-            # Ignored entries drop out of the sum, and the position still counts once.
-            losses = keep(losses, labels.valid)
-            labels = dataclasses.replace(labels, weights=backend.highest(labels.weights)[..., None])
-        return [_mean_over_positions(labels, ops.sum(losses, axis=-1, keepdims=True))]
+        of_yes, of_no = self._class_weights(labels.classes, labels.yes_no)
+        weights = constant(of_yes, labels.prediction)
+        if labels.yes_no:
+            if_no, if_yes = entropy.binary_terms(labels, self.gamma)
+            losses = (1 - labels.truth) * constant(of_no, weights) * if_no
+            losses = losses + labels.truth * weights * if_yes
+            if labels.valid is not None and labels.valid.shape[-1] > 1:
+                # Ignored entries drop out of the sum, and the position still counts once.
+                losses, valid = keep(losses, labels.valid), ops.any(labels.valid, -1, keepdims=True)
+                by_position = ops.highest(labels.weights)[..., None]
+                labels = dataclasses.replace(labels, valid=valid, weights=by_position)
+            losses = ops.sum(losses, axis=-1)
+        else:
+            losses = entropy.categorical_focal(
+                labels, _log_probability(labels), weights, self.gamma
+            )
+        sums = entropy.position_sums(labels)._replace(
+            entropy=entropy.sum_entries(losses[..., None], labels)
+        )
+        return [mean_term(sums, ops.shape(losses)[1], labels.sample_weights, by_weight=False)]
 
 
 @register
@@ -281,18 +254,13 @@ class DiceCrossentropyLoss(Crossentropy, DiceLoss):
     crossentropy_weight: float = option(1.0, parser=parsers.non_negative)
 
     def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=True)
-        dice_labels = self._pool(labels)
-        softmax = evaluate_softmax(dice_labels, with_log=True)
-        dice = self._overlap_term(dice_labels, softmax)
-        if softmax.log_probability is None:
-            entropy = self._binary_term(labels)
-        else:
-            log_probability = ops.reshape(softmax.log_probability, ops.shape(labels.truth))
-            entropy = self._categorical_term(labels, log_probability)
+        batch = read_batch(self, y_true, y_pred, sample_weight, checks, under_log=True)
+        sums = checked_sums(
+            batch, Request(True, self._entropy(batch.classes, batch.yes_no)), checks
+        )
         return [
-            dice._replace(losses=self.dice_weight * dice.losses),
-            entropy._replace(losses=self.crossentropy_weight * entropy.losses),
+            self._overlap_term(batch, sums).scaled(self.dice_weight),
+            self._entropy_term(batch, sums).scaled(self.crossentropy_weight),
         ]
 
 

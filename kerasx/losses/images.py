@@ -2,16 +2,12 @@
 
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
+from kerasx.kernels.ssim.local_statistics import CentredPair
 from kerasx.losses.base import Loss, LossFunction, Term
 from kerasx.ops import pixels, ssim
 from kerasx.ops.area import AreaOptions
-from kerasx.ops.local_statistics import CentredPair, squared_correlation
-from kerasx.ops.sums import mean_per_sample
 from kerasx.ops.window_options import (
     MultiScaleOptions,
     SSIMOptions,
@@ -19,9 +15,12 @@ from kerasx.ops.window_options import (
     filter_sizes,
     window_shape,
 )
+from kerasx.runtime import Tensor, execution, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import keep
-from kerasx.tensors.images import ImageOptions, Images
+from kerasx.tensors.images import ImageOptions
+from kerasx.tensors.pixel_values import Images
+from kerasx.tensors.sums import mean_per_sample
 from kerasx.tensors.weights import has_valid_position
 
 
@@ -38,8 +37,19 @@ class ImageLoss(ImageOptions, Loss):
         return [Term(losses, has_valid_position(images.valid, losses), images.sample_weights)]
 
 
+class SimilarityLoss(SSIMOptions, ImageLoss):
+    """One minus a score from the SSIM kernel, which reads the pixels itself."""
+
+    def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
+        raw = self._read_raw(y_true, y_pred, sample_weight, checks)
+        scores, counted = self._similarity(raw, checks)
+        valid, _, by_sample, _ = raw.weighting
+        shares = None if valid is None else has_valid_position(valid, scores)
+        return [Term(keep(1 - scores, counted), shares, by_sample)]
+
+
 @register
-class SSIMLoss(SSIMOptions, ImageLoss):
+class SSIMLoss(SimilarityLoss):
     """One minus the structural similarity of each image; see `SSIM`. Nothing is clipped.
 
     >>> ramp = np.arange(256).reshape(1, 16, 16, 1)
@@ -47,13 +57,9 @@ class SSIMLoss(SSIMOptions, ImageLoss):
     0.0
     """
 
-    def _formula(self, images: Images) -> Tensor:
-        scores, counted = ssim.ssim(CentredPair.of(images), self._settings(images.spatial_rank))
-        return keep(1 - scores, counted)
-
 
 @register
-class MultiScaleSSIMLoss(MultiScaleOptions, ImageLoss):
+class MultiScaleSSIMLoss(MultiScaleOptions, SimilarityLoss):
     """One minus the multi-scale structural similarity of each image; see `MultiScaleSSIM`.
 
     Where a scale's term is negative the loss is flat at 1. The gradient there is that of the
@@ -63,11 +69,6 @@ class MultiScaleSSIMLoss(MultiScaleOptions, ImageLoss):
     >>> float(kerasx.ms_ssim_loss(ramp, ramp, power_factors=[0.5, 0.5]))
     0.0
     """
-
-    def _formula(self, images: Images) -> Tensor:
-        pair, settings = CentredPair.of(images), self._settings(images.spatial_rank)
-        scores, counted = ssim.multi_scale_ssim(pair, settings, self.power_factors)
-        return keep(1 - scores, counted)
 
 
 @register
@@ -94,7 +95,7 @@ class LocalCorrelationLoss(WindowOptions, ImageLoss):
 
     def _formula(self, images: Images) -> Tensor:
         pair, window = CentredPair.of(images), self._window(images.spatial_rank)
-        correlation = squared_correlation(pair, window, self.smooth * self.max_val**2)
+        correlation = ssim.squared_correlation(pair, window, self.smooth * self.max_val**2)
         means, counted = pair.mean_over_windows(correlation, window)
         return keep(1 - ops.mean(means, axis=-1), counted)
 
@@ -151,6 +152,11 @@ class AreaErrorLoss(AreaOptions, ImageLoss):
     >>> round(float(kerasx.area_error_loss([[[0, 1]]], [[[0, 0, 1]]], channel_axis=None)), 4)
     0.1667
     """
+
+    @execution.never_compile
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        # NumPy works out the overlaps of the cells, which torch.compile cannot trace.
+        return super().__call__(y_true, y_pred, sample_weight)
 
     def _formula(self, images: Images) -> Tensor:
         return self._area_error(images)[0]

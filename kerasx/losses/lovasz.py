@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
 from kerasx.losses.base import LossFunction, Term
 from kerasx.losses.overlap import ClasswiseLoss
@@ -13,11 +10,12 @@ from kerasx.ops import scores
 from kerasx.ops.counts import Counts
 from kerasx.ops.lovasz import lovasz_extension
 from kerasx.ops.memberships import as_channels, as_probabilities, labelled_channels
-from kerasx.ops.sums import constant, magnitude, sum_positions
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.classes import Selection
 from kerasx.tensors.convert import both, cast, keep, merge_axes
 from kerasx.tensors.labels import Labels, read_scores
+from kerasx.tensors.sums import constant, magnitude, sum_positions
 from kerasx.tensors.weights import has_valid_position
 
 

@@ -2,20 +2,19 @@
 
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
+from kerasx.kernels.softmax_sums import Request, Sums
 from kerasx.losses.base import Loss, LossFunction, Term
+from kerasx.losses.terms import checked_sums, has_valid, sample_weights
 from kerasx.ops import scores
-from kerasx.ops.counts import Counts
-from kerasx.ops.soft_counts import Softmax, evaluate_softmax, soft_counts
-from kerasx.ops.sums import power
+from kerasx.ops.counts import Counts, soft_counts
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.batch import Batch, read_batch
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.classes import ClassOptions, Selection
-from kerasx.tensors.labels import Labels, read_scores
-from kerasx.tensors.weights import has_valid_position
+from kerasx.tensors.labels import Labels
+from kerasx.tensors.sums import power
 
 
 class SoftCountLoss(ClassOptions, Loss):
@@ -28,23 +27,34 @@ class SoftCountLoss(ClassOptions, Loss):
         if not self.per_sample:
             self._refuse_unreduced("per_sample is False")
 
-    def _combine(self, counts: Counts, labels: Labels, selection: Selection) -> Tensor:
-        """Each sample's loss, from the counts of all classes."""
+    def _combine(self, counts: Counts, valid: Tensor | None, selection: Selection) -> Tensor:
+        """Each sample's loss, from the counts of all classes, and of their `valid` positions."""
         raise NotImplementedError
 
     def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        labels = self._pool(read_scores(self, y_true, y_pred, sample_weight, checks))
-        return [self._overlap_term(labels, evaluate_softmax(labels))]
+        batch = read_batch(self, y_true, y_pred, sample_weight, checks)
+        if len(batch.prediction.shape) == 2:
+            # Otherwise the sums per sample would be as large as the batch.
+            self._refuse_unreduced("y_pred has no position axes")
+            batch = batch.as_one_sample()
+        return [self._overlap_term(batch, checked_sums(batch, Request(), checks))]
 
     def _pool(self, labels: Labels) -> Labels:
+        """For a subclass that needs each position, and so has no use for the kernel's sums."""
         if self.per_sample and labels.position_shape:
             return labels
         self._refuse_unreduced("y_pred has no position axes")
         return labels.pooled()
 
-    def _overlap_term(self, labels: Labels, softmax: Softmax) -> Term:
-        losses = self._combine(soft_counts(labels, softmax), labels, self._select(labels.classes))
-        return Term(losses, has_valid_position(labels.valid, losses), labels.sample_weights)
+    def _overlap_term(self, batch: Batch, sums: Sums) -> Term:
+        counts, valid = soft_counts(sums, batch.positions), sums.valid
+        weights = sample_weights(batch, valid)
+        if not self.per_sample or len(batch.prediction.shape) == 2:
+            self._refuse_unreduced("y_pred has no position axes")
+            counts, weights = counts.pooled(weights), None
+            valid = None if valid is None else ops.sum(valid, 0, keepdims=True)
+        losses = self._combine(counts, valid, self._select(batch.classes))
+        return Term(losses, has_valid(valid), weights)
 
 
 class ClasswiseLoss(SoftCountLoss):
@@ -55,10 +65,10 @@ class ClasswiseLoss(SoftCountLoss):
     def _formula(self, counts: Counts) -> Tensor:
         raise NotImplementedError
 
-    def _combine(self, counts: Counts, labels: Labels, selection: Selection) -> Tensor:
+    def _combine(self, counts: Counts, valid: Tensor | None, selection: Selection) -> Tensor:
         labelled = None
-        if labels.valid is not None and labels.valid.shape[-1] > 1:
-            labelled = scores.select(ops.any(labels.valid, axis=1), selection)
+        if valid is not None and valid.shape[-1] > 1:
+            labelled = scores.select(valid > 0, selection)
         counts = counts.map(lambda count: scores.select(count, selection))
         return scores.average_classes(self._formula, counts, selection, self.average, labelled)
 
@@ -145,7 +155,7 @@ class GeneralizedDiceLoss(SoftCountLoss):
 
     smooth: float = option(1e-5, parser=parsers.non_negative)
 
-    def _combine(self, counts: Counts, labels: Labels, selection: Selection) -> Tensor:
+    def _combine(self, counts: Counts, valid: Tensor | None, selection: Selection) -> Tensor:
         counts = counts.map(lambda count: scores.select(count, selection))
         weights = scores.inverse_square_volume(counts.support)
         return scores.average_classes(
@@ -193,9 +203,9 @@ class MatthewsLoss(ClasswiseLoss):
         is_empty = counts.support + counts.fp == 0
         return ops.where(is_empty, 0.0, 1 - scores.matthews(scores.two_class_tables(counts)))
 
-    def _combine(self, counts: Counts, labels: Labels, selection: Selection) -> Tensor:
-        if labels.yes_no:
-            return super()._combine(counts, labels, selection)
+    def _combine(self, counts: Counts, valid: Tensor | None, selection: Selection) -> Tensor:
+        if self.multilabel or counts.tp.shape[-1] == 1:
+            return super()._combine(counts, valid, selection)
         self._refuse_class_choice(self.average)
         return ops.where(counts.total[..., 0] == 0, 0.0, 1 - scores.matthews(counts))
 

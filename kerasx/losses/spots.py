@@ -2,20 +2,19 @@
 
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
 from kerasx.config import option, register
+from kerasx.kernels.softmax_sums import Entropy, Request, softmax_sums
 from kerasx.losses.base import Loss, LossFunction, Term
-from kerasx.losses.crossentropy import WeightedBinaryCrossentropy
 from kerasx.losses.overlap import DiceLoss, F1Loss
-from kerasx.ops.soft_counts import evaluate_softmax
-from kerasx.ops.sums import power, ratio, sum_positions
+from kerasx.losses.terms import mean_term
+from kerasx.runtime import ops
+from kerasx.tensors.batch import Batch
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, keep
-from kerasx.tensors.labels import Labels
 from kerasx.tensors.spots import GridOptions, Grids, holds_spot, read_grids
-from kerasx.tensors.weights import has_valid_position
+from kerasx.tensors.sums import power, ratio, sum_positions
+from kerasx.tensors.weights import GivenWeights, has_valid_position
 
 
 class GridLoss(GridOptions, Loss):
@@ -83,27 +82,30 @@ class SpotLoss(GridLoss):
     presence: str = option("bce", parser=parsers.one_of("bce", "dice", "f1"), kw_only=False)
     offset_weight: float = option(2.0, parser=parsers.non_negative, kw_only=False)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_dice = self.presence == "dice"
+        self._overlap_loss = DiceLoss() if is_dice else F1Loss(per_sample=self.per_sample)
+
     def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         grids = read_grids(self, y_true, y_pred, sample_weight, checks)
         return [self._presence_term(grids), self._offset_term(grids, self.offset_weight)]
 
     def _presence_term(self, grids: Grids) -> Term:
-        labels = Labels(
+        valid, by_position, by_sample, _ = grids.weighting
+        batch = Batch(
             truth=grids.truth[..., :1],
             prediction=grids.prediction[..., :1],
             classes=1,
             yes_no=True,
             from_logits=self.from_logits,
-            valid=grids.weighting.valid,
-            weights=grids.weighting.by_position,
-            sample_weights=grids.weighting.by_sample,
-            position_shape=tuple(ops.shape(grids.prediction))[1:-1],
-        ).flattened()
+            weights=GivenWeights(valid, by_position if by_sample is None else None, by_sample),
+            dtype=self.dtype,
+        )
         if self.presence == "bce":
-            return WeightedBinaryCrossentropy()._binary_term(labels)
-        overlap = DiceLoss() if self.presence == "dice" else F1Loss(per_sample=self.per_sample)
-        labels = overlap._pool(labels)
-        return overlap._overlap_term(labels, evaluate_softmax(labels))
+            sums, _ = softmax_sums(batch, Request(overlap=False, entropy=Entropy()))
+            return mean_term(sums, batch.positions, by_sample, by_weight=False)
+        return self._overlap_loss._overlap_term(batch, softmax_sums(batch, Request())[0])
 
 
 # A twin is saved as the name of its class, so each ready one has a class.

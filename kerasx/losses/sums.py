@@ -8,8 +8,8 @@ import numpy as np
 from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import register
+from kerasx.runtime import Tensor, failures
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, dtype_of, shape_text, to_tensor
 
@@ -98,6 +98,17 @@ class WeightedSumLoss(Addable):
         self._weights = tuple(weights)
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        # A function twin has no options of its own, and always checks.
+        if any(getattr(x, "check_values", isinstance(x, Addable)) for x in self.losses):
+            return self._checked_sum(y_true, y_pred, sample_weight)
+        return self._sum(y_true, y_pred, sample_weight)
+
+    @failures.raised_at_end
+    def _checked_sum(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        """All terms share one wait for the device."""
+        return self._sum(y_true, y_pred, sample_weight)
+
+    def _sum(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
         values = [
             loss(y_true, y_pred, _weights_for(loss, y_true, y_pred, sample_weight))
             for loss in self.losses

@@ -1,15 +1,18 @@
 """Scores of a whole confusion table."""
 
-from keras import ops
+from typing import Any
 
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
+from kerasx.kernels.confusion import Request, indexed
 from kerasx.metrics.base import Statistics, metric_function
-from kerasx.metrics.counting import CountMetric
+from kerasx.metrics.counting import CountMetric, count_statistics
 from kerasx.ops import scores
-from kerasx.ops.counts import Counts, weighted_bincount
-from kerasx.tensors.labels import Labels
+from kerasx.ops.counts import Counts
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.batch import Batch
+from kerasx.tensors.checks import Checks
+from kerasx.tensors.decisions import checked_decisions
 
 
 class TableMetric(CountMetric):
@@ -27,10 +30,10 @@ class TableMetric(CountMetric):
     def _is_one_table(self, channels: int) -> bool:
         return channels > 1 and not self.multilabel and self.average is not None
 
-    def _keys(self, channels: int) -> list[str]:
+    def _scored_names(self, channels: int) -> tuple[Any, ...]:
         if self._is_one_table(channels):
             self._refuse_class_choice(self.average)
-        return super()._keys(channels)
+        return super()._scored_names(channels)
 
     def _score_counts(self, counts: Counts) -> Tensor:
         if self._is_one_table(counts.tp.shape[-1]):
@@ -96,13 +99,15 @@ class CohenKappa(TableMetric):
     def _table_formula(self, table: Counts) -> Tensor:
         return scores.kappa(table)
 
-    def _measure_pooled(self, labels: Labels, weighted: bool) -> Statistics:
-        statistics = super()._measure_pooled(labels, weighted)
-        if self.weighting and not labels.yes_no:
-            apart = ops.abs(labels.truth - labels.prediction)
-            distances = weighted_bincount(labels, apart, labels.classes, weighted=weighted)
-            statistics["distances"] = distances[0]
-        return statistics
+    def _measure_pooled(self, batch: Batch, cutoff: float, checks: Checks) -> Statistics:
+        if not self.weighting or batch.yes_no:
+            return super()._measure_pooled(batch, cutoff, checks)
+        # The counts per class do not say how far apart the two ids of a mistake are.
+        labels = checked_decisions(batch, cutoff, checks).pooled()
+        weighted, apart = Request(cutoff).is_weighted(batch), abs(labels.truth - labels.prediction)
+        statistics = count_statistics(indexed.count(labels, table=False, weighted=weighted))
+        distances = indexed.count_by_id(labels, apart, labels.classes, weighted=weighted)
+        return {**statistics, "distances": distances[0]}
 
     def _score(self, totals: Statistics) -> Tensor:
         if "distances" not in totals:

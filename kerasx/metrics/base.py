@@ -1,19 +1,18 @@
 """What all metrics share: exact additive state, merging, and the one-shot twins."""
 
 import functools
-import math
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
-from kerasx.backend import Tensor, backend, in_keras_scope
 from kerasx.config import Named, describe_twin
 from kerasx.metrics.sharing import measured_once
-from kerasx.ops.exact_sum import add_pairs, as_pair
+from kerasx.ops.exact_sum import add_pairs, add_values
+from kerasx.runtime import Tensor, execution, failures, ops
+from kerasx.runtime.backend import in_keras_scope
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, to_numpy
 from kerasx.tensors.weights import read_mask
@@ -48,7 +47,7 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
         """The result as Keras logs it. `totals` is None before the first update."""
         return score
 
-    @backend.as_written
+    @execution.never_compile
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Adds a batch. Inside `fit()`, only `weighted_metrics=` get a `sample_weight`."""
         method = self._method()
@@ -63,14 +62,16 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
             if in_keras_scope(keras.SymbolicScope()):
                 error.add_note(f"{_RECOMPILE}, since Keras builds metrics only once.")
             raise
-        self._add([{name: as_pair(sums, self.dtype) for name, sums in statistics.items()}])
+        self._make_state([{name: tuple(sums.shape) for name, sums in statistics.items()}])
+        for variable in self.variables:
+            variable.assign(add_values(ops.convert_to_tensor(variable), statistics[variable.name]))
 
-    @backend.as_written
+    @execution.never_compile
     def result(self) -> Any:
         """The score of everything since the last reset; 0 before any data."""
         if not self.variables:
             return self._label(ops.zeros((), self.dtype), None)
-        totals = {name: pair[0] + pair[1] for name, pair in self._pairs().items()}
+        totals = {name: ops.sum(pair, 0) for name, pair in self._pairs().items()}
         return self._label(self._guarded_score(totals), totals)
 
     def merge_state(self, others: "Metric | Iterable[Metric]") -> None:
@@ -89,8 +90,15 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
                         f"{self._owner}: cannot merge {other.name!r}, which has "
                         f"{key}={theirs[key]!r} where this one has {ours[key]!r}."
                     )
-        self._add([other._pairs() for other in others if other.variables])
+        additions = [other._pairs() for other in others if other.variables]
+        self._make_state(
+            [{name: tuple(x.shape[1:]) for name, x in pairs.items()} for pairs in additions]
+        )
+        for variable in self.variables:
+            for pairs in additions:
+                variable.assign(add_pairs(ops.convert_to_tensor(variable), pairs[variable.name]))
 
+    @failures.raised_at_end
     def _marked_statistics(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
         checks = Checks(self._owner, self.check_values)
         statistics = self._measure(y_true, y_pred, sample_weight, checks)
@@ -98,8 +106,9 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
         return statistics
 
     def _guarded_score(self, totals: Statistics) -> Tensor:
+        """The score; 0 before any data, and NaN if the weight is negative or NaN."""
         weight = totals["weight"]
-        return ops.where(weight > 0, self._score(totals), ops.where(weight == 0, 0.0, math.nan))
+        return ops.where(weight > 0, self._score(totals), weight**0.5)
 
     @classmethod
     def _for_twin(cls, options: dict[str, Any]) -> Self:
@@ -117,9 +126,8 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
         total: NDArray[np.float64] = to_numpy(self._pairs()[name]).sum(axis=0, dtype=np.float64)
         return total
 
-    def _add(self, additions: list[Statistics]) -> None:
-        """Adds pairs to the state, or nothing if any of them does not fit."""
-        shapes = [{name: tuple(pair[0].shape) for name, pair in x.items()} for x in additions]
+    def _make_state(self, shapes: list[dict[str, tuple[int, ...]]]) -> None:
+        """Makes the variables if need be, and raises unless sums of all these `shapes` fit them."""
         if self.variables:
             shapes.insert(0, {variable.name: variable.shape[1:] for variable in self.variables})
         for other in shapes[1:]:
@@ -137,15 +145,12 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
                 )
             for name, shape in sorted(shapes[0].items()):
                 self.add_variable((2, *shape), "zeros", self.dtype, name=name)
-        for variable in self.variables:
-            for addition in additions:
-                variable.assign(add_pairs(ops.convert_to_tensor(variable), addition[variable.name]))
 
 
 def metric_function(metric_class: type[Metric], name: str) -> Callable[..., Tensor]:
     """The one-shot twin of a metric class."""
 
-    @backend.as_written
+    @execution.never_compile
     def twin(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any) -> Tensor:
         return metric_class._for_twin(options)._score_once(y_true, y_pred, sample_weight)
 

@@ -4,21 +4,19 @@ import dataclasses
 import math
 from typing import Any
 
-import numpy as np
-from keras import ops
-
-from kerasx.backend import Tensor
 from kerasx.metrics.base import Statistics
 from kerasx.metrics.classwise import ClasswiseMetric
 from kerasx.ops import scores
 from kerasx.ops.counts import Counts
-from kerasx.ops.dense import dense_truth
 from kerasx.ops.histograms import histogram
-from kerasx.ops.sums import constant
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast
 from kerasx.tensors.decisions import true_ids
+from kerasx.tensors.dense import dense_truth
+from kerasx.tensors.extremes import require_named_classes
 from kerasx.tensors.labels import Labels, read_scores
+from kerasx.tensors.sums import constant
 
 
 class BinnedMetric(ClasswiseMetric):
@@ -37,20 +35,23 @@ class BinnedMetric(ClasswiseMetric):
     ) -> Labels:
         """The pooled batch, with hard truth: ids, or 0 and 1 in yes/no channels."""
         labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=normalized)
-        self._keys(labels.classes)  # to fail now, and not at the first result
+        self._scored_names(labels.classes)  # to fail now, and not at the first result
         labels = labels.pooled()
         truth = labels.truth
         if labels.yes_no:
-            truth = cast(truth > 0.5, "int32")
+            truth = cast(truth > 0.5, ops.id_dtype())
         elif not labels.has_ids:
             active = None if labels.weights is None else labels.weights > 0
-            truth = checks.enforce(true_ids(truth, active, checks))
+            truth, named = true_ids(truth, active, measure=checks.enabled)
+            if named is not None:
+                require_named_classes(named, checks)
+            truth = checks.enforce(truth)
         prediction = ops.stop_gradient(labels.prediction)
         return dataclasses.replace(labels, truth=truth, prediction=prediction)
 
     def _count(self, labels: Labels, ids: Tensor, bins: int, weighted: bool) -> Statistics:
         """`ids` holds the bin of each entry of the prediction."""
-        cells = ids + cast(dense_truth(labels), "int32") * bins
+        cells = ids + cast(dense_truth(labels), ops.id_dtype()) * bins
         counts = histogram(cells, 2 * bins, labels.weights if weighted else None, labels.valid)
         return {
             "negatives": counts[:, :bins],
@@ -60,7 +61,7 @@ class BinnedMetric(ClasswiseMetric):
 
     def _score(self, totals: Statistics) -> Tensor:
         selection = self._select(totals["positives"].shape[0])
-        rows = np.array(selection.channels, "int32")
+        rows = constant(selection.channels, totals["weight"], "int32")
         tables = {name: ops.take(x, rows, axis=0) for name, x in totals.items() if name != "weight"}
         weights = constant(selection.weights, totals["weight"])
         if self.average == "micro":

@@ -4,16 +4,15 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
 from kerasx.metrics.base import Statistics, metric_function
 from kerasx.metrics.binned import BinnedMetric
 from kerasx.ops.histograms import calibration_gap, even_bins, histogram
 from kerasx.ops.memberships import as_probabilities
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast
 from kerasx.tensors.labels import Labels
@@ -94,11 +93,11 @@ class CalibrationError(BinnedMetric):
                 "the most probable class has one score for all classes, so average, "
                 "target_class_ids and class_weights do not apply. They do with classwise=True."
             )
-        is_right = ops.equal(backend.argmax(labels.prediction)[0], labels.truth)
+        is_right = ops.top_class(labels.prediction)[0] == labels.truth
         return dataclasses.replace(
             labels,
-            truth=cast(is_right, "int32")[..., None],
-            prediction=backend.highest(as_probabilities(labels).prediction)[..., None],
+            truth=cast(is_right, ops.id_dtype())[..., None],
+            prediction=ops.highest(as_probabilities(labels).prediction)[..., None],
             classes=1,
             yes_no=True,
             from_logits=False,

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option
 from kerasx.metrics.base import Metric, Statistics
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.classes import ClassOptions
 from kerasx.tensors.convert import keep
 
@@ -29,10 +27,13 @@ class ClasswiseMetric(ClassOptions, Metric):
         return dict(zip(self._keys(self._channels(totals)), ops.unstack(score), strict=True))
 
     def _keys(self, channels: int) -> list[str]:
-        names = self._select(channels).ids
-        if self.class_names is not None:
-            names = self._per_scored_class("class_names", self.class_names, channels)
-        return [f"{self.name}_{name}" for name in names]
+        return [f"{self.name}_{name}" for name in self._scored_names(channels)]
+
+    def _scored_names(self, channels: int) -> tuple[Any, ...]:
+        """The name or id of each scored class. It raises if the options do not fit `channels`."""
+        if self.class_names is None:
+            return self._select(channels).ids
+        return self._per_scored_class("class_names", self.class_names, channels)
 
     def _per_scored_class(
         self, role: str, given: tuple[Any, ...], channels: int

@@ -4,18 +4,18 @@ import math
 from typing import Any
 
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
+from kerasx.kernels.confusion import Request
 from kerasx.metrics.base import Metric, Statistics, metric_function
-from kerasx.ops.counts import confusion_matrix as count_cells
-from kerasx.ops.sums import ratio
+from kerasx.ops.counts import checked_counts
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast
-from kerasx.tensors.decisions import DecisionOptions, read_decisions
+from kerasx.tensors.decisions import DecisionOptions, read_undecided
+from kerasx.tensors.sums import ratio
 
 # Cells are numbered in int32.
 _MOST_CLASSES = math.isqrt(2**31 - 2)
@@ -48,14 +48,17 @@ class ConfusionMatrix(DecisionOptions, Metric):
         return np.full_like(counts, np.nan) if np.isnan(self._exact_total("weight")) else counts
 
     def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        labels = read_decisions(self, y_true, y_pred, sample_weight, checks)
-        if labels.classes > _MOST_CLASSES and not labels.yes_no:
+        batch, cutoff = read_undecided(self, y_true, y_pred, sample_weight, checks)
+        if batch.classes > _MOST_CLASSES and not batch.yes_no:
             raise checks.error(
-                f"a matrix of {labels.classes} classes is too large; the limit is {_MOST_CLASSES}. "
+                f"a matrix of {batch.classes} classes is too large; the limit is {_MOST_CLASSES}. "
                 "Precision and Recall with average=None have no limit."
             )
-        cells = count_cells(labels.pooled(), weighted=sample_weight is not None)
-        if labels.yes_no and not self.multilabel:
+        cells = checked_counts(batch, Request(cutoff, table=not batch.yes_no), checks)
+        if batch.yes_no:
+            tp, fp, fn, tn = ops.unstack(cells)
+            cells = ops.reshape(ops.stack([tn, fp, fn, tp], axis=-1), (batch.classes, 2, 2))
+        if not self.multilabel:
             cells = cells[0]
         return {"cells": cells, "weight": ops.sum(cast(cells, self.dtype))}
 

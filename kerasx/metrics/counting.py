@@ -1,23 +1,29 @@
 """The base of metrics that count decisions per class."""
 
 import math
+import operator
 from collections.abc import Hashable
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option
+from kerasx.kernels.confusion import Request
 from kerasx.metrics.base import Statistics
 from kerasx.metrics.classwise import ClasswiseMetric
 from kerasx.ops import scores
-from kerasx.ops.counts import Counts, count_decisions
-from kerasx.ops.sums import constant, ratio
+from kerasx.ops.counts import Counts, checked_counts
+from kerasx.runtime import Tensor, execution, ops
+from kerasx.tensors.batch import Batch
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import cast
-from kerasx.tensors.decisions import DecisionOptions, read_decisions
-from kerasx.tensors.labels import Labels
+from kerasx.tensors.convert import cast, keep
+from kerasx.tensors.decisions import DecisionOptions, read_undecided
+from kerasx.tensors.sums import constant, ratio
+
+
+def count_statistics(counts: Tensor) -> Statistics:
+    """From the kernel's counts of a pooled batch."""
+    counts = ops.reshape(counts, (4, counts.shape[-1]))
+    return {"counts": counts, "weight": ops.highest(ops.sum(counts, 0))}
 
 
 class CountMetric(ClasswiseMetric, DecisionOptions):
@@ -53,46 +59,48 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         if self.average is None:
             return self._class_scores(counts)
         counted = self._has_score(counts)
+        if self.average == "macro" and selection.is_uniform:
+            # The usual case, in half the operations.
+            values = (
+                self._formula(counts) if self.empty_score is None else self._filled_scores(counts)
+            )
+            total, classes = ops.sum(keep(values, counted), -1), ops.sum(counted, -1)
+            return ops.where(classes > 0, total / cast(classes, self.dtype), self._score_of_nothing)
         mean = scores.average_classes(self._filled_scores, counts, selection, self.average, counted)
         any_counted = ops.any(counted & (constant(selection.weights, mean) > 0), axis=-1)
         return ops.where(any_counted, mean, self._score_of_nothing)
 
     def _method(self) -> Hashable | None:
         # A subclass's own way of measuring may depend on its own options.
-        steps = ("_measure", "_read", "_measure_pooled")
-        if self.per_sample or any(
-            getattr(type(self), x) is not vars(CountMetric)[x] for x in steps
-        ):
-            return None
-        return tuple(getattr(self, x.name) for x in DecisionOptions._options() if x.name != "name")
+        return None if self.per_sample or _measures_itself(type(self)) else _decision_options(self)
 
     def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        labels = self._read(y_true, y_pred, sample_weight, checks)
-        weighted = sample_weight is not None
+        batch, cutoff = self._read(y_true, y_pred, sample_weight, checks)
         if not self.per_sample:
-            return self._measure_pooled(labels.pooled(), weighted)
-        return self._sum_samples(*self._score_samples(labels, weighted), labels.classes)
+            return self._measure_pooled(batch, cutoff, checks)
+        return self._sum_samples(*self._score_samples(batch, cutoff, checks), batch.classes)
 
-    def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Labels:
-        labels = read_decisions(self, y_true, y_pred, sample_weight, checks)
-        self._keys(labels.classes)  # to fail now, and not at the first result
-        if self.per_sample and not labels.position_shape:
+    def _read(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> tuple[Batch, float]:
+        batch, cutoff = read_undecided(self, y_true, y_pred, sample_weight, checks)
+        self._scored_names(batch.classes)  # to fail now, and not at the first result
+        if self.per_sample and len(batch.prediction.shape) == 2:
             raise checks.error(
                 "per_sample=True scores each sample's positions, but y_pred has no position axes. "
                 "Leave per_sample out."
             )
-        return labels
+        return batch, cutoff
 
-    def _measure_pooled(self, labels: Labels, weighted: bool) -> Statistics:
-        counts = count_decisions(labels, weighted=weighted)
-        return {"counts": ops.concatenate(counts), "weight": ops.max(counts.total)}
+    def _measure_pooled(self, batch: Batch, cutoff: float, checks: Checks) -> Statistics:
+        return count_statistics(checked_counts(batch, Request(cutoff), checks))
 
-    def _score_samples(self, labels: Labels, weighted: bool) -> tuple[Tensor, Tensor]:
+    def _score_samples(self, batch: Batch, cutoff: float, checks: Checks) -> tuple[Tensor, Tensor]:
         """Each sample's score, and its weight: 0 if none of its positions counts."""
-        counts = count_decisions(labels, weighted=weighted).map(lambda x: cast(x, self.dtype))
-        weights = cast(ops.any(counts.total > 0, axis=-1), self.dtype)
-        if labels.sample_weights is not None:
-            weights = weights * labels.sample_weights
+        stacked = checked_counts(batch, Request(cutoff, pooled=False), checks)
+        counts = Counts(*ops.unstack(cast(stacked, self.dtype)))
+        counted, weights = ops.any(counts.total > 0, axis=-1), batch.weights.by_sample
+        weights = cast(counted, self.dtype) if weights is None else keep(weights, counted)
         return self._score_counts(counts), weights
 
     def _score(self, totals: Statistics) -> Tensor:
@@ -104,9 +112,21 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         if self.average or not self.per_sample:
             return super()._score_once(y_true, y_pred, sample_weight)
         checks = Checks(self._owner, self.check_values)
-        labels = self._read(y_true, y_pred, sample_weight, checks)
-        table, weights = self._score_samples(labels, sample_weight is not None)
+        table, weights = self._score_samples(
+            *self._read(y_true, y_pred, sample_weight, checks), checks
+        )
         return checks.mark(ops.where(weights[:, None] > 0, table, math.nan))
 
     def _channels(self, totals: Statistics) -> int:
         return int(totals["channels" if self.per_sample else "counts"].shape[-1])
+
+
+_decision_options = operator.attrgetter(
+    *(x.name for x in DecisionOptions._options() if x.name != "name")
+)
+
+
+@execution.remembered
+def _measures_itself(cls: type) -> bool:
+    steps = ("_measure", "_read", "_measure_pooled")
+    return any(getattr(cls, step) is not vars(CountMetric)[step] for step in steps)

@@ -4,22 +4,26 @@ import dataclasses
 import math
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor, backend, per_class
 from kerasx.config import option, register
 from kerasx.metrics.base import Metric, Statistics, metric_function
 from kerasx.ops import pixels
-from kerasx.ops import ssim as similarity
 from kerasx.ops.area import AreaOptions
-from kerasx.ops.local_statistics import CentredPair
-from kerasx.ops.sums import mean_per_sample, ratio
+from kerasx.ops.ssim import checked_similarity
 from kerasx.ops.window_options import MultiScaleOptions, SSIMOptions
+from kerasx.runtime import Tensor, execution, failures, ops
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import keep
-from kerasx.tensors.images import OVERSHOOT, Images, RangeOptions, with_channel_axis
+from kerasx.tensors.convert import keep, per_class
+from kerasx.tensors.images import RangeOptions, with_channel_axis
+from kerasx.tensors.pixel_values import OVERSHOOT, Images, RawImages
+from kerasx.tensors.sums import mean_per_sample, ratio
 from kerasx.tensors.weights import has_valid_position
+
+
+def _with_weights(
+    scores: Tensor, counted: Tensor | None, weights: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    return scores, keep(ops.ones_like(scores) if weights is None else weights, counted)
 
 
 class ImageMetric(RangeOptions, Metric):
@@ -32,10 +36,9 @@ class ImageMetric(RangeOptions, Metric):
     def _score_images(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
     ) -> tuple[Tensor, Tensor]:
+        """Each image's score and weight."""
         images = self._read(y_true, y_pred, sample_weight, checks)
-        scores, counted = self._formula(images)
-        weights = ops.ones_like(scores) if images.sample_weights is None else images.sample_weights
-        return scores, keep(weights, counted)
+        return _with_weights(*self._formula(images), images.sample_weights)
 
     def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         scores, weights = self._score_images(y_true, y_pred, sample_weight, checks)
@@ -44,6 +47,7 @@ class ImageMetric(RangeOptions, Metric):
     def _score(self, totals: Statistics) -> Tensor:
         return ratio(totals["scores"], totals["weight"])
 
+    @failures.raised_at_end
     def _score_once(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
         checks = Checks(self._owner, self.check_values)
         scores, weights = self._score_images(y_true, y_pred, sample_weight, checks)
@@ -64,7 +68,7 @@ class RestorationMetric(ImageMetric):
         images = super()._read(y_true, y_pred, sample_weight, checks)
         if self.clip and checks.enabled:
             checks.require_within(
-                backend.bounds(images.truth),
+                ops.bounds(images.truth),
                 -OVERSHOOT * self.max_val,
                 (1 + OVERSHOOT) * self.max_val,
                 f"clip=True cuts y_pred to 0..{self.max_val:g} from the start of the range, but "
@@ -87,8 +91,25 @@ class RestorationMetric(ImageMetric):
         return pixels.to_luma(images, self.max_val)
 
 
+class SimilarityMetric(SSIMOptions, RestorationMetric):
+    """A score from the SSIM kernel, which reads the pixels itself unless they need preparing."""
+
+    def _read_prepared(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> RawImages:
+        if self.clip or self.crop_border or self.luma:
+            return self._read(y_true, y_pred, sample_weight, checks).as_raw()
+        return self._read_raw(y_true, y_pred, sample_weight, checks)
+
+    def _score_images(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> tuple[Tensor, Tensor]:
+        raw = self._read_prepared(y_true, y_pred, sample_weight, checks)
+        return _with_weights(*self._similarity(raw, checks), raw.weighting.by_sample)
+
+
 @register
-class SSIM(SSIMOptions, RestorationMetric):
+class SSIM(SimilarityMetric):
     """The structural similarity of each image, from -1 to 1: the mean over windows and channels.
 
     Only windows that fit count. The twin returns one value per image.
@@ -114,12 +135,9 @@ class SSIM(SSIMOptions, RestorationMetric):
     Wang, Bovik, Sheikh and Simoncelli, 2004.
     """
 
-    def _formula(self, images: Images) -> tuple[Tensor, Tensor | None]:
-        return similarity.ssim(CentredPair.of(images), self._settings(images.spatial_rank))
-
 
 @register
-class MultiScaleSSIM(MultiScaleOptions, RestorationMetric):
+class MultiScaleSSIM(MultiScaleOptions, SimilarityMetric):
     """Multi-scale structural similarity, from 0 to 1, with the options of `SSIM`.
 
     The twin returns one value per image.
@@ -133,10 +151,6 @@ class MultiScaleSSIM(MultiScaleOptions, RestorationMetric):
 
     Wang, Simoncelli and Bovik, 2003.
     """
-
-    def _formula(self, images: Images) -> tuple[Tensor, Tensor | None]:
-        pair, settings = CentredPair.of(images), self._settings(images.spatial_rank)
-        return similarity.multi_scale_ssim(pair, settings, self.power_factors)
 
 
 @register
@@ -190,7 +204,7 @@ class AreaError(AreaOptions, ImageMetric):
         return errors, counted
 
 
-@backend.as_written
+@execution.never_compile
 def ssim_map(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any) -> Tensor:
     """The structural similarity of each window and channel, with the options of `SSIM`.
 
@@ -203,14 +217,13 @@ def ssim_map(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any
     """
     metric = SSIM(**options)
     checks = Checks("ssim_map", metric.check_values)
-    images = metric._read(y_true, y_pred, sample_weight, checks)
-    pair, settings = CentredPair.of(images), metric._settings(images.spatial_rank)
-    values = similarity.similarity_map(pair, settings)
-    if pair.weights is not None:
-        values = ops.where(pair.planes.centres(pair.weights, settings.window) > 0, values, math.nan)
-    values = pair.planes.unfold(values)
-    if images.sample_weights is not None:
-        values = ops.where(per_class(images.sample_weights[:, None], values) > 0, values, math.nan)
+    raw = metric._read_prepared(y_true, y_pred, sample_weight, checks)
+    request = metric._request(raw.spatial_rank)._replace(as_map=True)
+    (values,), (counted,) = checked_similarity(raw, request, checks)
+    if counted is not None:
+        values = ops.where(counted, values, math.nan)
+    if (by_sample := raw.weighting.by_sample) is not None:
+        values = ops.where(per_class(by_sample[:, None], values) > 0, values, math.nan)
     return checks.mark(with_channel_axis(values, metric.channel_axis))
 
 

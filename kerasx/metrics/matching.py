@@ -4,17 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option
 from kerasx.metrics.base import Metric, Statistics
 from kerasx.ops.host import on_host
-from kerasx.ops.sums import ratio
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import keep
+from kerasx.tensors.sums import ratio
 from kerasx.tensors.weights import Weighting, has_valid_position
 
 # (one sample's truth, its prediction, its weights per position or None) -> its counts

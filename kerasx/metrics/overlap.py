@@ -2,16 +2,14 @@
 
 import math
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
 from kerasx.metrics.base import metric_function
 from kerasx.metrics.counting import CountMetric
 from kerasx.ops import scores
 from kerasx.ops.counts import Counts
-from kerasx.ops.sums import ratio
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.sums import ratio
 
 
 @register

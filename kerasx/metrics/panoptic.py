@@ -2,17 +2,15 @@
 
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
 from kerasx.metrics.base import Statistics, metric_function
 from kerasx.metrics.matching import MatchingMetric
 from kerasx.ops.instances import count_objects
-from kerasx.ops.sums import ratio
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.instances import InstanceOptions, read_instances
+from kerasx.tensors.sums import ratio
 
 
 class InstanceMetric(InstanceOptions, MatchingMetric):

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from kerasx import parsers
-from kerasx.backend import Tensor
 from kerasx.config import option, register
 from kerasx.metrics.base import Statistics, metric_function
 from kerasx.metrics.binned import BinnedMetric
 from kerasx.ops.histograms import area_under_roc, log_odds, logit_bins, mean_precision
+from kerasx.runtime import Tensor
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.nested import is_tensor
 

@@ -5,9 +5,7 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from keras import ops
-
-from kerasx.backend import Tensor, backend
+from kerasx.runtime import Tensor, execution, ops
 
 
 class _LastBatch(threading.local):
@@ -28,7 +26,7 @@ def measured_once(
     for x in tensors:
         # A copy of the prediction would cost as much as the work that it saves.
         revisions.append(
-            backend.revision(x, may_copy=x is not y_pred) if ops.is_tensor(x) else None
+            execution.revision(x, may_copy=x is not y_pred) if ops.is_tensor(x) else None
         )
         if revisions[-1] is None:
             return measure()

@@ -3,15 +3,14 @@
 from typing import Any
 
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
 from kerasx.metrics.base import metric_function
 from kerasx.metrics.matching import MatchingMetric
 from kerasx.ops.spots import count_spots, is_present, locate, probabilities
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, keep, to_tensor
 from kerasx.tensors.spots import (
@@ -113,9 +112,9 @@ class SpotF1Score(GridOptions, MatchingMetric):
         weighting = read_weighting(image, sample_weight, None, None, -1, checks, self.dtype)
         if weighting.active is not None:
             true, predicted = (keep(x, weighting.active[0]) for x in (true, predicted))
-        checks.nan_unless(backend.bounds(predicted).finite)
+        checks.nan_unless(ops.bounds(predicted).finite)
         if checks.enabled:
-            checks.finite_bounds(true, "y_true")
+            checks.require_finite(ops.bounds(true), "y_true")
 
         def count(true: Any, predicted: Any, _: Any) -> tuple[float, float]:
             points = tuple(x * pixel if len(x) else x for x in (true, predicted))

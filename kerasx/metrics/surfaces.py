@@ -4,21 +4,20 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option, register
 from kerasx.metrics.base import Statistics, metric_function
 from kerasx.metrics.classwise import ClasswiseMetric
-from kerasx.ops.sums import constant, ratio
 from kerasx.ops.surfaces import Question, Summary, summarise
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.classes import Selection
 from kerasx.tensors.convert import cast, keep, shape_text, sizes_agree, to_tensor
 from kerasx.tensors.decisions import DecisionOptions, read_decisions
 from kerasx.tensors.labels import Labels
 from kerasx.tensors.spacing import spacing_option, spacing_per_axis, spatial_rank
+from kerasx.tensors.sums import constant, ratio
 from kerasx.tensors.weights import has_valid_position
 
 
@@ -67,14 +66,16 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
                 "mask[None] for one sample, or channel_axis=None if there is no channel axis."
             )
         if given is None:
-            spacing = ops.convert_to_tensor(spacing_per_axis(self.spacing, rank, checks), "float32")
+            spacing = constant(
+                spacing_per_axis(self.spacing, rank, checks), labels.truth, "float32"
+            )
             return ops.broadcast_to(spacing, (ops.shape(labels.truth)[0], rank))
         if not sizes_agree(given.shape, (labels.truth.shape[0], rank)):
             raise checks.error(
                 f"spacing has shape {shape_text(given)}, but one per sample and spatial axis has "
                 f"{(labels.truth.shape[0], rank)}."
             )
-        bounds = backend.bounds(spacing := cast(given, "float32"))
+        bounds = ops.bounds(spacing := cast(given, "float32"))
         message = "spacing holds {}, but must be finite and above 0."
         checks.require(bounds.finite & (bounds.low > 0), message, bounds.low)
         return spacing
@@ -84,7 +85,7 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
     ) -> tuple[Tensor, Tensor, int]:
         """(samples, scored classes) with NaN for no score, the samples' weights, the channels."""
         labels = read_decisions(self, y_true, y_pred, sample_weight, checks)
-        self._keys(labels.classes)  # to fail now, and not at the first result
+        self._scored_names(labels.classes)  # to fail now, and not at the first result
         if checks.enabled and sample_weight is not None and labels.weights is not None:
             checks.require(
                 ops.all((labels.weights == 0) | (labels.weights == 1)),

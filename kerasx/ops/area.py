@@ -4,24 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option
 from kerasx.ops.grids import Grid, overlaps
-from kerasx.ops.sums import constant, magnitude, power, ratio, sum_positions
+from kerasx.runtime import Tensor, execution, ops
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import both, cast, merge_axes, to_tensor
+from kerasx.tensors.convert import both, cast, dtype_of, merge_axes, to_tensor
 from kerasx.tensors.images import (
     ImageOptions,
-    Images,
-    checked_prediction,
-    checked_truth,
     read_image,
     read_image_pair,
     with_channel_axis,
 )
+from kerasx.tensors.pixel_values import Images, checked_images, clean_on_two_grids
+from kerasx.tensors.sums import magnitude, power, ratio, sum_positions
 from kerasx.tensors.weights import read_mask, read_weighting
 
 _MOST_PASSES = 12
@@ -50,12 +47,12 @@ def _grid(lattice: str, sizes: Any, role: str, checks: Checks) -> Grid:
 
 def _to_cells(images: Tensor) -> Tensor:
     """As (cells, samples * channels), in which a gather moves whole rows."""
-    return merge_axes(merge_axes(backend.transpose(images, [1, 2, 0, 3]), 2, 4), 0, 2)
+    return merge_axes(merge_axes(ops.transposed_copy(images, [1, 2, 0, 3]), 2, 4), 0, 2)
 
 
 def _from_cells(cells: Tensor, grid: Grid, like: Tensor) -> Tensor:
     shape = (grid.rows, grid.columns, ops.shape(like)[0], like.shape[-1])
-    return backend.transpose(ops.reshape(cells, shape), [2, 0, 1, 3])
+    return ops.transposed_copy(ops.reshape(cells, shape), [2, 0, 1, 3])
 
 
 def _cell_areas(source: Grid, target: Grid) -> Any:
@@ -68,18 +65,32 @@ def _integrate(images: Tensor, source: Grid, target: Grid) -> Tensor:
     return _from_cells(_sum_overlaps(images, source, target, lambda values: values), target, images)
 
 
+@execution.remembered
+def _passes(source: Grid, target: Grid) -> int:
+    return min(len(overlaps(source, target).shares), _MOST_PASSES)
+
+
+def _pass_of(table: str, source: Grid, target: Grid, part: int) -> Any:
+    """The rows of a table of `overlaps` that one pass takes; a single row without its axis."""
+    rows = np.array_split(getattr(overlaps(source, target), table), _passes(source, target))[part]
+    return rows if len(rows) > 1 else rows[0]
+
+
+def _table(make: Callable[..., Any], *arguments: Any, like: Tensor) -> Tensor:
+    return ops.constant(make, *arguments, like=like, dtype=dtype_of(like))
+
+
 def _sum_overlaps(
     images: Tensor, source: Grid, target: Grid, integrand: Callable[[Tensor], Tensor]
 ) -> Tensor:
     """For each target cell, the sum of area times `integrand` of the source cells that it meets."""
     cells, total = _to_cells(images), None
-    sources, shares = overlaps(source, target)
     # In several passes, so that what is gathered stays about the size of the images.
-    for slots in np.array_split(np.arange(len(sources)), min(len(sources), _MOST_PASSES)):
-        slots = slots if len(slots) > 1 else slots[0]
-        values = integrand(backend.gather_rows(cells, sources[slots]))
-        values = values * constant(shares[slots, :, None], cells)
-        values = ops.sum(values, axis=0) if slots.ndim else values
+    for part in range(_passes(source, target)):
+        sources = ops.constant(_pass_of, "sources", source, target, part, like=cells, dtype="int32")
+        shares = _table(_pass_of, "shares", source, target, part, like=cells)
+        values = integrand(ops.gather_rows(cells, sources)) * shares[..., None]
+        values = ops.sum(values, axis=0) if len(shares.shape) > 1 else values
         if total is None:
             total = values
         else:
@@ -87,10 +98,20 @@ def _sum_overlaps(
     return total
 
 
-def _within_image(source: Grid, target: Grid) -> Tensor | None:
+def _is_inside(source: Grid, target: Grid) -> Any:
+    return _cell_areas(source, target) > 0
+
+
+@execution.remembered
+def _all_inside(source: Grid, target: Grid) -> bool:
+    return bool(_is_inside(source, target).all())
+
+
+def _within_image(source: Grid, target: Grid, like: Tensor) -> Tensor | None:
     """False for target cells that lie wholly outside; None if there are none."""
-    inside = _cell_areas(source, target) > 0
-    return None if inside.all() else ops.convert_to_tensor(inside)
+    if _all_inside(source, target):
+        return None
+    return ops.constant(_is_inside, source, target, like=like, dtype="bool")
 
 
 class AreaOptions(ImageOptions):
@@ -115,15 +136,14 @@ class AreaOptions(ImageOptions):
         if weighting.by_position is not None:
             # A true cell counts if it meets a predicted cell that does.
             active = _integrate(cast(active, self.dtype), pred_grid, true_grid) > 0
-        active = both(active, _within_image(pred_grid, true_grid))
-        truth = checked_truth(self, truth, active, checks, ranged=self.kind == "psnr")
-        active = both(weighting.active, _within_image(true_grid, pred_grid))
-        truth, prediction = checks.enforce(
-            (truth, checked_prediction(self, prediction, active, checks))
+        raw = self._raw_images(truth, prediction, weighting)
+        raw = raw if self.kind == "psnr" else raw._replace(max_val=None)
+        cleaned = clean_on_two_grids(
+            raw,
+            both(active, _within_image(pred_grid, true_grid, truth)),
+            both(weighting.active, _within_image(true_grid, pred_grid, truth)),
         )
-        return Images(
-            truth, prediction, weighting.valid, weighting.by_position, weighting.by_sample
-        )
+        return checked_images(raw, *cleaned, checks)
 
     def _grids(self, truth: Tensor, prediction: Tensor, checks: Checks) -> tuple[Grid, Grid]:
         return (
@@ -148,7 +168,7 @@ class AreaOptions(ImageOptions):
         counted = None
         if images.weights is not None:
             area = sum_positions(
-                images.weights * constant(_cell_areas(true_grid, pred_grid), total)
+                images.weights * _table(_cell_areas, true_grid, pred_grid, like=total)
             )[:, 0]
             total, counted = ratio(total, area), area > 0
         return power(total, 0.5) if self.kind == "rmse" else total, counted
@@ -191,6 +211,7 @@ def area_resample(
     x = read_image(to_tensor(images, "images", checks), "images", options, checks)
     source = _grid(source_grid, x.shape[1:-1], "images", checks)
     target = _grid(target_grid, size, "size", checks)
-    areas = constant(_cell_areas(source, target), x)
+    x = cast(x, options.dtype)
+    areas = _table(_cell_areas, source, target, like=x)
     means = ratio(_integrate(x, source, target), areas, float(fill_value))
     return with_channel_axis(means, channel_axis)

@@ -1,45 +1,18 @@
-"""Exact Euclidean distance transforms in tensor ops. They have no gradient."""
+"""Distance maps of masks, plain and signed. They have no gradient."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
+from kerasx.kernels.distance_transform import distance_to
+from kerasx.runtime import Tensor, execution, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import both, keep, shape_text, to_tensor
 from kerasx.tensors.sequences import read_flags
 from kerasx.tensors.spacing import spacing_per_axis
 
 MASK_REMEDY = "Compare first, as in labels == 2, mask == 255 or probabilities > 0.5."
-
-
-def distance_to(targets: Tensor, axes: Sequence[int], spacing: Sequence[Tensor]) -> Tensor:
-    """To the nearest true position along `axes`; infinity if there is none.
-
-    Each axis's spacing is a number, or a tensor of one per index of the first axis.
-    """
-    squares = ops.cast(ops.where(targets, 0.0, math.inf), "float32")
-    for axis, step in zip(axes, spacing, strict=True):
-        squares = ops.moveaxis(_lowest_parabola(ops.moveaxis(squares, axis, 0), step), 0, axis)
-    return ops.stop_gradient(ops.sqrt(squares))
-
-
-def _lowest_parabola(squares: Tensor, step: Tensor) -> Tensor:
-    """`min over j of squares[j] + (step * (i - j)) ** 2`, one `j` at a time to save memory."""
-    shape = tuple(ops.shape(squares))
-    apart = 2 if ops.is_tensor(step) else 1
-    rows = ops.reshape(squares, (shape[0], math.prod(shape[1:apart]), math.prod(shape[apart:])))
-    places = ops.arange(shape[0], dtype="int32")[:, None, None]
-    step = step[:, None] if ops.is_tensor(step) else step
-
-    def lower(source: Tensor, lowest: Tensor) -> Tensor:
-        gaps = ops.cast(places - source, "float32") * step
-        return ops.minimum(lowest, rows[source] + gaps * gaps)
-
-    return ops.reshape(ops.fori_loop(0, shape[0], lower, rows), shape)
 
 
 def distance_across(
@@ -75,7 +48,7 @@ def _read(
     return inside, axes, spacing_per_axis(spacing, len(axes), checks)
 
 
-@backend.as_written
+@execution.never_compile
 def distance_transform(mask: Any, spacing: Any = None, *, axes: Any = None) -> Tensor:
     """Each true position's distance to the nearest false one, as SciPy's `distance_transform_edt`.
 
@@ -94,7 +67,7 @@ def distance_transform(mask: Any, spacing: Any = None, *, axes: Any = None) -> T
     return checks.mark(distance_to(~inside, axes, spacing))
 
 
-@backend.as_written
+@execution.never_compile
 def signed_distance_map(mask: Any, spacing: Any = None, *, axes: Any = None) -> Tensor:
     """Kervadec's level set: positive outside the mask, and 0 or negative inside.
 

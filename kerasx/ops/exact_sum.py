@@ -4,10 +4,8 @@ A pair is a tensor with a leading axis of 2: the rounded total, and what the rou
 In float32 it holds every whole number up to 2**48.
 """
 
-from keras import ops
-
-from kerasx.backend import Tensor
-from kerasx.tensors.convert import cast, is_float
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.convert import cast, dtype_of, is_float
 
 
 def _two_sum(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -17,14 +15,18 @@ def _two_sum(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return total, (first - (total - second_part)) + (second - second_part)
 
 
-def as_pair(values: Tensor, dtype: str) -> tuple[Tensor, Tensor]:
-    """Two float tensors whose sum is `values`, also for integers that a float cannot hold."""
-    if is_float(values):
-        return cast(values, dtype), ops.zeros_like(values, dtype)
-    low = ops.bitwise_and(values, 0xFF)
-    return cast(values - low, dtype), cast(low, dtype)
-
-
 def add_pairs(first: Tensor, second: Tensor) -> Tensor:
     total, error = _two_sum(first[0], second[0])
     return ops.stack(_two_sum(total, error + first[1] + second[1]))
+
+
+def add_values(pair: Tensor, values: Tensor) -> Tensor:
+    """Adds floats, or integers, which a single float may be too short to hold."""
+    if (total := ops.add_in_float64(pair, values)) is not None:
+        return total
+    dtype = dtype_of(pair)
+    if is_float(values):
+        total, error = _two_sum(pair[0], cast(values, dtype))
+        return ops.stack(_two_sum(total, error + pair[1]))
+    low = ops.bitwise_and(values, 0xFF)
+    return add_pairs(pair, (cast(values - low, dtype), cast(low, dtype)))

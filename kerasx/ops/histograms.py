@@ -2,13 +2,11 @@
 
 import math
 
-import numpy as np
-from keras import ops
-
-from kerasx.backend import Tensor, backend
-from kerasx.ops.sums import ratio
-from kerasx.tensors.convert import cast, keep
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.convert import cast, dtype_of, keep
+from kerasx.tensors.dense import is_class
 from kerasx.tensors.labels import Labels
+from kerasx.tensors.sums import ratio, sum_classes
 
 # Half of the bins lie within this many logits of 0. The others widen, and have no limit.
 _CORE_LOGITS = 16.0
@@ -24,11 +22,11 @@ def log_odds(labels: Labels, complement: Tensor | None = None) -> Tensor:
         return ops.log(probability / complement)
     if labels.yes_no:
         return scores
-    is_top = ops.equal(backend.argmax(scores)[0][..., None], np.arange(labels.classes, dtype="i4"))
-    shifted = scores - backend.highest(scores)[..., None]
+    is_top = is_class(ops.top_class(scores)[0], labels.classes)
+    shifted = scores - ops.highest(scores)[..., None]
     others = ops.where(is_top, -math.inf, shifted)
-    second = backend.highest(others)[..., None]
-    log_others = second + ops.log(backend.sum_classes(ops.exp(others - second)))[..., None]
+    second = ops.highest(others)[..., None]
+    log_others = second + ops.log(sum_classes(ops.exp(others - second)))[..., None]
     rest = 1 + (ops.exp(log_others) - ops.exp(shifted))
     return ops.where(is_top, -log_others, shifted - ops.log(rest))
 
@@ -46,7 +44,7 @@ def even_bins(probabilities: Tensor, bins: int) -> Tensor:
 
 def _in_range(places: Tensor, bins: int) -> Tensor:
     """Also for NaN, since backends treat an index out of range differently."""
-    return cast(ops.minimum(keep(places, places > 0), bins - 1), "int32")
+    return cast(ops.minimum(keep(places, places > 0), bins - 1), ops.id_dtype())
 
 
 def histogram(
@@ -55,12 +53,12 @@ def histogram(
     """(channels, bins) from (1, positions, channels): int32 counts, or the sums of `weights`."""
     channels = ids.shape[-1]
     size = channels * bins
-    cells = ids + np.arange(0, size, bins, dtype="int32")
+    cells = ids + ops.arange(0, size, bins, dtype=dtype_of(ids))
     if weights is not None:
         weights = ops.reshape(ops.broadcast_to(weights, ops.shape(ids)), (1, -1))
     elif valid is not None:
         cells = ops.where(valid, cells, size)
-    sums = backend.bincount(ops.reshape(cells, (1, -1)), weights, size + 1)
+    sums = ops.count_ids(ops.reshape(cells, (1, -1)), weights, size + 1)
     return ops.reshape(sums[0, :size], (channels, bins))
 
 

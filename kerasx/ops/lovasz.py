@@ -1,11 +1,9 @@
 """The Lovász extension of the Jaccard loss."""
 
-from keras import ops
-
-from kerasx.backend import Tensor
 from kerasx.ops.sorting import descending_order, reorder
-from kerasx.ops.sums import ratio
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.convert import cast, dtype_of
+from kerasx.tensors.sums import ratio
 
 
 def lovasz_extension(errors: Tensor, truth: Tensor, weights: Tensor | None) -> Tensor:

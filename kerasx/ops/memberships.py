@@ -2,12 +2,10 @@
 
 import dataclasses
 
-from keras import ops
-
-from kerasx.backend import Tensor
-from kerasx.ops.dense import dense_probabilities, dense_truth
 from kerasx.ops.scores import select
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.classes import Selection
+from kerasx.tensors.dense import dense_probabilities, dense_truth
 from kerasx.tensors.labels import Labels
 
 

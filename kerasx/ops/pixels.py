@@ -3,14 +3,13 @@
 import dataclasses
 import math
 
-from keras import ops
-
-from kerasx.backend import Tensor, backend, shifted
-from kerasx.ops.sums import constant, magnitude, mean_per_sample, power
-from kerasx.tensors.images import Images
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.convert import shifted
+from kerasx.tensors.pixel_values import Images
+from kerasx.tensors.sums import constant, magnitude, mean_per_sample, power, sum_classes
 
 # ITU-R BT.601 studio range: black is 16 and white 235, out of 255.
-_LUMA_WEIGHTS = [[65.481 / 255, 128.553 / 255, 24.966 / 255]]
+_LUMA_WEIGHTS = ((65.481 / 255, 128.553 / 255, 24.966 / 255),)
 _LUMA_BLACK = 16 / 255
 
 
@@ -48,7 +47,7 @@ def crop(images: Images, border: int) -> Images:
 
 def to_luma(images: Images, max_val: float) -> Images:
     def luma(x: Tensor) -> Tensor:
-        y = backend.sum_classes(x, constant(_LUMA_WEIGHTS, x))[..., None] + _LUMA_BLACK * max_val
+        y = sum_classes(x, constant(_LUMA_WEIGHTS, x))[..., None] + _LUMA_BLACK * max_val
         return y if images.weights is None else ops.where(images.weights > 0, y, 0.0)
 
     return dataclasses.replace(images, truth=luma(images.truth), prediction=luma(images.prediction))

@@ -6,11 +6,9 @@ reaches neither value nor gradient, and a row of only padding gives zeros.
 
 import math
 
-from keras import ops
-
-from kerasx.backend import Tensor, backend
-from kerasx.ops.sums import ratio
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.convert import cast, dtype_of, keep
+from kerasx.tensors.sums import ratio
 
 
 def _ranks(flags: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,7 +42,7 @@ def mean(states: Tensor, real: Tensor) -> Tensor:
 
 def maximum(states: Tensor, real: Tensor) -> Tensor:
     candidates = ops.where(real[..., None], states, -math.inf)
-    highest = backend.highest(ops.transpose(candidates, (0, 2, 1)))
+    highest = ops.highest(ops.transpose(candidates, (0, 2, 1)))
     return keep(highest, ops.any(real, axis=1, keepdims=True))
 
 

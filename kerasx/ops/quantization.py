@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor
+from kerasx.runtime import Tensor
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, dtype_of, is_float, shape_text, to_tensor
 

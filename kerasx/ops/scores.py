@@ -1,21 +1,27 @@
 """Scores as functions of counts. A loss and the metric of the same name share one."""
 
+import math
 from collections.abc import Callable
 
-import numpy as np
-from keras import ops
-
-from kerasx.backend import Tensor, backend
 from kerasx.ops.counts import Counts
-from kerasx.ops.sums import constant, power, ratio
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.classes import Selection
 from kerasx.tensors.convert import cast, dtype_of, keep
+from kerasx.tensors.sums import constant, power, ratio
+
+# From here on, `smooth` keeps a float32 quotient and its gradient finite without a guard.
+_LEAST_SAFE_SMOOTH = 1e-15
 
 
 def tversky(counts: Counts, alpha: float, beta: float, smooth: float = 0.0) -> Tensor:
     """`alpha` weighs false positives and `beta` false negatives. 1 if there is nothing to weigh."""
-    hits = counts.tp + smooth
-    return ratio(hits, hits + alpha * counts.fp + beta * counts.fn, 1.0)
+    hits = counts.tp + smooth if smooth else counts.tp
+    if alpha == beta:
+        mistakes = counts.fp + counts.fn if alpha == 1 else alpha * (counts.fp + counts.fn)
+    else:
+        mistakes = alpha * counts.fp + beta * counts.fn
+    total = hits + mistakes
+    return hits / total if smooth >= _LEAST_SAFE_SMOOTH else ratio(hits, total, 1.0)
 
 
 def f_beta(counts: Counts, beta: float = 1.0, smooth: float = 0.0) -> Tensor:
@@ -34,7 +40,7 @@ def inverse_square_volume(support: Tensor) -> Tensor:
     Unscaled, they would be so small on large images that `smooth` outweighed them.
     """
     present = support > 0
-    least = backend.lowest(ops.where(present, support, np.inf))[..., None]
+    least = ops.lowest(ops.where(present, support, math.inf))[..., None]
     return ops.stop_gradient(ops.where(present, ops.square(ratio(least, support)), 1.0))
 
 
@@ -73,7 +79,7 @@ def weighted_kappa(table: Counts, distances: Tensor, exponent: int) -> Tensor:
 
     `distances[d]` counts the positions whose ids lie `d` apart.
     """
-    ids = constant(np.arange(distances.shape[-1]), distances)
+    ids = ops.arange(distances.shape[-1], dtype=dtype_of(distances))
     observed = ratio(ops.sum(distances * ids**exponent), ops.sum(distances))
     table = _shares(table)
     true, predicted = table.support, table.tp + table.fp
@@ -103,9 +109,9 @@ def mean_recall(table: Counts) -> Tensor:
 
 def select(values: Tensor, selection: Selection) -> Tensor:
     """The scored classes of `values`, along its last axis."""
-    if selection.channels == tuple(range(values.shape[-1])):
+    if selection.is_complete:
         return values
-    return ops.take(values, np.array(selection.channels, "int32"), axis=-1)
+    return ops.take(values, constant(selection.channels, values, "int32"), axis=-1)
 
 
 def average_classes(
@@ -118,6 +124,8 @@ def average_classes(
     """Combines the scores of selected `counts`, but for classes where `counted` is false."""
     if counts.tp.shape[-1] == 1:
         return score(counts)[..., 0]
+    if average == "macro" and selection.is_uniform and counted is None:
+        return ops.mean(score(counts), axis=-1)
     weights = constant(selection.weights, counts.tp)
     if average == "micro":
         pooled = counts.map(lambda count: ops.sum(count * weights, axis=-1, keepdims=True))

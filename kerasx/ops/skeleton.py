@@ -3,9 +3,7 @@
 import functools
 import math
 
-from keras import ops
-
-from kerasx.backend import Tensor
+from kerasx.runtime import Tensor, ops
 
 
 def soft_skeleton(x: Tensor, iterations: int, inside: Tensor | None = None) -> Tensor:

@@ -1,8 +1,6 @@
 """Sorts rows, so that other tensors can follow their order."""
 
-from keras import ops
-
-from kerasx.backend import Tensor
+from kerasx.runtime import Tensor, ops
 
 
 def descending_order(values: Tensor) -> Tensor:

@@ -8,16 +8,15 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops
 
-from kerasx.backend import Tensor, backend, shifted
-from kerasx.ops.distances import distance_to
+from kerasx.kernels.distance_transform import distance_to
 from kerasx.ops.scores import select
-from kerasx.ops.sums import constant
 from kerasx.ops.surface_search import Array, SurfaceDistances, distances_by_region
+from kerasx.runtime import Tensor, execution, ops
 from kerasx.tensors.classes import Selection
-from kerasx.tensors.convert import both, cast, keep, merge_axes
+from kerasx.tensors.convert import both, cast, keep, merge_axes, shifted
 from kerasx.tensors.labels import Labels
+from kerasx.tensors.sums import constant
 
 # Three steps of 0.1 lie within a tolerance of 0.3, however they are rounded.
 _SLACK = 1 + 1e-6
@@ -43,7 +42,7 @@ def summarise(labels: Labels, selection: Selection, spacing: Tensor, question: Q
     """`labels` are decisions, and `spacing` is (samples, spatial axes)."""
     limits = np.broadcast_to(question.tolerances, len(selection.ids)) * _SLACK
     counted = None if labels.weights is None else labels.weights > 0
-    if not backend.reaches_host():
+    if not execution.reaches_host():
         true, predicted = (
             _masks(x, counted, labels, selection) for x in (labels.truth, labels.prediction)
         )
@@ -60,7 +59,7 @@ def summarise(labels: Labels, selection: Selection, spacing: Tensor, question: Q
         return labels.unflatten(x)
 
     ids = None if labels.yes_no else [class_id + shift for class_id in selection.ids]
-    table = backend.on_host(
+    table = execution.on_host(
         functools.partial(_summarise_on_host, ids, question, limits),
         (len(Summary._fields), ops.shape(labels.truth)[0], len(limits)),
         "float32",
@@ -113,9 +112,7 @@ def _masks(x: Tensor, counted: Tensor | None, labels: Labels, selection: Selecti
     """(samples, ..., scored classes) booleans."""
     if labels.yes_no:
         return labels.unflatten(select(both(x, counted), selection))
-    return labels.unflatten(
-        both(ops.equal(x[..., None], np.array(selection.ids, "int32")), counted)
-    )
+    return labels.unflatten(both(x[..., None] == constant(selection.ids, x), counted))
 
 
 def _edges(masks: Tensor) -> Tensor:
@@ -136,15 +133,15 @@ def _summarise_by_transform(
     distances = merge_axes(distance_to(ops.flip(edges, 2), range(3, rank), steps), 3, rank)
     edges = merge_axes(edges, 3, rank)
     counts = ops.sum(cast(edges, "int32"), -1)
-    near = edges & (distances <= constant(limits[:, None, None], distances))
+    near = edges & (distances <= constant(tuple(limits.tolist()), distances)[:, None, None])
     distances = keep(distances, edges & (distances < math.inf))
     total = ops.sum(ops.sum(distances, -1), -1)
     if question.percentile == 100:
-        percentile = backend.highest(merge_axes(distances, 2, 4))
+        percentile = ops.highest(merge_axes(distances, 2, 4))
     elif question.pooled:
         percentile = _percentile(merge_axes(distances, 2, 4), ops.sum(counts, -1), question)
     else:
-        percentile = backend.highest(_percentile(distances, counts, question))
+        percentile = ops.highest(_percentile(distances, counts, question))
     within = ops.sum(cast(near, "int32"), (2, 3))
     parts = counts[..., 0], counts[..., 1], total, within, percentile
     return Summary(*(cast(x, "float32") for x in parts))

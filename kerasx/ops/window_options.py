@@ -5,10 +5,13 @@ from typing import Any
 
 from kerasx import parsers
 from kerasx.config import option
-from kerasx.ops.planes import Window, make_window
-from kerasx.ops.ssim import Settings
+from kerasx.kernels.ssim import Request, Window
+from kerasx.kernels.ssim.windows import make_window
+from kerasx.ops import ssim
+from kerasx.runtime import Tensor
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.images import RangeOptions
+from kerasx.tensors.pixel_values import RawImages
 
 filter_sizes = parsers.one_or_several(parsers.integer(1))
 window_shape = parsers.one_of("gaussian", "uniform")
@@ -50,13 +53,18 @@ class SSIMOptions(WindowOptions):
         if self.sample_covariance and max(parsers.as_tuple(self.filter_size)) == 1:
             raise ValueError(f"{self._owner}: sample_covariance needs a filter_size above 1.")
 
-    def _settings(self, spatial_rank: int) -> Settings:
+    def _request(self, spatial_rank: int) -> Request:
         window = self._window(spatial_rank)
         c1, c2 = (self.k1 * self.max_val) ** 2, (self.k2 * self.max_val) ** 2
         if self.sample_covariance:
             # Shrinking c2 has the effect of enlarging all variances.
-            c2 *= 1 - 1 / math.prod(map(len, window))
-        return Settings(window, c1, c2)
+            c2 *= 1 - 1 / math.prod([len(taps) for taps in window])
+        return Request(window, c1, c2)
+
+    def _similarity(self, raw: RawImages, checks: Checks) -> tuple[Tensor, Tensor | None]:
+        """Per image, and whether any of its windows counted: None if that is so for all."""
+        scales = ssim.checked_similarity(raw, self._request(raw.spatial_rank), checks)
+        return ssim.ssim(scales), scales.counted[0]
 
 
 class MultiScaleOptions(SSIMOptions):
@@ -69,3 +77,8 @@ class MultiScaleOptions(SSIMOptions):
         sizes, remedy = super()._least_sizes(spatial_rank)
         least = tuple((size - 1) * 2 ** (scales - 1) + 1 for size in sizes)
         return least, f"That is for {scales} scales, and fewer power_factors need less. {remedy}"
+
+    def _similarity(self, raw: RawImages, checks: Checks) -> tuple[Tensor, Tensor | None]:
+        request = self._request(raw.spatial_rank)._replace(scales=len(self.power_factors))
+        scales = ssim.checked_similarity(raw, request, checks)
+        return ssim.multi_scale_ssim(scales, self.power_factors), scales.counted[0]

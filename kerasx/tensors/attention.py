@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from keras import ops
-
-from kerasx.backend import Tensor, backend
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, is_float, shape_text, sizes_agree, to_tensor
 from kerasx.tensors.sequences import read_flags
@@ -96,7 +94,7 @@ def read_cache(
                 f"the cache's {name!r} has shape {shape_text(parts[name])}, but this call needs "
                 f"{(batch, *shape)}. Make it with this layer's init_cache, for this batch size."
             )
-    bounds = backend.bounds(parts["position"])
+    bounds = ops.bounds(parts["position"])
     checks.require(
         bounds.low >= bounds.high,
         "the rows of the cache have taken different numbers of steps. Pad the batch on the left.",
@@ -119,5 +117,5 @@ def appended(
     keys, values = checks.enforce((keys, values))
     real = ops.ones((batch, steps), "bool") if real is None else real
     new = {"keys": (keys, 2), "values": (values, 2), "padding_mask": (real, 1)}
-    written = {name: backend.write(cache[name], x, start, axis) for name, (x, axis) in new.items()}
+    written = {name: ops.write(cache[name], x, start, axis) for name, (x, axis) in new.items()}
     return {**cache, **written}

@@ -1,11 +1,11 @@
 """Collects the checks of one call, and reports a failure in the way that the backend allows."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-from keras import ops
-
-from kerasx.backend import Bounds, Finding, Tensor, backend
+from kerasx.runtime import Tensor, failures, ops
+from kerasx.runtime.findings import Bounds, Finding
 
 # Above bfloat16's step at 1, so that nothing that was merely rounded fails.
 ROUNDING = 0.01
@@ -27,6 +27,7 @@ class Checks:
         self.owner = owner
         self.enabled = enabled
         self._findings: list[Finding] = []
+        self._passed: list[Tensor] = []
         self._sound: list[Tensor] = []
 
     def error(self, message: str) -> ValueError:
@@ -35,20 +36,27 @@ class Checks:
 
     def require(self, passed: Tensor, message: str, value: Tensor | None = None) -> None:
         """Adds a check. The scalar `value` fills the `{}` in `message`."""
-        self._findings.append(Finding(passed, f"{self.owner}: {message}", value))
+        self._findings.append(Finding(lambda x: x, (passed,), f"{self.owner}: {message}", value))
+
+    def require_of(
+        self, bounds: Bounds, test: Callable[[Bounds], Tensor], message: str, value: Tensor = None
+    ) -> None:
+        """As `require(test(bounds), ...)`, but torch runs `test` on the host, which is faster."""
+        message = f"{self.owner}: {message}"
+        self._findings.append(Finding(lambda *ends: test(Bounds(*ends)), bounds, message, value))
 
     def require_within(self, bounds: Bounds, low: float, high: float, message: str) -> None:
         """Finite values lie from `low` to `high`. The `{}` in `message` shows one that doesn't."""
         if high < math.inf:
-            self.require(~bounds.finite | (bounds.high <= high), message, bounds.high)
+            self.require_of(bounds, lambda x: ~x.finite | (x.high <= high), message, bounds.high)
         if low > -math.inf:
-            self.require(~bounds.finite | (bounds.low >= low), message, bounds.low)
+            self.require_of(bounds, lambda x: ~x.finite | (x.low >= low), message, bounds.low)
 
-    def finite_bounds(self, x: Tensor, role: str) -> Bounds:
-        """The extremes of labels or weights, in which NaN and infinity are mistakes."""
-        bounds = backend.bounds(x)
-        self.require(
-            bounds.finite,
+    def require_finite(self, bounds: Bounds, role: str) -> Bounds:
+        """For labels, in which NaN and infinity are mistakes. Returns `bounds`."""
+        self.require_of(
+            bounds,
+            lambda x: x.finite,
             f"{role} holds NaN or infinity. Mend those values, or give their positions a "
             "sample_weight of 0.",
         )
@@ -65,7 +73,7 @@ class Checks:
         ours, theirs = sizes_at_run_time(x), sizes_at_run_time(other)
         self.require(ops.all([ops.equal(ours[a], theirs[a]) for a in unknown]), message)
         # The check also stays with the others, whose `enforce` guards the gradient.
-        return backend.enforce(self._findings[-1:], (x,))[0][0]
+        return failures.enforce(self._findings[-1:], (x,))[0][0]
 
     def nan_unless(self, sound: Tensor) -> None:
         """Makes the result NaN, and raises nothing, if the scalar `sound` is false."""
@@ -77,14 +85,17 @@ class Checks:
         if not self._findings:
             return guarded
         several = isinstance(guarded, tuple)
-        tensors, passed = backend.enforce(self._findings, guarded if several else (guarded,))
+        tensors, passed = failures.enforce(self._findings, guarded if several else (guarded,))
         self._findings = []
         if passed is not None:
-            self.nan_unless(passed)
+            self._passed.append(passed)
         return tuple(tensors) if several else tensors[0]
 
     def mark(self, result: Tensor) -> Tensor:
         """`result`, or NaN after a failure that did not raise or a non-finite prediction."""
+        for passed in self._passed:
+            # A choice, so that in a TensorFlow graph the gradient too waits for the assertions.
+            result = ops.where(passed, result, math.nan)
         for sound in self._sound:
             result = result + ops.cast(ops.where(sound, 0.0, math.nan), result.dtype)
         return result

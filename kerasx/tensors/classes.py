@@ -2,12 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from kerasx import parsers
 from kerasx.config import option
-from kerasx.tensors.labels import LabelOptions
+from kerasx.runtime import execution
+from kerasx.tensors.batch import LabelOptions
 
 
 class Selection(NamedTuple):
@@ -15,23 +13,24 @@ class Selection(NamedTuple):
 
     ids: tuple[int, ...]
     channels: tuple[int, ...]
-    weights: NDArray[np.float64]
+    weights: tuple[float, ...]
+    is_complete: bool  # every channel is scored, in order
+    is_uniform: bool  # all weights are equal
 
 
-def weight_per_class(owner: str, given: Any, count: int) -> NDArray[np.float64]:
-    """`class_weights` as a vector. A class that a dict leaves out has weight 1."""
+def weight_per_class(owner: str, given: Any, count: int) -> tuple[float, ...]:
+    """`class_weights` as one value per class. A class that a dict leaves out has weight 1."""
     if isinstance(given, tuple):
         if len(given) != count:
             raise ValueError(
                 f"{owner}: class_weights has {len(given)} values, but there are {count} classes. "
                 "Give one per class id, scored or not (for binary input: negative, positive)."
             )
-        return np.array(given)
-    weights = np.ones(count)
-    if given:
-        _check_in_range(owner, "class_weights", tuple(given), count)
-        weights[list(given)] = list(given.values())
-    return weights
+        return given
+    if not given:
+        return (1.0,) * count
+    _check_in_range(owner, "class_weights", tuple(given), count)
+    return tuple(given.get(class_id, 1.0) for class_id in range(count))
 
 
 def _check_in_range(owner: str, name: str, ids: tuple[int, ...], count: int) -> None:
@@ -40,6 +39,26 @@ def _check_in_range(owner: str, name: str, ids: tuple[int, ...], count: int) -> 
             f"{owner}: {name} names class {max(ids)}, but the {count} classes have ids "
             f"0..{count - 1}."
         )
+
+
+@execution.remembered
+def _selection(
+    owner: str,
+    candidates: range,
+    ignored: tuple[int, ...],
+    targets: tuple[int, ...],
+    by_class: tuple[float, ...] | None,
+) -> Selection:
+    channels = candidates.stop
+    _check_in_range(owner, "target_class_ids", (0, *targets), channels)
+    ids = targets or tuple(class_id for class_id in candidates if class_id not in ignored)
+    weights = (1.0,) * len(ids) if by_class is None else tuple(by_class[i] for i in ids)
+    if not any(weights):
+        raise ValueError(
+            f"{owner}: ignore_class, target_class_ids and class_weights leave none of "
+            f"the {channels} classes to score."
+        )
+    return Selection(ids, ids, weights, ids == tuple(range(channels)), len(set(weights)) == 1)
 
 
 class ClassOptions(LabelOptions):
@@ -73,18 +92,14 @@ class ClassOptions(LabelOptions):
                     "channel only class 1 is scored. To score class 0, predict two channels."
                 )
             weight_per_class(self._owner, self.class_weights, 2)
-            return Selection((1,), (0,), np.ones(1))
+            return Selection((1,), (0,), (1.0,), True, True)
+        weights = None
+        if self.class_weights is not None:
+            weights = weight_per_class(self._owner, self.class_weights, channels)
         ignored = () if self.multilabel else parsers.as_tuple(self.ignore_class)
         first = 0 if self.multilabel or self._scores_background else 1
-        ids = self.target_class_ids or tuple(i for i in range(first, channels) if i not in ignored)
-        weights = weight_per_class(self._owner, self.class_weights, channels)
-        _check_in_range(self._owner, "target_class_ids", (0, *ids), channels)
-        if not weights[list(ids)].any():
-            raise ValueError(
-                f"{self._owner}: ignore_class, target_class_ids and class_weights leave none of "
-                f"the {channels} classes to score."
-            )
-        return Selection(ids, ids, weights[list(ids)])
+        targets = tuple(self.target_class_ids or ())
+        return _selection(self._owner, range(first, channels), ignored, targets, weights)
 
     def _refuse_class_choice(self, average: str | None) -> None:
         """For scores that mutually exclusive classes have only as a whole."""

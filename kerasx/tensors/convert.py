@@ -6,17 +6,16 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
-from kerasx.backend import Tensor, backend
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 
 _INT32 = np.iinfo(np.int32)
 
 
 def dtype_of(x: Tensor) -> str:
-    return str(keras.backend.standardize_dtype(x.dtype))
+    return ops.dtype_name(x)
 
 
 def is_float(x: Tensor) -> bool:
@@ -110,9 +109,7 @@ def flatten_positions(x: Tensor) -> Tensor:
 def move_channels_last(x: Tensor, channel_axis: int) -> Tensor:
     axes = list(range(len(x.shape)))
     channel = axes.pop(channel_axis)
-    # On torch, Keras's op would cut ids down to 32 bits.
-    transpose = backend.transpose if "64" in dtype_of(x) else ops.transpose
-    return x if channel == len(axes) else transpose(x, [*axes, channel])
+    return x if channel == len(axes) else ops.transpose(x, [*axes, channel])
 
 
 def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
@@ -124,4 +121,16 @@ def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
 
 def keep(x: Tensor, mask: Tensor | None) -> Tensor:
     """`x` where `mask` is true, else 0. Unlike a product, this also removes NaN."""
-    return x if mask is None else ops.where(mask, x, ops.zeros((), dtype_of(x)))
+    if mask is None:
+        return x
+    return x & mask if dtype_of(x) == "bool" else ops.where(mask, x, 0)
+
+
+def shifted(x: Tensor, axis: int, offset: int, size: int) -> Tensor:
+    """The value at `offset` in every window of `size` that fits along `axis`."""
+    return x[(*[slice(None)] * axis, slice(offset, (offset - size + 1) or None))]
+
+
+def per_class(sums: Tensor, like: Tensor) -> Tensor:
+    """(samples, classes) with the rank of `like`."""
+    return sums[(slice(None), *[None] * (len(like.shape) - 2))]

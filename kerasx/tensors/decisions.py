@@ -4,15 +4,15 @@ import dataclasses
 import math
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import option
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.batch import Batch, LabelOptions, read_batch
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import both, flatten_positions, is_float
-from kerasx.tensors.ids import read_ids
-from kerasx.tensors.labels import LabelOptions, Labels, checked_scores, read_labels
+from kerasx.tensors.convert import both, cast, flatten_positions, is_float
+from kerasx.tensors.extremes import Extremes, check_extremes
+from kerasx.tensors.ids import clean_ids
+from kerasx.tensors.labels import Labels, clean_batch, clean_truth, flat_labels
 
 
 class DecisionOptions(LabelOptions):
@@ -36,38 +36,67 @@ class DecisionOptions(LabelOptions):
             )
 
 
+def read_undecided(
+    options: DecisionOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+) -> tuple[Batch, float]:
+    """The batch, and the cut-off above which a yes/no score, logit or not, means yes."""
+    classes = options.num_classes if options.sparse_y_pred else None
+    batch = read_batch(options, y_true, y_pred, sample_weight, checks, classes_of_ids=classes)
+    _check_options_apply(options, batch, checks)
+    return batch, _logit(options.threshold) if options.from_logits else options.threshold
+
+
 def read_decisions(
     options: DecisionOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
 ) -> Labels:
-    """Checked labels whose truth and prediction are int32 ids or, if `yes_no`, booleans."""
-    classes_of_ids = options.num_classes if options.sparse_y_pred else None
-    labels, active = read_labels(options, y_true, y_pred, sample_weight, checks, classes_of_ids)
-    _check_options_apply(options, labels, checks)
-    labels, active = labels.flattened(), None if active is None else flatten_positions(active)
-    if labels.yes_no:
-        scores = checked_scores(labels, active, checks)
-        cut = _logit(options.threshold) if options.from_logits else options.threshold
-        truth, prediction = labels.truth > 0.5, scores > cut
+    """Checked decisions, for objects that need each position's and not only their counts."""
+    return checked_decisions(
+        *read_undecided(options, y_true, y_pred, sample_weight, checks), checks
+    )
+
+
+def checked_decisions(batch: Batch, cutoff: float, checks: Checks) -> Labels:
+    labels, extremes = decide(batch, cutoff)
+    check_extremes(extremes, batch, checks)
+    return dataclasses.replace(labels, prediction=checks.enforce(labels.prediction))
+
+
+def decide(batch: Batch, cutoff: float) -> tuple[Labels, Extremes]:
+    """Flat labels whose truth and prediction are class ids or, if `yes_no`, booleans."""
+    if batch.yes_no:
+        labels, extremes = clean_batch(batch)
+        truth, prediction = labels.truth > 0.5, labels.prediction > cutoff
+        return dataclasses.replace(labels, truth=truth, prediction=prediction), extremes
+    truth, weighting, extremes = clean_truth(batch)
+    active = None if weighting.active is None else flatten_positions(weighting.active)
+    scores = batch.prediction if batch.predicts_ids else cast(batch.prediction, batch.dtype)
+    labels = flat_labels(batch, truth, scores, weighting)
+    truth, scores = labels.truth, labels.prediction
+    if not batch.has_ids:
+        truth, named = true_ids(truth, active, measure=batch.measure)
+        extremes = extremes._replace(rows_name_a_class=named)
+    if batch.predicts_ids:
+        finite = ops.isfinite(scores[..., 0]) if is_float(scores) else None
+        counted = both(None if active is None else active[..., 0], finite)
+        prediction, found = clean_ids(scores[..., 0], batch.classes, counted, measure=batch.measure)
+        extremes = extremes._replace(predicted_ids=found)
     else:
-        truth = labels.truth if labels.has_ids else true_ids(labels.truth, active, checks)
-        if options.sparse_y_pred:
-            prediction = _predicted_ids(labels, active, checks)
-        else:
-            prediction, finite = backend.argmax(labels.prediction)
-            checks.nan_unless(_everywhere(finite, active))
-    return dataclasses.replace(labels, truth=truth, prediction=checks.enforce(prediction))
+        prediction, finite = ops.top_class(scores)
+    if finite is not None:
+        extremes = extremes._replace(finite=_everywhere(finite, active))
+    return dataclasses.replace(labels, truth=truth, prediction=prediction), extremes
 
 
-def _check_options_apply(options: DecisionOptions, labels: Labels, checks: Checks) -> None:
-    binary = labels.classes == 1 and not options.multilabel
-    if options.num_classes not in (None, labels.classes, 2 if binary else None):
+def _check_options_apply(options: DecisionOptions, batch: Batch, checks: Checks) -> None:
+    binary = batch.classes == 1 and not options.multilabel
+    if options.num_classes not in (None, batch.classes, 2 if binary else None):
         raise checks.error(
-            f"num_classes is {options.num_classes}, but y_pred has {labels.classes} channels. If "
+            f"num_classes is {options.num_classes}, but y_pred has {batch.classes} channels. If "
             "y_pred holds class ids, pass sparse_y_pred=True."
         )
-    if not labels.yes_no and options.threshold != 0.5:
+    if not batch.yes_no and options.threshold != 0.5:
         raise checks.error(
-            f"threshold={options.threshold} has no effect on {labels.classes} mutually exclusive "
+            f"threshold={options.threshold} has no effect on {batch.classes} mutually exclusive "
             "classes, of which the highest wins. Pass multilabel=True, or leave threshold out."
         )
 
@@ -82,22 +111,7 @@ def _everywhere(holds: Tensor, active: Tensor | None) -> Tensor:
     return ops.all(holds if active is None else holds | ~active[..., 0])
 
 
-def true_ids(rows: Tensor, active: Tensor | None, checks: Checks) -> Tensor:
-    ids, _ = backend.argmax(rows)
-    if checks.enabled:
-        checks.require(
-            _everywhere(backend.pick(rows, ids) > 0, active),
-            "a row of y_true is all zero, so it names no class. If such rows are unlabelled, pass "
-            "ignore_class (any unused id, such as -1). If the channels are independent labels, "
-            "pass multilabel=True; if there is no channel axis, channel_axis=None.",
-        )
-    return ids
-
-
-def _predicted_ids(labels: Labels, active: Tensor | None, checks: Checks) -> Tensor:
-    ids = labels.prediction
-    finite = ops.isfinite(ids) if is_float(ids) else None
-    if finite is not None:
-        checks.nan_unless(_everywhere(finite[..., 0], active))
-    remedy = "Raise num_classes, or drop sparse_y_pred if y_pred holds scores."
-    return read_ids(ids, "y_pred", labels.classes, both(active, finite), remedy, checks)[..., 0]
+def true_ids(rows: Tensor, active: Tensor | None, *, measure: bool) -> tuple[Tensor, Tensor | None]:
+    """The class of each one-hot or soft row and, with `measure`, whether every row has one."""
+    ids, _ = ops.top_class(rows)
+    return ids, _everywhere(ops.pick(rows, ids) > 0, active) if measure else None

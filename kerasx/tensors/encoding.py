@@ -5,15 +5,16 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
 from kerasx import parsers
-from kerasx.backend import Tensor
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.batch import ignored_ids
 from kerasx.tensors.checks import ROUNDING, Checks
 from kerasx.tensors.convert import to_numpy, to_tensor
+from kerasx.tensors.dense import is_class
+from kerasx.tensors.extremes import VOID_REMEDY
 from kerasx.tensors.ids import comparable, is_labelled, read_ids
-from kerasx.tensors.labels import VOID_REMEDY, ignored_ids
 
 _MOST_INFERRED_CLASSES = 1 << 24
 
@@ -44,7 +45,7 @@ def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
         given = given[..., 0]
     labelled = is_labelled(comparable(given), ignored)
     ids = checks.enforce(read_ids(given, "labels", num_classes, labelled, VOID_REMEDY, checks))
-    rows = ops.equal(ids[..., None], ops.arange(num_classes, dtype="int32"))
+    rows = is_class(ids, num_classes)
     return checks.mark(
         ops.cast(rows if labelled is None else rows & labelled[..., None], "float32")
     )

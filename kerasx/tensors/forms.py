@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-from keras import ops
-
-from kerasx.backend import Tensor
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks, sizes_at_run_time
 from kerasx.tensors.convert import move_channels_last, shape_text, sizes_agree
 

@@ -1,21 +1,15 @@
 """The one reader of signals, images and volumes, for every loss and metric that compares them."""
 
-import dataclasses
-import math
 from typing import Any
 
-from keras import ops
-
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import Named, option
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import cast, keep, merge_axes, shape_text, sizes_agree, to_tensor
+from kerasx.tensors.convert import shape_text, sizes_agree, to_tensor
 from kerasx.tensors.forms import channels_last
-from kerasx.tensors.weights import read_mask, read_weighting
-
-# Noise and ringing pass each end of a range by this share of it; a wrong unit by far more.
-OVERSHOOT = 0.25
+from kerasx.tensors.pixel_values import Images, RawImages, checked_images, clean_images
+from kerasx.tensors.weights import Weighting, read_mask, read_weighting
 
 
 class ImageOptions(Named):
@@ -32,24 +26,27 @@ class ImageOptions(Named):
         """How much will be cropped from each end."""
         return 0
 
-    def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> "Images":
-        """Checked images of one size, shifted so that their `value_range` starts at 0."""
+    def _read_raw(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> RawImages:
+        """Images of one size, whose pixels are neither copied nor looked at."""
         mask = read_mask(y_pred)
         truth, prediction = read_image_pair(self, y_true, y_pred, checks)
         least, remedy = self._least_sizes(len(prediction.shape) - 2)
         if border := self._border():
             least = tuple(size + 2 * border for size in least)
             remedy = f"That includes twice crop_border={border}. {remedy}"
-        _require_sizes(prediction, least, remedy, checks)
+        truth, prediction = _require_sizes(truth, prediction, least, remedy, checks)
         weighting = read_weighting(
             prediction, sample_weight, mask, None, self.channel_axis, checks, self.dtype
         )
-        truth = checked_truth(self, truth, weighting.active, checks)
-        prediction = checked_prediction(self, prediction, weighting.active, checks)
-        truth, prediction = checks.enforce((truth, prediction))
-        return Images(
-            truth, prediction, weighting.valid, weighting.by_position, weighting.by_sample
-        )
+        return self._raw_images(truth, prediction, weighting)
+
+    def _raw_images(self, truth: Tensor, prediction: Tensor, weighting: Weighting) -> RawImages:
+        return RawImages(truth, prediction, weighting, self.dtype, measure=self.check_values)
+
+    def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
+        """Checked images of one size, shifted so that their `value_range` starts at 0."""
+        raw = self._read_raw(y_true, y_pred, sample_weight, checks)
+        return checked_images(raw, *clean_images(raw), checks)
 
 
 class RangeOptions(ImageOptions):
@@ -69,24 +66,14 @@ class RangeOptions(ImageOptions):
                 )
             self.max_val = width
 
-
-@dataclasses.dataclass(frozen=True)
-class Images:
-    """A batch as (samples, ..., channels), 0 wherever it does not count."""
-
-    truth: Tensor
-    prediction: Tensor
-    valid: Tensor | None  # (samples, ..., 1) on the prediction's positions; None if all are
-    weights: Tensor | None  # as `valid`, and 0 where that is false
-    sample_weights: Tensor | None  # (samples,)
-
-    @property
-    def spatial_rank(self) -> int:
-        return len(self.prediction.shape) - 2
+    def _raw_images(self, truth: Tensor, prediction: Tensor, weighting: Weighting) -> RawImages:
+        black = self.value_range[0] if self.value_range else 0.0
+        raw = super()._raw_images(truth, prediction, weighting)
+        return raw._replace(black=black, max_val=self.max_val)
 
 
 def read_image(x: Tensor, role: str, options: ImageOptions, checks: Checks) -> Tensor:
-    """One batch, in floats and with its channels last."""
+    """One batch, in its own dtype and with its channels last."""
     given = len(x.shape)
     rank = given - (1 if options.channel_axis is None else 2)
     if given == 3 and rank == 1 and options.spatial_rank is None:
@@ -101,7 +88,7 @@ def read_image(x: Tensor, role: str, options: ImageOptions, checks: Checks) -> T
             f"{options.spatial_rank or '1 to 3'} spatial axes and, unless channel_axis=None, a "
             "channel axis. For one image, pass image[None]."
         )
-    image = channels_last(cast(x, options.dtype), role, options.channel_axis, checks)
+    image = channels_last(x, role, options.channel_axis, checks)
     if not image.shape[-1] or 0 in image.shape[1:]:
         raise checks.error(
             f"{role} has shape {shape_text(x)}, but its images cannot be empty, and the number of "
@@ -119,11 +106,9 @@ def read_image_pair(
     prediction = read_image(y_pred, "y_pred", options, checks)
     rank = len(prediction.shape)
     if len(y_true.shape) == rank - 1:
-        truth = cast(y_true, options.dtype)[..., None]
+        truth = y_true[..., None]
     elif len(y_true.shape) == rank:
-        truth = channels_last(
-            cast(y_true, options.dtype), "y_true", options.channel_axis or -1, checks
-        )
+        truth = channels_last(y_true, "y_true", options.channel_axis or -1, checks)
     else:
         truth = y_true
     ours, theirs = tuple(truth.shape), tuple(prediction.shape)
@@ -145,52 +130,10 @@ def with_channel_axis(images: Tensor, channel_axis: int | None) -> Tensor:
     return images[..., 0] if channel_axis is None else ops.moveaxis(images, -1, channel_axis)
 
 
-def _from_zero(options: ImageOptions, x: Tensor) -> Tensor:
-    value_range = options.value_range if isinstance(options, RangeOptions) else None
-    return x - value_range[0] if value_range else x
-
-
-def checked_prediction(
-    options: ImageOptions, prediction: Tensor, active: Tensor | None, checks: Checks
-) -> Tensor:
-    prediction = keep(_from_zero(options, prediction), active)
-    checks.nan_unless(backend.bounds(prediction).finite)
-    return prediction
-
-
-def checked_truth(
-    options: ImageOptions,
-    truth: Tensor,
-    active: Tensor | None,
-    checks: Checks,
-    *,
-    ranged: bool = True,
-) -> Tensor:
-    truth = keep(_from_zero(options, truth), active)
-    if not checks.enabled:
-        return truth
-    checks.finite_bounds(truth, "y_true")
-    if ranged and isinstance(options, RangeOptions):
-
-        def counted(others: float) -> Tensor:
-            values = ops.stop_gradient(
-                truth if active is None else ops.where(active, truth, others)
-            )
-            return merge_axes(values, 1, len(truth.shape))
-
-        spans = backend.highest(counted(-math.inf)) - backend.lowest(counted(math.inf))
-        checks.require_within(
-            backend.bounds(ops.maximum(spans, 0)),
-            -math.inf,
-            (1 + 2 * OVERSHOOT) * options.max_val,
-            f"the values of an image in y_true span {{}}, but max_val is {options.max_val:g}. Pass "
-            "the width of the pixel range: max_val=255 for bytes, or value_range=(-1, 1).",
-        )
-    return truth
-
-
-def _require_sizes(images: Tensor, least: tuple[int, ...], remedy: str, checks: Checks) -> None:
-    """Each spatial axis has at least its `least` size."""
+def _require_sizes(
+    truth: Tensor, images: Tensor, least: tuple[int, ...], remedy: str, checks: Checks
+) -> tuple[Tensor, Tensor]:
+    """Both batches, once each spatial axis is known to have at least its `least` size."""
     sizes = tuple(images.shape[1:-1])
     wanted = f"each side must be at least {least[0] if len(set(least)) == 1 else least}. {remedy}"
     for axis, (size, needed) in enumerate(zip(sizes, least, strict=True), 1):
@@ -199,3 +142,7 @@ def _require_sizes(images: Tensor, least: tuple[int, ...], remedy: str, checks: 
             checks.require(found >= needed, f"the images have a side of {{}}, but {wanted}", found)
         elif size < needed:
             raise checks.error(f"the images are of size {sizes}, but {wanted}")
+    if None in sizes:
+        # In a graph, a filter would otherwise fail before the check has spoken.
+        truth, images = checks.enforce((truth, images))
+    return truth, images

@@ -4,16 +4,16 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import Named, option
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.batch import ignored_ids
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import both, cast, dtype_of, is_float, keep, shape_text, to_tensor
+from kerasx.tensors.extremes import VOID_REMEDY
 from kerasx.tensors.forms import pair_up
 from kerasx.tensors.ids import comparable, is_labelled
-from kerasx.tensors.labels import VOID_REMEDY, ignored_ids
 from kerasx.tensors.weights import Weighting, read_mask, read_weighting
 
 # From here on, a dtype rounds neighbouring whole numbers to one.
@@ -73,7 +73,7 @@ def read_instances(
     )
     active = weighting.active
     if is_float(prediction):
-        checks.nan_unless(backend.bounds(keep(comparable(prediction), active)).finite)
+        checks.nan_unless(ops.bounds(keep(comparable(prediction), active)).finite)
     if checks.enabled:
         _check_ids(truth, "y_true", active, VOID_REMEDY, checks)
         finite = ops.isfinite(prediction) if is_float(prediction) else None
@@ -126,7 +126,7 @@ def _renumbered(ids: Any, ignored: tuple[int, ...]) -> tuple[Any, tuple[int, ...
 def _check_ids(ids: Tensor, role: str, active: Tensor | None, remedy: str, checks: Checks) -> None:
     dtype = dtype_of(ids)
     values = keep(comparable(ids), active)
-    bounds = checks.finite_bounds(values, role)
+    bounds = checks.require_finite(ops.bounds(values), role)
     message = f"{role} holds {{}}, but instance ids cannot be negative. {remedy}"
     checks.require_within(bounds, 0, math.inf, message)
     if dtype not in _FIRST_INEXACT:
@@ -137,7 +137,7 @@ def _check_ids(ids: Tensor, role: str, active: Tensor | None, remedy: str, check
         "Keep them in an integer dtype.",
         bounds.high,
     )
-    example = backend.bounds(keep(abs(values), values != ops.round(values))).high
+    example = ops.bounds(keep(abs(values), values != ops.round(values))).high
     checks.require(
         ~(example > 0),
         f"{role} holds {{}}, but instance ids are whole numbers. Resize maps by nearest neighbour; "

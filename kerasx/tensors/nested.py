@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import keras
 from keras import ops
 
-from kerasx.backend import Tensor
+from kerasx.runtime import Tensor
 from kerasx.tensors import convert
 
 Path: TypeAlias = tuple[Any, ...]

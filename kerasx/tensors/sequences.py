@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from keras import ops
-
-from kerasx.backend import Tensor, backend
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, dtype_of, sizes_agree, to_tensor
 
@@ -29,7 +27,7 @@ def read_flags(mask: Any, role: str, checks: Checks, remedy: str = _ADDITIVE_REM
     mask = cast(mask, "float32")
     if checks.enabled:
         strays = ops.where((mask == 0) | (mask == 1), 0.0, mask)
-        bounds = backend.bounds(strays)
+        bounds = ops.bounds(strays)
         checks.require(
             bounds.finite & (bounds.low >= 0) & (bounds.high <= 0),
             f"{role} holds {{}}, but must hold only True and False, or 1 and 0. {remedy}",

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import backend
+from kerasx.runtime.ops import stored_dtype
 from kerasx.tensors.convert import dtype_of, sizes_agree
 from kerasx.tensors.nested import Leaf, Path, is_tensor, leaves_by_path, map_leaves
 
@@ -167,7 +167,7 @@ def _converted(leaf: Any, dtype: str | None) -> Any:
         dtype = "int32" if type(leaf) is int and abs(leaf) < 2**31 else array.dtype.name
         dtype = keras.config.floatx() if kind_of(dtype) == "float" else dtype
     with np.errstate(all="ignore"):
-        stored = np.require(array, dtype := backend.stored_dtype(dtype), ["C", "W"])
+        stored = np.require(array, dtype := stored_dtype(dtype), ["C", "W"])
         if kind_of(array.dtype.name) == kind_of(dtype) == "float":
             lost = np.isfinite(array) & ~np.isfinite(stored)
         else:
@@ -231,6 +231,6 @@ def as_stored(specs: Any) -> Any:
     def stored(_: Path, spec: TensorSpec) -> TensorSpec:
         if spec.dtype in ("string", None):
             return spec
-        return TensorSpec(spec.shape, backend.stored_dtype(spec.dtype))
+        return TensorSpec(spec.shape, stored_dtype(spec.dtype))
 
     return map_leaves(stored, specs)

@@ -3,12 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import Named, option
+from kerasx.runtime import Tensor, ops
 from kerasx.tensors.checks import ROUNDING, Checks
 from kerasx.tensors.convert import cast, keep, shape_text, sizes_agree, to_numpy, to_tensor
 from kerasx.tensors.forms import channels_last
@@ -82,17 +81,17 @@ def read_grids(
     weighting = read_weighting(prediction, sample_weight, mask, None, axis, checks, dtype)
     truth, prediction = keep(truth, weighting.active), keep(prediction, weighting.active)
     truth = ops.concatenate([truth[..., :1], keep(truth[..., 1:], holds_spot(truth))], axis=-1)
-    checks.nan_unless(backend.bounds(prediction).finite)
+    checks.nan_unless(ops.bounds(prediction).finite)
     if checks.enabled:
         checks.require_within(
-            checks.finite_bounds(truth, "y_true"),
+            checks.require_finite(ops.bounds(truth), "y_true"),
             -ROUNDING,
             1 + ROUNDING,
             "y_true holds {}, but presence, and offsets as fractions of a cell, lie in [0, 1]. "
             "Make the grid with kerasx.encode_spots.",
         )
         if not options.from_logits:
-            presence = backend.bounds(prediction[..., 0])
+            presence = ops.bounds(prediction[..., 0])
             checks.require_within(presence, -ROUNDING, 1 + ROUNDING, f"y_pred {NOT_A_PROBABILITY}")
     return Grids(truth, checks.enforce(prediction), weighting)
 

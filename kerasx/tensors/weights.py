@@ -5,11 +5,11 @@ import math
 from typing import Any, NamedTuple
 
 import keras
-from keras import ops
 
-from kerasx.backend import Tensor, backend
+from kerasx.runtime import Tensor, execution, ops, trainer
+from kerasx.runtime.findings import Bounds
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import both, cast, keep, merge_axes, shape_text, to_tensor
+from kerasx.tensors.convert import both, cast, keep, merge_axes, per_class, shape_text, to_tensor
 
 
 class _MaskReader(keras.layers.Layer):  # type: ignore[misc]
@@ -48,11 +48,19 @@ def attach_mask(x: Tensor, mask: Tensor) -> Tensor:
 
 def read_mask(y_pred: Any) -> Tensor | None:
     """The Keras mask of `y_pred`. Any op on it, a cast too, loses the mask."""
-    masks = _READER(y_pred) if ops.is_tensor(y_pred) else []
+    masks = _READER(y_pred) if trainer.may_have_mask(y_pred) else []
     if not masks:
         return None
-    backend.keep_mask(y_pred, functools.partial(attach_mask, mask=masks[0]))
+    trainer.keep_mask(y_pred, functools.partial(attach_mask, mask=masks[0]))
     return masks[0]
+
+
+class GivenWeights(NamedTuple):
+    """The mask and the weights, lined up with a channels-last prediction but not yet looked at."""
+
+    mask: Tensor | None = None  # (samples, ..., 1)
+    by_position: Tensor | None = None  # (samples, ..., 1)
+    by_sample: Tensor | None = None  # (samples,); never together with `by_position`
 
 
 class Weighting(NamedTuple):
@@ -101,6 +109,69 @@ def has_valid_position(valid: Tensor | None, like: Tensor) -> Tensor:
     return ops.cast(ops.any(valid, axis=list(range(1, len(valid.shape)))), like.dtype)
 
 
+def align_weights(
+    prediction: Tensor,
+    sample_weight: Any,
+    mask: Tensor | None,
+    channel_axis: int | None,
+    checks: Checks,
+    dtype: str,
+) -> GivenWeights:
+    """Checks the shapes of the weights and the Keras mask. It reads no value."""
+    if mask is not None:
+        mask = _align(cast(mask, "bool"), "y_pred's mask", prediction, channel_axis, checks)
+        mask = _per_position(mask, prediction)
+    if sample_weight is None:
+        return GivenWeights(mask)
+    given = cast(to_tensor(sample_weight, "sample_weight", checks, dtype), dtype)
+    weights = _align(ops.stop_gradient(given), "sample_weight", prediction, channel_axis, checks)
+    rank = len(prediction.shape)
+    names_positions = rank > 2 and tuple(given.shape[1 : rank - 1]) == tuple(prediction.shape[1:-1])
+    if names_positions or any(size != 1 for size in weights.shape[1:]):
+        return GivenWeights(mask, by_position=_per_position(weights, prediction))
+    by_sample = ops.broadcast_to(merge_axes(weights, 0, rank), (ops.shape(prediction)[0],))
+    return GivenWeights(mask, by_sample=by_sample)
+
+
+def join_weights(
+    given: GivenWeights, labelled: Tensor | None, like: Tensor, dtype: str, *, measure: bool
+) -> tuple[Weighting, Bounds | None]:
+    """Joins `given` with `labelled`, which is false where labels are ignored.
+
+    With `measure`, it also returns the bounds of the weights at valid positions.
+    """
+    valid = both(given.mask, labelled)
+    if given.by_position is not None:
+        weights = keep(given.by_position, valid)
+    elif given.by_sample is not None:
+        weights = per_class(given.by_sample[:, None], like)
+        if valid is not None:
+            others = list(range(1, len(like.shape)))
+            weights = keep(weights, ops.any(valid, axis=others, keepdims=True))
+    else:
+        return Weighting(valid, None if valid is None else cast(valid, dtype), None, valid), None
+    bounds = ops.bounds(weights) if measure else None
+    if measure and execution.is_fused():
+        # Here a failed check cannot raise, and the zero gradient that follows must not meet NaN.
+        weights = keep(weights, (weights > 0) & (weights < math.inf))
+    active = both(valid, weights != 0)
+    if given.by_position is not None:
+        return Weighting(valid, weights, None, active), bounds
+    ones = None if valid is None else cast(valid, dtype)
+    return Weighting(valid, ones, merge_axes(weights, 0, len(like.shape)), active), bounds
+
+
+def check_weights(bounds: Bounds | None, checks: Checks) -> None:
+    if bounds is None:
+        return
+    checks.require_of(
+        bounds, lambda x: x.finite, "sample_weight holds NaN or infinity. Use 0 to leave out."
+    )
+    checks.require_within(
+        bounds, 0, math.inf, "sample_weight holds {}, but weights cannot be negative."
+    )
+
+
 def read_weighting(
     prediction: Tensor,
     sample_weight: Any,
@@ -110,31 +181,8 @@ def read_weighting(
     checks: Checks,
     dtype: str,
 ) -> Weighting:
-    """Joins the weights, the Keras mask and `labelled`, which is false where labels are ignored."""
-    if mask is not None:
-        mask = _align(cast(mask, "bool"), "y_pred's mask", prediction, channel_axis, checks)
-        mask = _per_position(mask, prediction)
-    valid = both(mask, labelled)
-    ones = None if valid is None else cast(valid, dtype)
-    if sample_weight is None:
-        return Weighting(valid, ones, None, valid)
-
-    given = cast(to_tensor(sample_weight, "sample_weight", checks, dtype), dtype)
-    weights = _align(ops.stop_gradient(given), "sample_weight", prediction, channel_axis, checks)
-    rank = len(prediction.shape)
-    names_positions = rank > 2 and tuple(given.shape[1 : rank - 1]) == tuple(prediction.shape[1:-1])
-    by_position = by_sample = None
-    if names_positions or any(size != 1 for size in weights.shape[1:]):
-        weights = by_position = keep(_per_position(weights, prediction), valid)
-    else:
-        weights = ops.broadcast_to(weights, (ops.shape(prediction)[0], *[1] * (rank - 1)))
-        if valid is not None:
-            weights = keep(weights, ops.any(valid, axis=list(range(1, rank)), keepdims=True))
-        by_position, by_sample = ones, merge_axes(weights, 0, rank)
-    if checks.enabled:
-        bounds = backend.bounds(weights)
-        checks.require(bounds.finite, "sample_weight holds NaN or infinity. Use 0 to leave out.")
-        checks.require_within(
-            bounds, 0, math.inf, "sample_weight holds {}, but weights cannot be negative."
-        )
-    return Weighting(valid, by_position, by_sample, both(valid, ops.not_equal(weights, 0)))
+    """Aligns, joins and checks in one step, for a reader that has no kernel behind it."""
+    given = align_weights(prediction, sample_weight, mask, channel_axis, checks, dtype)
+    weighting, bounds = join_weights(given, labelled, prediction, dtype, measure=checks.enabled)
+    check_weights(bounds, checks)
+    return weighting

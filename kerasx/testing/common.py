@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
+from kerasx.runtime import Tensor, gradients
 from kerasx.tensors.convert import to_numpy
 
 Names: TypeAlias = str | Sequence[str]
@@ -112,7 +112,7 @@ def tensor(array: Any) -> Tensor:
 
 def assert_gradient_matches_differences(function: Callable[[Tensor], Tensor], x: Any) -> None:
     """Compares with central differences, along the gradient's signs and along random ones."""
-    value, gradient = map(to_numpy, backend.value_and_gradient(function, tensor(x)))
+    value, gradient = map(to_numpy, gradients.value_and_gradient(function, tensor(x)))
     assert_finite(gradient, "the gradient")
     step = 2e-3 * max(float(np.std(x)), 0.25)
     for direction in np.sign(gradient), np.random.default_rng(0).choice([-1, 1], gradient.shape):

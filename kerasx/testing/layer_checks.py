@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from kerasx.backend import Tensor, backend
+from kerasx.runtime import Tensor, execution
 from kerasx.tensors.convert import dtype_of, to_numpy
 from kerasx.testing.common import (
     HALF_PRECISIONS,
@@ -70,7 +70,7 @@ def _jit(layer: Any, example: _Example) -> None:
 
 def _unknown_sizes(layer: Any, example: _Example) -> None:
     model = _model(layer, example, known_sizes=False)
-    actual = backend.call_with_unknown_sizes(
+    actual = execution.call_with_unknown_sizes(
         lambda *x: model(list(x)), *map(tensor, example.inputs)
     )
     assert_same(actual, _call(layer, example.inputs), "with unknown sizes")

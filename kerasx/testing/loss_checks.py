@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from kerasx.backend import Tensor, backend
+from kerasx.runtime import Tensor, execution, gradients
 from kerasx.tensors.convert import to_numpy
 from kerasx.testing import label_checks
 from kerasx.testing.common import (
@@ -30,7 +30,7 @@ def _value_and_gradient(
     loss: Any, y_true: Any, y_pred: Any, sample_weight: Any = None, mask: Any = None
 ) -> tuple[Tensor, Tensor]:
     y_pred = y_pred if ops.is_tensor(y_pred) else tensor(y_pred)
-    value, gradient = backend.value_and_gradient(
+    value, gradient = gradients.value_and_gradient(
         lambda x: ops.sum(loss(y_true, masked(x, mask), sample_weight)), y_pred
     )
     # A mean over many positions has small gradients, which an absolute tolerance would miss.
@@ -46,7 +46,7 @@ def _file(loss: Any, example: Example) -> None:
 def _jit(loss: Any, example: Example) -> None:
     """One step of `fit()` logs the eager value, and moves the weights by the eager gradient."""
     y_true, y_pred = example
-    value, gradient = backend.value_and_gradient(
+    value, gradient = gradients.value_and_gradient(
         lambda x: ops.mean(loss(y_true, x)), tensor(y_pred)
     )
     channels = y_pred.shape[-1] if y_pred.ndim > 1 else 1
@@ -62,7 +62,7 @@ def _jit(loss: Any, example: Example) -> None:
 
 def _unknown_sizes(loss: Any, example: Example) -> None:
     function = functools.partial(_value_and_gradient, loss)
-    actual = backend.call_with_unknown_sizes(function, *map(tensor, example))
+    actual = execution.call_with_unknown_sizes(function, *map(tensor, example))
     assert_same(actual, function(*example), "with unknown sizes", 1e-4)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasx.backend import backend
+from kerasx.runtime import execution
 from kerasx.tensors.convert import to_numpy
 from kerasx.testing import label_checks
 from kerasx.testing.common import Names, assert_same, rebuilt, run_checks, tensor, through_file
@@ -66,7 +66,7 @@ def _unknown_sizes(metric: Any, example: Example) -> None:
     def update(y_true: Any, y_pred: Any) -> None:
         metric.update_state(y_true, y_pred)
 
-    backend.call_with_unknown_sizes(update, *map(tensor, example))
+    execution.call_with_unknown_sizes(update, *map(tensor, example))
     assert_same(_result(metric), expected, "with unknown sizes")
 
 

@@ -6,8 +6,8 @@ import keras
 from keras import ops
 
 from kerasx import parsers
-from kerasx.backend import Tensor, backend
 from kerasx.config import register
+from kerasx.runtime import Tensor, trainer
 from kerasx.tensors.specs import TensorSpec
 from kerasx.training.multi_optimizer import MultiOptimizerModel
 from kerasx.training.named_inputs import Batch
@@ -68,7 +68,7 @@ class GAN(MultiOptimizerModel):
     def _surprise(self, samples: Tensor, sign: int, training: bool) -> Tensor:
         """The cross-entropy of calling `samples` real (1) or fake (-1)."""
         logits = ops.cast(self.discriminator(samples, training=training), self.variable_dtype)
-        return ops.mean(ops.softplus(-sign * logits)) / backend.replica_count()
+        return ops.mean(ops.softplus(-sign * logits)) / trainer.replica_count()
 
     def get_config(self) -> dict[str, Any]:
         parts = {"generator": self.generator, "discriminator": self.discriminator}

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 
 from kerasx import parsers
-from kerasx.backend import backend
 from kerasx.losses.sums import WeightedSumLoss
+from kerasx.runtime import trainer
 
 _OWNER = "LossWeightScheduler"
 
@@ -135,7 +135,7 @@ def _carry_weights(model: keras.Model, total: WeightedSumLoss) -> None:
     model's files. So it joins the running mean of the loss, whose variables are passed in but not
     saved, and which resets only its own two.
     """
-    with backend.variable_scope(model):
+    with trainer.variable_scope(model):
         variable = total._as_variable()
     if any(variable is carried for carried in model.metrics_variables):
         return

@@ -10,7 +10,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from kerasx.backend import Tensor, backend, in_keras_scope
+from kerasx.runtime import Tensor, execution, trainer
+from kerasx.runtime.backend import in_keras_scope
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import to_numpy
 from kerasx.tensors.specs import TensorSpec, as_stored
@@ -199,21 +200,21 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config), auto_scale_loss=False)
 
-    @backend.as_written
+    @execution.never_compile
     def train_step(self, *arguments: Any) -> Any:
-        return backend.run_step(self, functools.partial(self._step, training=True), *arguments)
+        return trainer.run_step(self, functools.partial(self._step, training=True), *arguments)
 
-    @backend.as_written
+    @execution.never_compile
     def test_step(self, *arguments: Any) -> Any:
-        return backend.run_step(self, functools.partial(self._step, training=False), *arguments)
+        return trainer.run_step(self, functools.partial(self._step, training=False), *arguments)
 
     def make_train_function(self, force: bool = False) -> None:
         super().make_train_function(force)
-        self.train_function = backend.surviving_errors(self, self.train_function)
+        self.train_function = trainer.surviving_errors(self, self.train_function)
 
     def make_test_function(self, force: bool = False) -> None:
         super().make_test_function(force)
-        self.test_function = backend.surviving_errors(self, self.test_function)
+        self.test_function = trainer.surviving_errors(self, self.test_function)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         with self._seeds_kept():
@@ -262,9 +263,9 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
                 self._plan.evaluator.terms, name, objective, variables, batch, training
             )
             learns = training and variables
-            total, named = backend.descend(self, optimizer, variables, terms) if learns else terms()
+            total, named = trainer.descend(self, optimizer, variables, terms) if learns else terms()
             values |= {"loss": values.get("loss", 0) + total, f"{name}_loss": total, **named}
-        samples, replicas = ops.shape(next(iter(batch.values())))[0], backend.replica_count()
+        samples, replicas = ops.shape(next(iter(batch.values())))[0], trainer.replica_count()
         for tracker in (self._plan.loss_tracker, *self.trackers):
             if tracker.name in values:
                 tracker.update_state(ops.stop_gradient(values[tracker.name]) * replicas, samples)

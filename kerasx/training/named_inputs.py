@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from keras import ops
 
-from kerasx.backend import Tensor
+from kerasx.runtime import Tensor
 from kerasx.tensors.checks import Checks, sizes_at_run_time
 from kerasx.tensors.convert import cast, dtype_of, shape_text
 from kerasx.tensors.specs import TensorSpec, kind_of, require_structure

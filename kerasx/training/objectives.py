@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from kerasx.backend import Tensor, backend
+from kerasx.runtime import Tensor, trainer
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, shape_text
 from kerasx.training.named_inputs import Batch
@@ -79,6 +79,6 @@ class Evaluator(keras.layers.Layer):  # type: ignore[misc]
             len(added) - sum(x.regularizer is not None for x in self.model.trainable_weights) :
         ]
         added += [x.regularizer(x) for x in variables if x.regularizer is not None]
-        parts += [ops.sum(x) / backend.replica_count() for x in added]
+        parts += [ops.sum(x) / trainer.replica_count() for x in added]
         first, *others = (cast(part, keras.config.floatx()) for part in parts)
         return sum(others, first), named

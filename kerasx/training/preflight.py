@@ -12,7 +12,8 @@ import keras
 import numpy as np
 
 from kerasx import parsers
-from kerasx.backend import InvalidValuesError, backend
+from kerasx.runtime import trainer
+from kerasx.runtime.findings import InvalidValuesError
 from kerasx.tensors.convert import to_numpy
 from kerasx.training.batches import iterate_batches, map_present, to_backend
 from kerasx.training.outputs import (
@@ -55,7 +56,7 @@ def preflight(
     data, count = iterate_batches(x, y, sample_weight)
     progress = keras.utils.Progbar(count, unit_name="batch") if limit is None else None
     run = _Run(model)
-    with backend.variable_scope(model), _state_restored(model):
+    with trainer.variable_scope(model), _state_restored(model):
         model.reset_metrics()
         for batch in itertools.islice(data, limit):
             run.add(map_present(to_backend, batch))
@@ -129,7 +130,7 @@ class _Run:
                     "the loss is not finite, although the predictions are. Look at the labels of "
                     "losses from other libraries, and at regularizers and add_loss terms."
                 )
-            self.loss.update_state(loss * backend.replica_count(), len(self.predictions[0]))
+            self.loss.update_state(loss * trainer.replica_count(), len(self.predictions[0]))
 
     def _review(self, output: Output, y_true: Any, y_pred: Any) -> None:
         objects = paired_objects(output, self.compiled)

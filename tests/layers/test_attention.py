@@ -10,8 +10,8 @@ from keras import ops
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.backend import backend
-from kerasx.ops import attention
+from kerasx.kernels.attention import Operands, blocks
+from kerasx.runtime import gradients, switch
 from kerasx.testing.common import assert_gradient_matches_differences, tensor, through_file
 from kerasx.testing.label_checks import masked
 
@@ -28,8 +28,9 @@ UPSTREAM = random.normal(size=X.shape).astype("float32")
 @pytest.fixture(params=["direct", "blocks"])
 def path(request, monkeypatch):
     if request.param == "blocks":
-        monkeypatch.setattr(attention, "_BLOCK", 3)
-        monkeypatch.setattr(attention, "_FEW_SCORES", 0)
+        monkeypatch.setattr(blocks, "_BLOCK", 3)
+        monkeypatch.setattr(blocks, "_FEW_SCORES", 0)
+        monkeypatch.setattr(blocks, "_GPU_SCORES", 0)
 
 
 def randomised(layer, *inputs):
@@ -86,7 +87,7 @@ def test_values_and_gradients_with_everything_at_once():
     close(scores, expected_scores.detach())
     assert not array(scores)[2].any()
     for name, given_as in {"x": x, "bias": bias}.items():
-        _, gradient = backend.value_and_gradient(
+        _, gradient = gradients.value_and_gradient(
             lambda value, name=name: ops.sum(call(**{name: value}) * tensor(UPSTREAM)),
             tensor(given_as.detach()),
         )
@@ -215,7 +216,7 @@ def test_nan_under_the_mask_reaches_no_output_and_no_gradient():
             output, _ = layer.stateless_call([table, kernel, *others], [], x, padding_mask=REAL)
             return ops.sum(output * tensor(UPSTREAM))
 
-        return backend.value_and_gradient(loss, tensor(array(query)))
+        return gradients.value_and_gradient(loss, tensor(array(query)))
 
     for spoiled, clean in zip(outcome(np.nan), outcome(0), strict=True):
         assert np.isfinite(array(clean)).all()
@@ -381,8 +382,9 @@ def test_rows_of_a_cache_must_be_in_step():
 )
 def test_only_long_inputs_go_in_blocks(queries, keys, in_blocks, monkeypatch):
     taken = []
-    monkeypatch.setattr(attention, "_attend_directly", lambda *_: taken.append(False))
-    monkeypatch.setattr(attention, "_attend_in_blocks", lambda *_: taken.append(True))
+    monkeypatch.setattr(blocks, "_attend_directly", lambda *_: taken.append(False))
+    monkeypatch.setattr(blocks, "_attend_in_blocks", lambda *_: taken.append(True))
     parts = (ops.zeros((1, 1, length, 1)) for length in (queries, keys, keys))
-    attention.attend(attention.Operands(*parts, seed=ops.zeros(2)), 0.1)
+    with switch.forced("cpu"):
+        blocks.run(Operands(*parts, seed=ops.zeros(2), dropout=0.1))
     assert taken == [in_blocks]

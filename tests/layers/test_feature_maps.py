@@ -9,7 +9,7 @@ from scipy.special import expit
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.backend import backend
+from kerasx.runtime import execution
 from kerasx.tensors.convert import dtype_of
 from kerasx.tensors.weights import attach_mask, read_mask
 from kerasx.testing import check_layer
@@ -246,7 +246,7 @@ def test_channels_first_with_unknown_sizes():
     def run(*inputs):
         return model([ops.moveaxis(x, -1, 1) for x in inputs])
 
-    output, scores = backend.call_with_unknown_sizes(run, tensor(x), tensor(gating))
+    output, scores = execution.call_with_unknown_sizes(run, tensor(x), tensor(gating))
     close(output, np.moveaxis(numpy_gate(gate, skip, gating), -1, 1))
     close(array(scores) * np.moveaxis(skip, -1, 1), array(output))
 

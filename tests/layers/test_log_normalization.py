@@ -9,7 +9,7 @@ from support import BACKEND, array, close
 
 import kerasx
 from kerasx import testing
-from kerasx.backend import backend
+from kerasx.runtime import gradients
 from kerasx.tensors.convert import dtype_of
 from kerasx.tensors.weights import attach_mask, read_mask
 from kerasx.testing.common import tensor, through_file
@@ -88,7 +88,7 @@ def test_constant_features_and_large_offsets():
 def test_gradient_where_a_plain_feature_has_no_logarithm():
     layer, x = adapted(), X.copy()
     x[:, 1] = -1
-    _, gradient = backend.value_and_gradient(lambda x: keras.ops.sum(layer(x)), tensor(x))
+    _, gradient = gradients.value_and_gradient(lambda x: keras.ops.sum(layer(x)), tensor(x))
     close(gradient, 1 / (1 + x * [1, 0, 1]) / SCALER.scale_)
 
 

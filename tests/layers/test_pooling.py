@@ -9,7 +9,7 @@ from scipy.special import softmax
 from support import array, close
 
 import kerasx
-from kerasx.backend import backend
+from kerasx.runtime import gradients
 from kerasx.tensors.weights import attach_mask, read_mask
 from kerasx.testing import check_layer
 from kerasx.testing.common import tensor
@@ -53,7 +53,7 @@ def test_nan_under_padding_leaves_the_gradient_alone(mode):
     def gradient(filler):
         states = tensor(np.where(REAL[..., None], STATES, np.float32(filler)))
         total = lambda x: keras.ops.sum(layer(x, padding_mask=REAL))  # noqa: E731
-        return array(backend.value_and_gradient(total, states)[1])
+        return array(gradients.value_and_gradient(total, states)[1])
 
     clean = gradient(0)
     assert clean[REAL].any()

@@ -8,7 +8,7 @@ from skimage import data
 from support import BACKEND, close, value_and_gradient
 
 import kerasx
-from kerasx.backend import backend
+from kerasx.runtime import execution, gradients
 from kerasx.testing.common import assert_gradient_matches_differences, tensor
 
 random = np.random.default_rng(0)
@@ -29,19 +29,21 @@ def test_the_hand_written_gradient_reaches_both_images(samples, multi_scale):
     else:
         expected = 1 - ssim(truth, prediction, 1)
     expected.backward()
-    value, gradient = backend.value_and_gradient(lambda pair: loss(pair[0], pair[1]), tensor(batch))
+    value, gradient = gradients.value_and_gradient(
+        lambda pair: loss(pair[0], pair[1]), tensor(batch)
+    )
     close(value, expected.item())
     close(gradient, theirs.grad.numpy(), atol=1e-7, rtol=1e-3)
 
 
 def test_second_derivatives():
     def penalty(x):
-        return backend.value_and_gradient(lambda y: kerasx.ssim_loss(TRUTH, y), x)[1] ** 2
+        return gradients.value_and_gradient(lambda y: kerasx.ssim_loss(TRUTH, y), x)[1] ** 2
 
     x = torch.tensor(PREDICTION, requires_grad=True)
     value = 1 - ssim(torch.tensor(TRUTH).movedim(-1, 1), x.movedim(-1, 1), 1)
     torch.autograd.grad(value, x, create_graph=True)[0].square().sum().backward()
-    _, gradient = backend.value_and_gradient(
+    _, gradient = gradients.value_and_gradient(
         lambda x: keras.ops.sum(penalty(x)), tensor(PREDICTION)
     )
     close(gradient, x.grad.numpy(), atol=1e-9, rtol=1e-3)
@@ -124,6 +126,6 @@ def test_charbonnier_and_gradient_difference_match_numpy():
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="only TensorFlow traces with unknown sizes")
 def test_an_image_that_is_too_small_only_at_run_time():
     with pytest.raises(Exception, match="a side of 36, but each side must be at least 161"):
-        backend.call_with_unknown_sizes(
+        execution.call_with_unknown_sizes(
             lambda t, p: kerasx.ms_ssim_loss(t, p), tensor(TRUTH), tensor(TRUTH)
         )

@@ -7,7 +7,9 @@ from sklearn import metrics
 from support import BACKEND, close
 
 import kerasx
-from kerasx.backend import backend
+from kerasx.kernels.confusion import confusion
+from kerasx.ops import counts
+from kerasx.runtime import execution
 from kerasx.testing.common import tensor
 from kerasx.testing.label_checks import masked
 
@@ -23,8 +25,8 @@ def model_output():
 
 @pytest.mark.skipif(BACKEND == "jax", reason="XLA merges the equal work itself")
 def test_three_metrics_take_one_argmax(monkeypatch):
-    calls, argmax = [], backend.argmax
-    monkeypatch.setattr(backend, "argmax", lambda x: calls.append(x) or argmax(x))
+    calls = []
+    monkeypatch.setattr(counts, "confusion", lambda *x: calls.append(x) or confusion(*x))
     batch = tensor(TRUTH), model_output()
     peers = {
         kerasx.F1Score(): metrics.f1_score,
@@ -39,7 +41,7 @@ def test_three_metrics_take_one_argmax(monkeypatch):
     for metric in peers:
         metric.update_state(TRUTH, SCORES)  # makes the state
     calls.clear()
-    backend.call_with_unknown_sizes(update, *batch)
+    execution.call_with_unknown_sizes(update, *batch)
     assert len(calls) == 1
     for metric, peer in peers.items():
         close(metric.result(), peer(TRUTH, PREDICTED, average="macro"))

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from support import array, close
 
 import kerasx
-from kerasx.backend import backend
+from kerasx.runtime import execution
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 IDS = {"sparse_y_pred": True, "num_classes": 3}
@@ -20,7 +20,7 @@ IDS = {"sparse_y_pred": True, "num_classes": 3}
 @pytest.fixture(params=["search", "transform"], scope="module")
 def path(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backend, "reaches_host", lambda: request.param == "search")
+        patch.setattr(execution, "reaches_host", lambda: request.param == "search")
         yield
 
 

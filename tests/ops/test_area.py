@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.backend import backend
 from kerasx.ops.grids import Grid, overlaps
+from kerasx.runtime import execution
 from kerasx.testing.common import tensor
 
 random = np.random.default_rng(0)
@@ -135,7 +135,7 @@ def test_sizes_must_be_static_but_not_the_batch():
 
     images = tensor(np.ones((2, 4, 4, 1)))
     with pytest.raises(ValueError, match="static"):
-        backend.call_with_unknown_sizes(lambda x: kerasx.area_error(x, x), images)
+        execution.call_with_unknown_sizes(lambda x: kerasx.area_error(x, x), images)
     signature = [tf.TensorSpec((None, 4, 4, 1))]
     close(
         tf.function(lambda x: kerasx.area_error(x, 3 * x[:, 1:]), input_signature=signature)(

@@ -8,8 +8,8 @@ from keras import ops
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.backend import backend
 from kerasx.ops.quantization import _round_near_ties_to_even
+from kerasx.runtime import gradients
 from kerasx.tensors.convert import dtype_of
 from kerasx.testing.common import tensor
 
@@ -17,7 +17,7 @@ X = np.random.default_rng(0).normal(size=(3, 4, 5)).astype("float32")
 
 
 def gradient(function, x):
-    return array(backend.value_and_gradient(lambda x: ops.sum(function(x)), tensor(x))[1])
+    return array(gradients.value_and_gradient(lambda x: ops.sum(function(x)), tensor(x))[1])
 
 
 def torch_levels(x, low, high, bits, axis, unsigned, affine):

@@ -4,13 +4,14 @@ import keras
 import numpy as np
 import pytest
 import torch
-from support import BACKEND, close
+from support import BACKEND, array, close
 
 import kerasx
-from kerasx.backend import backend
-from kerasx.ops.soft_counts import evaluate_softmax, soft_counts
+from kerasx.kernels.softmax_sums import Request, softmax_sums
+from kerasx.ops.counts import soft_counts
+from kerasx.runtime import gradients, ops
+from kerasx.tensors.batch import read_batch
 from kerasx.tensors.checks import Checks
-from kerasx.tensors.labels import read_scores
 from kerasx.testing.common import tensor
 
 
@@ -23,8 +24,8 @@ def test_sums_over_a_large_volume_match_float64(form):
     y_true = ids if form == "ids" else np.eye(2, dtype=bool)[ids]
     weights = np.full(ids.shape, weight, "float32")
     loss = kerasx.DiceLoss(from_logits=True)
-    labels = read_scores(loss, y_true, np.log(rows).astype("float32")[ids], weights, Checks("test"))
-    counts = soft_counts(labels, evaluate_softmax(labels))
+    batch = read_batch(loss, y_true, np.log(rows).astype("float32")[ids], weights, Checks("test"))
+    counts = soft_counts(softmax_sums(batch, Request())[0], batch.positions)
 
     table = np.bincount(ids.ravel())[:, None] * rows * weight
     close(counts.tp[0], table.diagonal(), rtol=1e-5)
@@ -39,10 +40,10 @@ def test_sums_over_a_large_volume_match_float64(form):
 def test_argmax_takes_the_first_of_equals(positions):
     scores = np.random.default_rng(0).integers(-2, 2, (2, positions, 21)).astype("float32")
     scores[1, 5, 20] = -np.inf
-    ids, finite = backend.argmax(tensor(scores))
+    ids, finite = ops.top_class(tensor(scores))
     expected = np.isfinite(scores).all(-1)
     close(finite, expected)
-    close(np.asarray(ids)[expected], scores.argmax(-1)[expected])
+    close(array(ids)[expected], scores.argmax(-1)[expected])
 
 
 @pytest.mark.parametrize("dense", [False, True])
@@ -53,13 +54,13 @@ def test_second_derivatives_pass_through_the_hand_written_gradient(dense):
 
     def penalty(x):
         y_true = np.eye(3)[ids] if dense else ids
-        return keras.ops.sum(backend.value_and_gradient(lambda z: loss(y_true, z), x)[1] ** 2)
+        return keras.ops.sum(gradients.value_and_gradient(lambda z: loss(y_true, z), x)[1] ** 2)
 
     x, t = torch.tensor(logits, requires_grad=True), torch.eye(3)[ids]
     p = x.softmax(-1)
     value = 1 - (2 * (t * p).sum(1) / (t + p).sum(1)).mean() - (t * p.log()).sum(-1).mean()
     torch.autograd.grad(value, x, create_graph=True)[0].square().sum().backward()
-    close(backend.value_and_gradient(penalty, tensor(logits))[1], x.grad.numpy(), atol=1e-7)
+    close(gradients.value_and_gradient(penalty, tensor(logits))[1], x.grad.numpy(), atol=1e-7)
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="only torch can go through one graph twice")

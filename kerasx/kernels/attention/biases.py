@@ -1,0 +1,59 @@
+"""Turns masks and biases by offset into one bias on the scores."""
+
+import functools
+import operator
+
+from keras import ops
+
+from kerasx.kernels.attention.contract import HIDDEN, Operands
+from kerasx.runtime import Tensor
+from kerasx.runtime.backend import per_backend
+from kerasx.runtime.ops import highest
+from kerasx.tensors.convert import cast, dtype_of
+
+
+def offsets(queries: Tensor, keys: Tensor, start: Tensor | None = None) -> Tensor:
+    """Every key's position minus a query's, ascending, if the first query stands at `start`."""
+    apart = ops.arange(1 - queries, keys, dtype="int32")
+    return apart if start is None else apart - start
+
+
+@per_backend
+def diagonals(values: Tensor, rows: Tensor) -> Tensor:
+    """For each vector of `values`, the matrix of `rows` with `vector[j - i + rows - 1]`."""
+    count, size = ops.shape(values)
+    # Toeplitz trick: store rows of n + 1 values and read them as rows of n, so each shifts by one.
+    repeated = ops.tile(ops.pad(values, [[0, 0], [0, 1]]), [1, rows])
+    return ops.reshape(repeated[:, : rows * size], (count, rows, size))[..., rows - 1 :]
+
+
+def causal_as_bias(operands: Operands) -> Operands:
+    """The same attention, with the causal flag folded into the bias by offset."""
+    if not operands.causal:
+        return operands
+    apart = offsets(ops.shape(operands.queries)[2], ops.shape(operands.keys)[2], operands.start)
+    later = ops.where(apart > 0, HIDDEN, 0.0)[None]
+    by_offset = later if operands.by_offset is None else operands.by_offset + later
+    return operands._replace(by_offset=by_offset, causal=False, start=None)
+
+
+def joint_bias(operands: Operands) -> tuple[Tensor | None, Tensor | None]:
+    """The sum of all masks and biases, and whether each query sees a key. None: no bias; all do."""
+    operands = causal_as_bias(operands)
+    dtype = "float64" if dtype_of(operands.queries) == "float64" else "float32"
+    masks = [operands.allowed]
+    if operands.real_keys is not None:
+        masks.append(operands.real_keys[:, None, None])
+    terms = [ops.where(mask, 0.0, HIDDEN) for mask in masks if mask is not None]
+    if operands.bias is not None:
+        terms.append(ops.where(operands.bias < HIDDEN, HIDDEN, operands.bias))
+    # By offsets alone, every query sees the first key.
+    can_blind = bool(terms)
+    if operands.by_offset is not None:
+        terms.append(diagonals(operands.by_offset, ops.shape(operands.queries)[2])[None])
+    if not terms:
+        return None, None
+    bias = functools.reduce(operator.add, (cast(term, dtype) for term in terms))
+    if not can_blind:
+        return bias, None
+    return bias, ~(highest(ops.stop_gradient(bias))[..., None] < HIDDEN / 2)

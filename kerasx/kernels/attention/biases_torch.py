@@ -1,0 +1,15 @@
+"""torch's version of `biases.diagonals`."""
+
+import torch
+
+from kerasx.runtime import Tensor
+
+
+def diagonals(values: Tensor, rows: Tensor) -> Tensor:
+    rows, (count, size) = int(rows), values.shape
+    if values.requires_grad and torch.is_grad_enabled():
+        # The gradient of `unfold` is slow, so this is the Toeplitz trick of the portable version.
+        repeated = torch.nn.functional.pad(values, (0, 1)).repeat(1, rows)
+        return repeated[:, : rows * size].view(count, rows, size)[..., rows - 1 :]
+    windows = values.contiguous().unfold(1, size - rows + 1, 1)
+    return windows[:, torch.arange(rows - 1, -1, -1, device=values.device)]

@@ -1,0 +1,94 @@
+"""Attention a block of queries at a time, each block computed again for the gradient."""
+
+from keras import ops
+
+from kerasx.kernels.attention import reference
+from kerasx.kernels.attention.biases import causal_as_bias, joint_bias
+from kerasx.kernels.attention.contract import Operands
+from kerasx.runtime import Tensor, execution, gradients
+from kerasx.runtime.backend import per_backend
+from kerasx.tensors.convert import cast, dtype_of, keep, merge_axes
+
+_BLOCK = 128
+# Up to this many scores per head, recomputing them for the gradient saves too little memory.
+_FEW_SCORES = 512 * 512
+# A GPU needs few, large blocks. Over the batch and the heads, each has about this many scores.
+_GPU_SCORES = 1 << 27
+_USUAL_BATCH = 8  # stands in for a batch size that is not known yet
+
+
+def supports(operands: Operands) -> bool:
+    return True
+
+
+def run(operands: Operands) -> Tensor:
+    operands = causal_as_bias(operands)
+    queries, keys = ops.shape(operands.queries)[2], ops.shape(operands.keys)[2]
+    few, on_cpu = _FEW_SCORES, execution.on_cpu(operands.queries)
+    if not on_cpu:
+        batch, heads = operands.queries.shape[:2]
+        few = max(few, _GPU_SCORES // ((batch or _USUAL_BATCH) * heads))
+    if not isinstance(queries, int) or not isinstance(keys, int):
+        # XLA cannot differentiate a branch on unknown sizes, so a short input is one block.
+        rows = few // ops.maximum(keys, 1)
+        size = _BLOCK if on_cpu else ops.maximum(rows, _BLOCK)
+        return _attend_in_blocks(
+            operands, ops.where(queries <= rows, ops.maximum(queries, 1), size)
+        )
+    if queries <= _BLOCK or queries * keys <= few:
+        return _attend_directly(operands)
+    return _attend_in_blocks(operands, _BLOCK * (1 if on_cpu else max(few // keys // _BLOCK, 1)))
+
+
+@per_backend
+def attend_with_bias(operands: Operands, bias: Tensor | None) -> Tensor | None:
+    """Attention under one `bias` for all masks, or None where the formula is as fast."""
+    return None
+
+
+def _attend_directly(operands: Operands) -> Tensor:
+    bias, sees = joint_bias(operands)
+    mixed = attend_with_bias(operands, bias)
+    if mixed is None:
+        mixed = reference.mix(reference.probabilities(operands, bias), operands)
+    return keep(mixed, sees)
+
+
+def _attend_in_blocks(operands: Operands, size: Tensor) -> Tensor:
+    queries, keys = ops.shape(operands.queries)[2], ops.shape(operands.keys)[2]
+    count = (queries + size - 1) // size
+    spare = count * size - queries
+    shared = {name: x for name, x in operands._asdict().items() if ops.is_tensor(x)}
+    shared.pop("start", None)  # The bias by offset has it already.
+    blocks = {"queries": _split(shared.pop("queries"), count, size, spare)}
+    for name in ("allowed", "bias"):
+        if name in shared and shared[name].shape[2] != 1:
+            # An axis of unknown size may turn out to be 1.
+            batch, heads, _, columns = ops.shape(shared[name])
+            rows = ops.broadcast_to(shared.pop(name), (batch, heads, queries, columns))
+            blocks[name] = _split(rows, count, size, spare)
+    if "seed" in shared:
+        # The generator counts its calls in the second of a seed's two numbers.
+        steps = ops.pad(ops.arange(count, dtype="int32")[:, None], [[0, 0], [0, 1]])
+        blocks["seed"] = shared.pop("seed") + cast(steps, dtype_of(operands.seed))
+    if "by_offset" in shared:
+        shared["by_offset"] = ops.pad(shared["by_offset"], [[0, 0], [spare, 0]])
+        blocks["first_offset"] = (count - 1 - ops.arange(count, dtype="int32")) * size
+
+    def attend_block(parts: dict[str, Tensor]) -> Tensor:
+        if "by_offset" in parts:
+            window = ops.arange(ops.shape(parts["queries"])[2] + keys - 1, dtype="int32")
+            window = window + parts.pop("first_offset")
+            parts["by_offset"] = ops.take(parts["by_offset"], window, axis=1)
+        return _attend_directly(Operands(**parts, dropout=operands.dropout))
+
+    mixed = gradients.map_blocks(attend_block, blocks, shared, dtype_of(operands.values))
+    return merge_axes(ops.moveaxis(mixed, 0, 2), 2, 4)[:, :, :queries]
+
+
+def _split(x: Tensor, count: Tensor, size: Tensor, spare: Tensor) -> Tensor:
+    """(batch, heads, rows, columns) as `count` such blocks of `size` rows."""
+    batch, heads, _, columns = ops.shape(x)
+    if not isinstance(spare, int) or spare:
+        x = ops.pad(x, [[0, 0], [0, 0], [0, spare], [0, 0]])
+    return ops.moveaxis(ops.reshape(x, (batch, heads, count, size, columns)), 2, 0)

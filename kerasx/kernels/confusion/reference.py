@@ -1,0 +1,35 @@
+"""The counts by their definitions. XLA fuses this form, so it is XLA's on a GPU for few classes."""
+
+from kerasx.kernels.confusion.contract import Request
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.batch import Batch
+from kerasx.tensors.convert import both, cast, dtype_of
+from kerasx.tensors.decisions import decide
+from kerasx.tensors.dense import is_class
+from kerasx.tensors.extremes import Extremes
+from kerasx.tensors.labels import Labels
+from kerasx.tensors.sums import count_true, sum_positions
+
+
+def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
+    labels, extremes = decide(batch, request.cutoff)
+    labels = labels.pooled() if request.pooled else labels
+    return count(labels, table=request.table, weighted=request.is_weighted(batch)), extremes
+
+
+def count(labels: Labels, *, table: bool, weighted: bool) -> Tensor:
+    """Counts labels that hold decisions."""
+
+    def total(holds: Tensor) -> Tensor:
+        if weighted:
+            return sum_positions(cast(holds, dtype_of(labels.weights)), labels.weights)
+        return count_true(both(holds, labels.valid))
+
+    truth, prediction, classes = labels.truth, labels.prediction, labels.classes
+    if table:
+        cells = total(is_class(truth * classes + prediction, classes * classes))
+        return ops.reshape(cells, (ops.shape(truth)[0], classes, classes))
+    if not labels.yes_no:
+        truth, prediction = is_class(truth, classes), is_class(prediction, classes)
+    outcomes = truth & prediction, ~truth & prediction, truth & ~prediction, ~(truth | prediction)
+    return ops.stack([total(outcome) for outcome in outcomes])

@@ -1,0 +1,43 @@
+"""Chooses which implementation of a kernel runs."""
+
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any, Generic, TypeVar
+
+from kerasx.runtime import BACKEND, switch
+
+Result = TypeVar("Result")
+
+
+class Kernel(Generic[Result]):
+    """A whole operation, given its reference and the names of the modules beside that.
+
+    Each of those has `supports(*arguments)` and `run(*arguments)`, which may return None to pass
+    the work on. A name that starts with a backend's, or "triton" for torch, is used only there.
+    """
+
+    def __init__(self, reference: Callable[..., Result], *names: str) -> None:
+        self.reference = reference
+        self.implementations: dict[str, Any] = {}
+        package = reference.__module__.rpartition(".")[0]
+        for name in names:
+            prefix = name.partition("_")[0]
+            if prefix == "triton" and BACKEND == "torch":
+                guard = import_module("kerasx.kernels.triton_guard")
+                self.implementations[name] = guard.Guarded(f"{package}.{name}", reference)
+            elif prefix == BACKEND or prefix not in ("triton", "torch", "jax", "tensorflow"):
+                self.implementations[name] = import_module(f"{package}.{name}")
+
+    def candidates(self, *arguments: Any) -> Iterator[str]:
+        """The implementations that take `arguments`, fastest first. The reference takes all."""
+        if switch.choice != "reference":
+            for name, implementation in self.implementations.items():
+                if implementation.supports(*arguments):
+                    yield name
+
+    def __call__(self, *arguments: Any) -> Result:
+        for name in self.candidates(*arguments):
+            result: Result | None = self.implementations[name].run(*arguments)
+            if result is not None:
+                return result
+        return self.reference(*arguments)

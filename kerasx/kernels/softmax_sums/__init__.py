@@ -1,0 +1,10 @@
+"""Softmax sums: all that overlap losses and cross-entropy need, from one pass over the scores."""
+
+from kerasx.kernels.dispatch import Kernel
+from kerasx.kernels.softmax_sums import reference
+from kerasx.kernels.softmax_sums.contract import Entropy, Request, Sums
+from kerasx.kernels.softmax_sums.indexed import true_log_probability
+
+softmax_sums = Kernel(reference.run, "triton_sums", "indexed")
+
+__all__ = ["Entropy", "Request", "Sums", "softmax_sums", "true_log_probability"]

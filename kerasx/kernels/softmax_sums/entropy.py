@@ -1,0 +1,119 @@
+"""Cross-entropy and its focal form per position, and the sums that follow from it."""
+
+from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY, Entropy, Sums
+from kerasx.runtime import Tensor, ops
+from kerasx.tensors.labels import Labels, count_valid
+from kerasx.tensors.sums import constant, power, sum_classes, sum_positions
+
+
+def floored_log(probability: Tensor) -> Tensor:
+    too_small = probability < LEAST_PROBABILITY
+    return ops.log(ops.where(too_small, LEAST_PROBABILITY, probability))
+
+
+def log_probabilities(labels: Labels) -> Tensor:
+    """Of every class, for mutually exclusive classes."""
+    if labels.from_logits:
+        return ops.log_softmax(labels.prediction, axis=-1)
+    return floored_log(labels.prediction)
+
+
+def _focal(log_probability: Tensor, gamma: float) -> Tensor:
+    """`-(1 - p) ** gamma * log(p)`."""
+    if gamma == 0:
+        return -log_probability
+    return -power(-ops.expm1(log_probability), gamma) * log_probability
+
+
+def true_class_weight(labels: Labels, class_weights: Tensor) -> Tensor:
+    """(samples, positions): the sum over mutually exclusive classes of truth times weight."""
+    if labels.has_ids:
+        return ops.take(class_weights, labels.truth, axis=0)
+    return sum_classes(labels.truth, class_weights[None])
+
+
+def categorical(labels: Labels, log_probability: Tensor, smoothing: float = 0.0) -> Tensor:
+    """(samples, positions). `log_probability` is of the true class for ids, else of all."""
+    if labels.has_ids:
+        entropy = -log_probability
+    else:
+        entropy = -ops.sum(labels.truth * log_probability, axis=-1)
+    if smoothing == 0:
+        return entropy
+    if not labels.has_ids:
+        # In proportion to the row's sum, so that an empty row stays empty.
+        uniform = -ops.mean(log_probability, axis=-1) * ops.sum(labels.truth, axis=-1)
+    elif labels.from_logits:
+        logits = labels.prediction
+        uniform = entropy + ops.pick(logits, labels.truth) - ops.mean(logits, axis=-1)
+    else:
+        uniform = -ops.mean(log_probabilities(labels), axis=-1)
+    return (1 - smoothing) * entropy + smoothing * uniform
+
+
+def categorical_focal(
+    labels: Labels, log_probability: Tensor, class_weights: Tensor, gamma: float
+) -> Tensor:
+    """(samples, positions)."""
+    losses = _focal(log_probability, gamma)
+    if labels.has_ids:
+        return losses * true_class_weight(labels, class_weights)
+    return sum_classes(labels.truth * losses, class_weights[None])
+
+
+def binary_terms(labels: Labels, gamma: float = 0.0) -> tuple[Tensor, Tensor]:
+    """(samples, positions, channels): the loss if the answer is no, and if it is yes."""
+    scores = labels.prediction
+    if labels.from_logits:
+        log_no, log_yes = ops.log_sigmoid(-scores), ops.log_sigmoid(scores)
+    else:
+        log_no, log_yes = floored_log(1 - scores), floored_log(scores)
+    return _focal(log_no, gamma), _focal(log_yes, gamma)
+
+
+def entropy_by_position(
+    labels: Labels, log_probability: Tensor | None, options: Entropy
+) -> tuple[Tensor, Tensor | None]:
+    """The cross-entropy and its class weight, each (samples, positions, 1 or yes/no channels)."""
+    weights = None
+    if options.class_weights is not None:
+        weights = constant(options.class_weights, labels.prediction)
+    if not labels.yes_no:
+        losses = categorical(labels, log_probability, options.smoothing)[..., None]
+        return losses, None if weights is None else true_class_weight(labels, weights)[..., None]
+    if_no, if_yes = binary_terms(labels)
+    truth = labels.truth
+    if weights is not None:
+        of_no = constant(options.no_weights, weights)
+        weights = of_no + truth * (weights - of_no)
+    if options.smoothing:
+        truth = truth * (1 - options.smoothing) + options.smoothing / 2
+    return (1 - truth) * if_no + truth * if_yes, weights
+
+
+def sum_entries(values: Tensor, labels: Labels) -> Tensor:
+    """(samples,): the weighted sum over positions, and the mean over any yes/no channels."""
+    if values.shape[-1] == 1 and labels.weights is None:
+        return ops.sum(values, (1, 2))
+    return ops.mean(sum_positions(values, labels.weights), axis=-1)
+
+
+def position_sums(labels: Labels) -> Sums:
+    """The sums that depend on the masks and weights alone."""
+    weight = None if labels.weights is None else sum_positions(labels.weights)
+    return Sums(weight=weight, valid=count_valid(labels))
+
+
+def with_entropy(
+    by_class: tuple[Tensor, Tensor, Tensor],
+    labels: Labels,
+    log_probability: Tensor | None,
+    options: Entropy | None,
+) -> Sums:
+    """Completes the three sums per class to all that the kernel gives."""
+    entropy = entropy_weight = None
+    if options is not None:
+        losses, weights = entropy_by_position(labels, log_probability, options)
+        entropy = sum_entries(losses if weights is None else losses * weights, labels)
+        entropy_weight = None if weights is None else sum_entries(weights, labels)
+    return Sums(*by_class, entropy, entropy_weight, *position_sums(labels)[-2:])

@@ -1,0 +1,325 @@
+"""The Triton programs of the softmax sums: one read forward, and one read and write backward.
+
+The backward pass computes the softmax again. Rows that are wider than a tile cost one more read
+forward (`whole_rows`) and, with overlap sums, one more backward (`mean_slopes`).
+"""
+
+import dataclasses
+
+import triton
+import triton.language as tl
+
+from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY
+from kerasx.kernels.triton_labels import (
+    class_ids,
+    no_extremes,
+    offsets,
+    per_entry,
+    per_row,
+    place,
+    read_rows,
+    read_tile,
+    store_extremes,
+    weights_of,
+    with_tile,
+)
+
+# The four of `_statistics`, and whether the row is valid.
+ROW_STATISTICS = tl.constexpr(5)
+_LEAST = tl.constexpr(LEAST_PROBABILITY)
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """All that is known of a request when a kernel is compiled for it."""
+
+    overlap: bool
+    entropy: bool
+    smoothing: float
+    has_class_weights: bool
+    by_entry: bool  # single yes/no entries may be void, so each channel has its own valid count
+    is_wide: bool  # a softmax spans several tiles
+
+
+@triton.jit
+def _statistics(tile, classes, class_weights, FORM: tl.constexpr, WANTED: tl.constexpr):
+    """Per row of a tile: the highest logit, the softmax's divisor (or the sum of probabilities),
+    the sum of the truth, and its class weight."""
+    scores, truth, _, _ = tile
+    is_class = classes < FORM.classes
+    if FORM.from_logits:
+        scores = tl.where(is_class[None, :], scores, -float("inf"))
+        top = tl.max(scores, 1)
+        total = tl.sum(tl.exp(scores - top[:, None]), 1)
+    else:
+        top, total = per_row(0.0, FORM), tl.sum(scores, 1)
+    true_total = tl.sum(truth, 1)
+    factor = true_total
+    if WANTED.has_class_weights:
+        factor = tl.sum(
+            truth * tl.load(class_weights + classes, mask=is_class, other=0.0)[None, :], 1
+        )
+    return top, total, true_total, factor
+
+
+@triton.jit
+def whole_rows(source, class_weights, statistics, tiles, FORM: tl.constexpr, WANTED: tl.constexpr):
+    sample, index = place(tiles)
+    rows = index * FORM.rows + tl.arange(0, FORM.rows)
+    by_row = read_rows(source, sample, rows, FORM)
+    total = per_row(0.0, FORM)
+    top, true_total, factor = total - float("inf"), total, total
+    for start in range(0, FORM.classes, FORM.columns):
+        classes = start + tl.arange(0, FORM.columns)
+        tile = read_tile(source, sample, rows, classes, by_row, FORM)
+        part = _statistics(tile, classes, class_weights, FORM, WANTED)
+        # The online softmax: both divisors are rescaled to the highest logit so far.
+        new_top = tl.maximum(top, part[0])
+        total = total * tl.exp(top - new_top) + part[1] * tl.exp(part[0] - new_top)
+        top, true_total, factor = new_top, true_total + part[2], factor + part[3]
+    found = top, total, true_total, factor, tl.where(by_row[0], 1.0, 0.0)
+    out = statistics + (sample * source[8] + rows) * ROW_STATISTICS
+    for at in tl.static_range(ROW_STATISTICS):
+        tl.store(out + at, found[at], mask=rows < source[8])
+
+
+@triton.jit
+def _floored_log(x):
+    return tl.log(tl.where(x < _LEAST, _LEAST, x))
+
+
+@triton.jit
+def _yes_no(tile, classes, class_weights, FORM: tl.constexpr, WANTED: tl.constexpr):
+    scores, truth, _, _ = tile
+    if FORM.from_logits:
+        small = tl.exp(-tl.abs(scores))
+        probability = tl.where(scores >= 0, 1.0, small) / (1 + small)
+        # log(1 + small), by its series where the sum would round `small` away.
+        series = small * (1 - small * (1 / 2 - small / 3))
+        softplus = tl.where(small < 0.01, series, tl.log(1 + small))
+        log_yes, log_no = tl.minimum(scores, 0.0) - softplus, tl.minimum(-scores, 0.0) - softplus
+    else:
+        probability, log_yes, log_no = scores, _floored_log(scores), _floored_log(1 - scores)
+    factor = per_entry(1.0, FORM) / FORM.classes
+    if WANTED.has_class_weights:
+        is_class = classes < FORM.classes
+        of_yes = tl.load(class_weights + classes, mask=is_class, other=0.0)[None, :]
+        of_no = tl.load(class_weights + FORM.classes + classes, mask=is_class, other=0.0)[None, :]
+        factor *= of_no + truth * (of_yes - of_no)
+    target = truth * (1 - WANTED.smoothing) + WANTED.smoothing / 2
+    return probability, -(target * log_yes + (1 - target) * log_no), target, factor
+
+
+@triton.jit
+def _evaluate(
+    source,
+    class_weights,
+    statistics,
+    sample,
+    rows,
+    classes,
+    FORM: tl.constexpr,
+    WANTED: tl.constexpr,
+):
+    """Reads a tile. Per entry, it gives the probability, its term of the cross-entropy, the
+    smoothed truth and the class weight; per row, the sums of the scores and of the truth."""
+    by_row = read_rows(source, sample, rows, FORM)
+    tile = read_tile(source, sample, rows, classes, by_row, FORM)
+    scores, truth, _, counts = tile
+    total = per_row(1.0, FORM)
+    true_total = total
+    if FORM.yes_no:
+        probability, loss, target, factor = _yes_no(tile, classes, class_weights, FORM, WANTED)
+    else:
+        if WANTED.is_wide:
+            at, inside = statistics + (sample * source[8] + rows) * ROW_STATISTICS, rows < source[8]
+            top, total = (
+                tl.load(at, mask=inside, other=0.0),
+                tl.load(at + 1, mask=inside, other=1.0),
+            )
+            true_total = tl.load(at + 2, mask=inside, other=0.0)
+            by_class = tl.load(at + 3, mask=inside, other=0.0)
+        else:
+            top, total, true_total, by_class = _statistics(
+                tile, classes, class_weights, FORM, WANTED
+            )
+        if FORM.has_ids:
+            # Known without a sum across the row, which the compiler then drops.
+            true_total = per_row(1.0, FORM)
+            if WANTED.has_class_weights:
+                by_class = tl.load(class_weights + class_ids(by_row[2], FORM))
+        factor = per_entry(1.0, FORM)
+        if WANTED.has_class_weights:
+            factor *= by_class[:, None]
+        if FORM.from_logits:
+            shifted = tl.where(
+                (classes < FORM.classes)[None, :], scores - top[:, None], -float("inf")
+            )
+            probability = tl.exp(shifted) * (1 / total)[:, None]
+            log_probability = shifted - tl.log(total)[:, None]
+        else:
+            probability, log_probability = scores, _floored_log(scores)
+        target = truth
+        if WANTED.smoothing > 0:
+            spread = true_total[:, None] * (WANTED.smoothing / FORM.classes)
+            target = tl.where(counts, truth * (1 - WANTED.smoothing) + spread, 0.0)
+        loss = tl.where(target == 0, 0.0, -target * log_probability)
+    return by_row, tile, (probability, loss, target, factor), total, true_total
+
+
+@triton.jit
+def forward(
+    source,
+    class_weights,
+    statistics,
+    by_class,
+    totals,
+    partial_extremes,
+    blocks,
+    steps,
+    FORM: tl.constexpr,
+    WANTED: tl.constexpr,
+):
+    sample, block = place(blocks)
+    classes = tl.program_id(1) * FORM.columns + tl.arange(0, FORM.columns)
+    zero, no_rows = (
+        per_entry(0.0, FORM),
+        per_row(0.0, FORM),
+    )
+    overlap, predicted, support, entropy = zero, zero, zero, zero
+    entropy_weight, weight, valid = zero, zero, zero
+    extremes, true_row, predicted_row = no_extremes(FORM), no_rows, no_rows
+    for step in range(steps):
+        rows = (block * steps + step) * FORM.rows + tl.arange(0, FORM.rows)
+        by_row, tile, terms, total, true_total = _evaluate(
+            source, class_weights, statistics, sample, rows, classes, FORM, WANTED
+        )
+        probability, loss, _, factor = terms
+        truth, weights = tile[1], weights_of(tile[3], by_row, FORM)
+        if WANTED.overlap:
+            if FORM.has_ids:
+                overlap += weights * truth * probability
+            else:
+                overlap += weights * tl.minimum(truth, probability)
+            predicted += weights * probability
+            support += weights * truth
+        if WANTED.entropy:
+            entropy += weights * factor * loss
+            if WANTED.has_class_weights:
+                entropy_weight += weights * factor
+        if FORM.has_mask or (FORM.weighs_sums or len(FORM.ignored) > 0):
+            weight += weights
+            valid += tl.where(tile[2], 1.0, 0.0)
+        extremes = with_tile(extremes, tile, by_row, FORM)
+        if FORM.measure and not FORM.has_ids:
+            true_row = tl.maximum(true_row, true_total)
+        if FORM.measure and not FORM.from_logits:
+            predicted_row = tl.maximum(predicted_row, total)
+
+    program, is_class = tl.program_id(0).to(tl.int64), classes < FORM.classes
+    out = by_class + program * ((3 * WANTED.overlap + 2 * WANTED.by_entry) * FORM.classes) + classes
+    if WANTED.overlap:
+        tl.store(out, tl.sum(overlap, 0), mask=is_class)
+        tl.store(out + FORM.classes, tl.sum(predicted, 0), mask=is_class)
+        tl.store(out + 2 * FORM.classes, tl.sum(support, 0), mask=is_class)
+        out += 3 * FORM.classes
+    if WANTED.by_entry:
+        tl.store(out, tl.sum(weight, 0), mask=is_class)
+        tl.store(out + FORM.classes, tl.sum(valid, 0), mask=is_class)
+    # What is the same across a row is counted in its first class alone.
+    is_first = (classes == 0)[None, :]
+    if not FORM.yes_no:
+        entropy_weight = tl.where(is_first, entropy_weight, 0.0)
+    four_totals = totals + (program * tl.num_programs(1) + tl.program_id(1)) * 4
+    tl.store(four_totals, tl.sum(entropy))
+    tl.store(four_totals + 1, tl.sum(entropy_weight))
+    tl.store(four_totals + 2, tl.sum(tl.where(is_first, weight, 0.0)))
+    tl.store(four_totals + 3, tl.sum(tl.where(is_first, valid, 0.0)))
+    store_extremes(partial_extremes, extremes + (true_row, predicted_row, no_rows))
+
+
+@triton.jit
+def _overlap_slopes(slopes, sample, classes, truth, probability, weights, FORM: tl.constexpr):
+    """The gradient for the probabilities, through the overlap and the predicted sums."""
+    at, is_class = sample * FORM.classes + classes, classes < FORM.classes
+    of_overlap = tl.load(slopes[0] + at, mask=is_class, other=0.0)[None, :]
+    of_predicted = tl.load(slopes[1] + at, mask=is_class, other=0.0)[None, :]
+    limits = (probability < truth) | (truth == 1)
+    if FORM.has_ids:
+        limits = truth == 1
+    return weights * (of_predicted + tl.where(limits, of_overlap, 0.0))
+
+
+@triton.jit
+def mean_slopes(
+    source,
+    class_weights,
+    statistics,
+    slopes,
+    means,
+    tiles,
+    FORM: tl.constexpr,
+    WANTED: tl.constexpr,
+):
+    """Each tile's part of sum(p * g) over a wide row."""
+    sample, index = place(tiles)
+    rows = index * FORM.rows + tl.arange(0, FORM.rows)
+    classes = tl.program_id(1) * FORM.columns + tl.arange(0, FORM.columns)
+    by_row, tile, terms, _, _ = _evaluate(
+        source, class_weights, statistics, sample, rows, classes, FORM, WANTED
+    )
+    weights = weights_of(tile[3], by_row, FORM)
+    slope = _overlap_slopes(slopes, sample, classes, tile[1], terms[0], weights, FORM)
+    at = (sample * source[8] + rows) * tl.num_programs(1) + tl.program_id(1)
+    tl.store(means + at, tl.sum(terms[0] * slope, 1), mask=rows < source[8])
+
+
+@triton.jit
+def backward(
+    source,
+    class_weights,
+    statistics,
+    slopes,
+    means,
+    gradient,
+    gradient_strides,
+    tiles,
+    FORM: tl.constexpr,
+    WANTED: tl.constexpr,
+):
+    """With g the gradient for the probabilities p, that for logits is p * (g - sum(p * g))."""
+    sample, index = place(tiles)
+    rows = index * FORM.rows + tl.arange(0, FORM.rows)
+    classes = tl.program_id(1) * FORM.columns + tl.arange(0, FORM.columns)
+    by_row, tile, terms, _total, true_total = _evaluate(
+        source, class_weights, statistics, sample, rows, classes, FORM, WANTED
+    )
+    probability, _loss, target, factor = terms
+    weights, inside = weights_of(tile[3], by_row, FORM), rows < source[8]
+    slope = per_entry(0.0, FORM)
+    of_loss = slope
+    if WANTED.overlap:
+        slope = _overlap_slopes(slopes, sample, classes, tile[1], probability, weights, FORM)
+    if WANTED.entropy:
+        of_loss = weights * factor * tl.load(slopes[2] + sample)
+
+    if not FORM.from_logits:
+        result = slope - tl.where(probability < _LEAST, 0.0, of_loss * target / probability)
+        if FORM.yes_no:
+            rest = 1 - probability
+            result += tl.where(rest < _LEAST, 0.0, of_loss * (1 - target) / rest)
+    elif FORM.yes_no:
+        result = slope * probability * (1 - probability) + of_loss * (probability - target)
+    else:
+        if WANTED.overlap:
+            if WANTED.is_wide:
+                mean = tl.load(means + sample * source[8] + rows, mask=inside, other=0.0)
+            else:
+                mean = tl.sum(probability * slope, 1)
+            slope -= mean[:, None]
+        result = probability * slope + of_loss * (probability * true_total[:, None] - target)
+    tl.store(
+        gradient + offsets(gradient_strides, sample, rows, classes),
+        tl.where(tile[3], result, 0.0).to(gradient.dtype.element_ty),
+        mask=inside[:, None] & (classes < FORM.classes)[None, :],
+    )

@@ -1,0 +1,162 @@
+"""The sums in Triton: what the host does to launch the programs in `triton_programs`."""
+
+import dataclasses
+from typing import Any
+
+import torch
+import triton
+
+from kerasx.kernels import triton_labels
+from kerasx.kernels.softmax_sums import reference, triton_programs
+from kerasx.kernels.softmax_sums.contract import Entropy, Request, Sums
+from kerasx.kernels.softmax_sums.triton_programs import ROW_STATISTICS, Wanted
+from kerasx.kernels.triton_guard import attempt, launch
+from kerasx.runtime import Tensor
+from kerasx.runtime.torch.gradients import recomputed_gradients
+from kerasx.tensors.batch import Batch
+from kerasx.tensors.extremes import Extremes
+from kerasx.tensors.sums import constant
+from kerasx.tensors.weights import GivenWeights
+
+
+def supports(batch: Batch, request: Request) -> bool:
+    learns_truth = batch.truth.requires_grad and torch.is_grad_enabled()
+    return triton_labels.takes(batch) and not learns_truth
+
+
+def run(batch: Batch, request: Request) -> tuple[Sums, Extremes]:
+    *sums, partial_extremes = _SoftmaxSums.apply(batch.prediction, batch, request)
+    return Sums(*sums), triton_labels.extremes_of(partial_extremes, batch, decides=False)
+
+
+def trial(run: Any, device: torch.device) -> list[Tensor]:
+    batch = triton_labels.trial_batch(device)
+    sums, extremes = run(batch, Request(True, Entropy(0.1, (1.0, 2.0, 3.0, 4.0, 5.0))))
+    value = (sums.overlap / sums.predicted).sum() + sums.entropy.mean()
+    gradient = torch.autograd.grad(value, batch.prediction)[0]
+    return [*sums, gradient, extremes.finite, extremes.true_ids.rounded.high.float()]
+
+
+class _Launches:
+    """The arguments that the forward and the backward pass share."""
+
+    def __init__(self, batch: Batch, request: Request, statistics: Tensor | None = None) -> None:
+        self.source, self.form = triton_labels.source_of(batch)
+        self.scores, entropy = self.source[0], request.entropy
+        self.samples, self.positions, classes = self.scores.shape
+        self.chunks = triton.cdiv(classes, self.form.columns)
+        has_class_weights = entropy is not None and entropy.class_weights is not None
+        self.wanted = Wanted(
+            overlap=request.overlap,
+            entropy=entropy is not None,
+            smoothing=float(entropy.smoothing) if entropy else 0.0,
+            has_class_weights=has_class_weights,
+            by_entry=batch.yes_no and bool(batch.ignored) and classes > 1,
+            is_wide=self.chunks > 1 and not batch.yes_no,
+        )
+        self.class_weights = self.statistics = self.scores  # unread, unless replaced below
+        if entropy is not None and entropy.class_weights is not None:
+            table = entropy.class_weights + (entropy.no_weights or ())
+            self.class_weights = constant(table, self.scores, "float32")
+        self.tiles = triton.cdiv(self.positions, self.form.rows)
+        if self.wanted.is_wide:
+            self._read_whole_rows(statistics)
+
+    def _empty(self, *shape: int) -> Tensor:
+        return self.scores.new_empty(shape, dtype=torch.float32)
+
+    def _launch(self, program: Any, grid: tuple[int, ...], *arguments: Any) -> None:
+        shared = self.source, self.class_weights, self.statistics
+        launch(program, grid, self.scores, *shared, *arguments, self.form, self.wanted)
+
+    def _read_whole_rows(self, known: Tensor | None) -> None:
+        """Rows that are wider than a tile get a pass of their own, for the softmax's divisor."""
+        self.statistics = known
+        if known is None:
+            self.statistics = self._empty(self.samples, self.positions, ROW_STATISTICS.value)
+            self._launch(triton_programs.whole_rows, (self.samples * self.tiles,), self.tiles)
+        if self.form.finds_void_rows:
+            # From here on the void rows are a mask, or each tile would search its whole rows.
+            valid = self.statistics[..., -1]
+            self.source = (*self.source[:4], valid, valid.stride(), *self.source[6:])
+            self.form = dataclasses.replace(self.form, finds_void_rows=False, has_mask=True)
+
+    def forward(self) -> tuple[Tensor | None, ...]:
+        form, wanted = self.form, self.wanted
+        blocks, steps = triton_labels.split(self.positions, form)
+        kinds = 3 * wanted.overlap + 2 * wanted.by_entry
+        by_class = self._empty(self.samples, blocks, kinds, form.classes) if kinds else self.scores
+        totals = self._empty(self.samples, blocks * self.chunks, 4)
+        extremes = triton_labels.empty_extremes(self.samples * blocks * self.chunks, self.scores)
+        grid = self.samples * blocks, self.chunks
+        self._launch(triton_programs.forward, grid, by_class, totals, extremes, blocks, steps)
+
+        by_class = list(by_class.sum(1).unbind(1)) if kinds else []
+        entropy, entropy_weight, *of_positions = totals.sum(1).unbind(1)
+        has_valid = form.has_mask or bool(form.ignored)
+        weight, valid = None, None
+        if has_valid or form.weighs_sums:
+            weight, valid = by_class[-2:] if wanted.by_entry else (x[:, None] for x in of_positions)
+        return (
+            *(by_class[:3] if wanted.overlap else (None,) * 3),
+            entropy if wanted.entropy else None,
+            entropy_weight if wanted.has_class_weights else None,
+            weight,
+            valid if has_valid else None,
+            extremes,
+        )
+
+    def backward(self, shape: Any, *upstream: Tensor | None) -> Tensor:
+        """`upstream` is for overlap, predicted and entropy."""
+        sizes = [(self.samples, self.form.classes)] * 2 + [(self.samples,)]
+        is_used = [self.wanted.overlap] * 2 + [self.wanted.entropy]
+        slopes = tuple(
+            self.scores if not used else self._empty(*size).zero_() if x is None else x.contiguous()
+            for x, size, used in zip(upstream, sizes, is_used, strict=True)
+        )
+        grid, means = (self.samples * self.tiles, self.chunks), self.scores
+        if self.wanted.is_wide and self.wanted.overlap and self.form.from_logits:
+            means = self._empty(self.samples, self.positions, self.chunks)
+            self._launch(triton_programs.mean_slopes, grid, slopes, means, self.tiles)
+            means = means.sum(2)
+        gradient = torch.empty_like(self.scores)
+        self._launch(
+            triton_programs.backward, grid, slopes, means, gradient, gradient.stride(), self.tiles
+        )
+        return gradient.view(shape)
+
+
+class _SoftmaxSums(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, scores: Tensor, batch: Batch, request: Request) -> Any:
+        launches = _Launches(batch, request)
+        results = launches.forward()
+        # Tensors go through `save_for_backward` alone, so that torch frees them after the backward
+        # pass, and notices if one of them is overwritten before it.
+        statistics = launches.statistics if launches.wanted.is_wide else None
+        context.save_for_backward(scores, batch.truth, statistics, *batch.weights)
+        context.batch = batch._replace(truth=None, prediction=None, weights=GivenWeights())
+        context.request = request
+        context.set_materialize_grads(False)
+        context.mark_non_differentiable(*(x for x in (results[2], *results[4:]) if x is not None))
+        return results
+
+    @staticmethod
+    def backward(context: Any, *upstream: Tensor) -> Any:
+        scores, truth, statistics, *weights = context.saved_tensors
+        batch = context.batch._replace(
+            truth=truth, prediction=scores, weights=GivenWeights(*weights)
+        )
+        of_overlap, of_predicted, _, of_entropy = upstream[:4]
+        gradient = None
+        if not torch.is_grad_enabled():
+            slopes = of_overlap, of_predicted, of_entropy
+            launches = _Launches(batch, context.request, statistics)
+            gradient = attempt(__name__, lambda: launches.backward(scores.shape, *slopes))
+        if gradient is None:
+
+            def by_formula(x: Tensor) -> Any:
+                return reference.run(batch._replace(prediction=x), context.request)[0][:4]
+
+            (gradient,) = recomputed_gradients(by_formula, [scores], upstream[:4])
+        return gradient, None, None

@@ -1,0 +1,9 @@
+"""Structural similarity on one scale or several, with the layout and the centring inside."""
+
+from kerasx.kernels.dispatch import Kernel
+from kerasx.kernels.ssim import reference
+from kerasx.kernels.ssim.contract import Request, Similarity, Window
+
+similarity = Kernel(reference.run, "triton_windows", "separable")
+
+__all__ = ["Request", "Similarity", "Window", "similarity"]

@@ -1,0 +1,25 @@
+"""The steps of a separable filter that each backend does fastest in its own way."""
+
+from collections.abc import Sequence
+
+from kerasx.kernels.ssim.windows import shifted_sum
+from kerasx.runtime import Tensor
+from kerasx.runtime.backend import per_backend
+
+
+@per_backend
+def filter_axis(x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
+    """As `windows.shifted_sum`."""
+    return shifted_sum(x, taps, axis, padding)
+
+
+@per_backend
+def convolve_axis(x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
+    """`filter_axis` for (batch, rows, columns, planes), if `execution.sums_by_matmul`."""
+    return filter_axis(x, taps, axis, padding)
+
+
+@per_backend
+def subtract_product(x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """`x - first * second`."""
+    return x - first * second

@@ -1,0 +1,99 @@
+"""Loads a Triton kernel on first use, proves it on a small input, and drops it if it ever fails."""
+
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from kerasx.runtime import Tensor, execution
+
+# The names of the modules that have failed in this process.
+failed: set[str] = set()
+
+
+def attempt(module: str, action: Callable[[], Any]) -> Any:
+    """`action()`, or None and one warning if it raises. The module is not used again after that."""
+    if module in failed:
+        return None
+    try:
+        return action()
+    except torch.OutOfMemoryError:
+        raise  # No other implementation needs less.
+    except Exception as error:
+        failed.add(module)
+        warnings.warn(
+            f"kerasx: the Triton kernel for {module.split('.')[-2]} cannot be used here, so slower "
+            f"torch operations take its place. The cause: {type(error).__name__}: {error}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return None
+
+
+def launch(kernel: Any, grid: tuple[int, ...], like: Tensor, *arguments: Any) -> None:
+    """Triton launches on the current device, which need not be that of the tensors."""
+    with torch.cuda.device(like.device) if like.is_cuda else contextlib.nullcontext():
+        kernel[grid](*arguments)
+
+
+def is_readable(*tensors: Tensor | None) -> bool:
+    """Whether a kernel can read these through a pointer. A sharded tensor has none."""
+    return all(
+        type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided and x.numel()
+        for x in tensors
+        if x is not None
+    )
+
+
+@functools.cache
+def _is_installed() -> bool:
+    return find_spec("triton") is not None
+
+
+class Guarded:
+    """Stands for a module with `supports`, `run` and `trial`, in the list of a `Kernel`.
+
+    `trial(run, device)` gives the results of `run` on a small input, gradients included.
+    """
+
+    def __init__(self, name: str, reference: Callable[..., Any]) -> None:
+        self.name, self.reference = name, reference
+        self.module: Any = None
+
+    def supports(self, batch: Any, request: Any) -> bool:
+        x = batch.prediction
+        # Under torch.compile, the compiler writes its own kernels from the reference.
+        if execution.on_cpu(x) or execution.is_fused() or self.name in failed:
+            return False
+        is_interpreted = x.is_cpu and os.environ.get("TRITON_INTERPRET") == "1"
+        if not (x.is_cuda or is_interpreted) or not _is_installed():
+            return False
+        if self.module is None:
+            self.module = attempt(self.name, lambda: self._proven_module(x.device))
+        return self.module is not None and bool(self.module.supports(batch, request))
+
+    def run(self, batch: Any, request: Any) -> Any:
+        return attempt(self.name, lambda: self.module.run(batch, request))
+
+    def _proven_module(self, device: torch.device) -> Any:
+        module = import_module(self.name)
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast(device.type, enabled=False),
+        ):
+            actual, expected = (module.trial(run, device) for run in (module.run, self.reference))
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4)
+        return None if self.name in failed else module
+
+
+def trial_values(shape: tuple[int, ...], device: torch.device, seed: int) -> Tensor:
+    """Values in [0, 1) that leave the user's random numbers as they are."""
+    generator = torch.Generator().manual_seed(seed)
+    return torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu").to(device)

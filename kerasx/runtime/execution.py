@@ -1,0 +1,75 @@
+"""Where and how the current code runs: on which device, under which compiler, or on the host."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from kerasx.runtime.backend import Function, Tensor, per_backend
+
+
+@per_backend
+def on_cpu(x: Tensor) -> bool:
+    """Whether work on `x` should take the forms meant for a CPU. The switch can override it."""
+    raise NotImplementedError
+
+
+@per_backend
+def is_fused() -> bool:
+    """Whether a compiler (XLA or `torch.compile`) fuses the operations that are made now."""
+    raise NotImplementedError
+
+
+@per_backend
+def sums_by_matmul(x: Tensor) -> bool:
+    """Whether matrix products and convolutions are the fastest exact sums of `x`.
+
+    They are where operations run one by one on a CPU. Elsewhere they may have reduced precision.
+    """
+    return on_cpu(x) and not is_fused()
+
+
+@per_backend
+def never_compile(function: Function) -> Function:
+    """Keeps TensorFlow's AutoGraph and `torch.compile` out of `function`."""
+    return function
+
+
+@per_backend
+def without_autograph(function: Function) -> Function:
+    """Keeps TensorFlow's AutoGraph out of `function`, but not `torch.compile`."""
+    return function
+
+
+@per_backend
+def remembered(function: Function) -> Function:
+    """Caches a function of shapes and options, in a way that compilers accept."""
+    return cast(Function, functools.lru_cache(maxsize=256)(function))
+
+
+@per_backend
+def reaches_host() -> bool:
+    """Whether the code that is being traced may call Python."""
+    return True
+
+
+@per_backend
+def on_host(
+    function: Callable[..., Any], shape: Sequence[Any], dtype: str, *inputs: Tensor
+) -> Tensor:
+    """`function` of the inputs as NumPy arrays, outside of any gradient, if `reaches_host`.
+
+    It must not raise, whatever the values, and returns an array of `shape`.
+    """
+    raise NotImplementedError
+
+
+@per_backend
+def call_with_unknown_sizes(function: Callable[..., Any], *inputs: Tensor) -> Any:
+    """Calls `function` knowing only each input's last size, on a backend that can."""
+    return function(*inputs)
+
+
+@per_backend
+def revision(x: Tensor, *, may_copy: bool) -> Any:
+    """A cache key that changes when `x` is modified. None disables caching."""
+    return None

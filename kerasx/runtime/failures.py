@@ -1,0 +1,27 @@
+"""How a failed check of values shows."""
+
+from collections.abc import Sequence
+
+from kerasx.runtime.backend import Function, Tensor, per_backend
+from kerasx.runtime.findings import Finding
+
+
+@per_backend
+def enforce(
+    findings: Sequence[Finding], guarded: Sequence[Tensor]
+) -> tuple[Sequence[Tensor], Tensor | None]:
+    """Raises for a failed check, where that is possible and safe.
+
+    Returns `guarded`, through which no gradient passes after a failure, and whether all checks
+    passed: None if a failure raises.
+    """
+    raise NotImplementedError
+
+
+@per_backend
+def raised_at_end(function: Function) -> Function:
+    """Decorates a call that has checks, so that it waits for the device once, when it ends.
+
+    The code after `enforce` then runs on bad values too, as it does in any compiled step.
+    """
+    return function

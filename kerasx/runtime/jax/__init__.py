@@ -1,0 +1,1 @@
+"""JAX's versions of the runtime's functions, which the topic of the same name documents."""

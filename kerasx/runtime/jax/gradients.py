@@ -1,0 +1,38 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from kerasx.runtime.backend import Tensor
+from kerasx.runtime.jax.execution import jitted
+
+
+def with_gradient(
+    forward: Callable[..., Any],
+    backward: Callable[..., Any],
+    *inputs: Tensor,
+    constants: Sequence[Tensor] = (),
+) -> Any:
+    # Called eagerly, each is then one compilation instead of dozens.
+    forward, backward = jitted(forward), jitted(backward)
+    function = jax.custom_vjp(lambda *values: forward(*values)[0])
+    no_gradients = (None,) * len(constants)
+    function.defvjp(forward, lambda saved, upstream: backward(saved, *upstream) + no_gradients)
+    return function(*inputs, *constants)
+
+
+def value_and_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+    value, gradient = jax.value_and_grad(function)(x)
+    return value, gradient
+
+
+def map_blocks(
+    function: Callable[[dict[str, Tensor]], Tensor],
+    blocks: dict[str, Tensor],
+    shared: dict[str, Tensor],
+    dtype: str,
+) -> Tensor:
+    def run(block: dict[str, Tensor]) -> Tensor:
+        return function({**block, **shared})
+
+    return jax.lax.map(jax.checkpoint(run, prevent_cse=False), blocks)

@@ -1,0 +1,118 @@
+"""`keras.ops`, and the few array operations that it lacks or does slowly.
+
+Any name that is not defined here is Keras's own. On torch the common ones go straight to torch,
+since Keras's conversions cost more than the operation on a small tensor.
+Shapes are (samples, positions, classes), or the leading part of that.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from importlib import import_module
+from typing import Any
+
+import keras
+
+from kerasx.runtime.backend import BACKEND, Tensor, per_backend
+from kerasx.runtime.findings import Bounds
+
+_shortcuts = import_module("kerasx.runtime.torch.shortcuts") if BACKEND == "torch" else None
+
+
+def __getattr__(name: str) -> Any:
+    of_keras = getattr(keras.ops, name)
+    globals()[name] = getattr(_shortcuts, name, of_keras)
+    return globals()[name]
+
+
+@per_backend
+def dtype_name(x: Tensor) -> str:
+    return str(keras.backend.standardize_dtype(x.dtype))
+
+
+@per_backend
+def stored_dtype(dtype: str) -> str:
+    """The dtype of a tensor that is made with `dtype`."""
+    return dtype
+
+
+@per_backend
+def id_dtype() -> str:
+    """The integer dtype for ids and counts of the batch's size."""
+    return "int32"
+
+
+@per_backend
+def constant(make: Callable[..., Any], *arguments: Hashable, like: Tensor, dtype: str) -> Tensor:
+    """The array `make(*arguments)` as a tensor, which is copied to the device of `like` once."""
+    return keras.ops.convert_to_tensor(make(*arguments), dtype)
+
+
+@per_backend
+def bounds(x: Tensor) -> Bounds:
+    """Extremes of a tensor, outside of any gradient. An empty one passes every bound."""
+    raise NotImplementedError
+
+
+@per_backend
+def highest(x: Tensor) -> Tensor:
+    """Along the last axis. Keras's op may refuse an empty batch, which a replica can get."""
+    return keras.ops.amax(x, -1)
+
+
+@per_backend
+def lowest(x: Tensor) -> Tensor:
+    return keras.ops.amin(x, -1)
+
+
+@per_backend
+def top_class(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The id of each position's first highest score, and whether all its scores are finite."""
+    raise NotImplementedError
+
+
+@per_backend
+def pick(values: Tensor, ids: Tensor) -> Tensor:
+    """`values[b, n, ids[b, n]]`, or `values[b, ids[b, n]]`. Ids are in range."""
+    raise NotImplementedError
+
+
+@per_backend
+def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
+    """`rows[indices]`. The indices are in range."""
+    raise NotImplementedError
+
+
+@per_backend
+def count_ids(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
+    """Per sample, the int32 count of each id, or its weights' sum without rounding drift."""
+    raise NotImplementedError
+
+
+@per_backend
+def write(x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
+    """A copy of `x` with `part` from `start` on along `axis`. It must fit."""
+    corner = [start if other == axis else 0 for other in range(len(x.shape))]
+    return keras.ops.slice_update(x, corner, part)
+
+
+@per_backend
+def transposed_copy(x: Tensor, order: Sequence[int]) -> Tensor:
+    """With the values laid out in their new order, and not as a view."""
+    return keras.ops.transpose(x, order)
+
+
+@per_backend
+def cpu_barrier(tensors: Any) -> Any:
+    """`tensors`, across which XLA moves no operation on a CPU. On a GPU that would stop fusion."""
+    return tensors
+
+
+@per_backend
+def uniform(like: Tensor, seed: Tensor) -> Tensor:
+    """Values in [0, 1) that depend only on `seed`, from `SeedGenerator.next`, and the shape."""
+    raise NotImplementedError
+
+
+@per_backend
+def add_in_float64(pair: Tensor, values: Tensor) -> Tensor | None:
+    """`exact_sum.add_values` in a third of the operations. None where there is no float64."""
+    return None

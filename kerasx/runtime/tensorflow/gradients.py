@@ -1,0 +1,100 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from kerasx.runtime.backend import Tensor
+
+
+def with_gradient(
+    forward: Callable[..., Any],
+    backward: Callable[..., Any],
+    *inputs: Tensor,
+    constants: Sequence[Tensor] = (),
+) -> Any:
+    def first_order(*values: Tensor) -> Any:
+        outputs, saved = forward(*values, *constants)
+
+        def second_order(*arguments: Tensor) -> Any:
+            # A tape does not know that `saved` came from the inputs, so make it anew.
+            def differentiate(*upstream: Tensor) -> Any:
+                with tf.GradientTape() as tape:
+                    tape.watch(arguments)
+                    _, recorded = forward(*arguments[: len(values)], *constants)
+                    gradients = backward(recorded, *arguments[len(values) :])
+                return tape.gradient(gradients, arguments, upstream, tf.UnconnectedGradients.ZERO)
+
+            return backward(saved, *arguments[len(values) :]), differentiate
+
+        def gradient(*upstream: Tensor) -> Any:
+            dense = map(tf.convert_to_tensor, upstream)
+            return tf.custom_gradient(second_order)(*values, *dense)
+
+        return outputs, gradient
+
+    return tf.custom_gradient(first_order)(*inputs)
+
+
+def value_and_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        value = function(x)
+    return value, tf.convert_to_tensor(tape.gradient(value, x))
+
+
+def map_blocks(
+    function: Callable[[dict[str, Tensor]], Tensor],
+    blocks: dict[str, Tensor],
+    shared: dict[str, Tensor],
+    dtype: str,
+) -> Tensor:
+    inputs = {**blocks, **shared}
+    floats = [name for name, x in inputs.items() if x.dtype.is_floating]
+
+    def forward(*values: Tensor) -> Any:
+        parts = {**inputs, **dict(zip(floats, values, strict=True))}
+        sliced, whole = ({name: parts[name] for name in names} for names in (blocks, shared))
+
+        def backward(upstream: Tensor) -> list[Tensor]:
+            gradients = _gradients_by_block(function, sliced, whole, floats, upstream)
+            return [gradients[name] for name in floats]
+
+        outputs = tf.map_fn(
+            lambda block: function({**block, **whole}),
+            sliced,
+            parallel_iterations=1,
+            fn_output_signature=tf.as_dtype(dtype),
+        )
+        return outputs, backward
+
+    return tf.custom_gradient(forward)(*(inputs[name] for name in floats))
+
+
+def _gradients_by_block(
+    function: Callable[[dict[str, Tensor]], Tensor],
+    blocks: dict[str, Tensor],
+    shared: dict[str, Tensor],
+    names: Sequence[str],
+    upstream: Tensor,
+) -> dict[str, Tensor]:
+    """TensorFlow's own gradient of a loop would keep every iteration's intermediate values."""
+    upstream = tf.convert_to_tensor(upstream)
+    count = tf.shape(upstream)[0]
+
+    def step(index: Tensor, stacks: dict[str, Tensor], sums: dict[str, Tensor]) -> Any:
+        parts = {**{name: tf.gather(x, index) for name, x in blocks.items()}, **shared}
+        watched = {name: parts[name] for name in names}
+        with tf.GradientTape() as tape:
+            tape.watch(watched)
+            output = function(parts)
+        found = tape.gradient(output, watched, tf.gather(upstream, index))
+        stacks = {name: stack.write(index, found[name]) for name, stack in stacks.items()}
+        sums = {name: tf.ensure_shape(x + found[name], x.shape) for name, x in sums.items()}
+        return index + 1, stacks, sums
+
+    stacks = {name: tf.TensorArray(x.dtype, count) for name, x in blocks.items() if name in names}
+    sums = {name: tf.zeros_like(x) for name, x in shared.items() if name in names}
+    _, stacks, sums = tf.while_loop(
+        lambda index, *_: index < count, step, (0, stacks, sums), parallel_iterations=1
+    )
+    return {**sums, **{name: stack.stack() for name, stack in stacks.items()}}

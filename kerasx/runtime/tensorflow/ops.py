@@ -1,0 +1,119 @@
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasx.runtime.backend import Tensor
+from kerasx.runtime.findings import Bounds
+from kerasx.runtime.tensorflow.execution import is_fused, on_cpu
+
+# On a GPU, the threads of a scatter into so few bins would all collide.
+_FEW_BINS = 1024
+# A scatter on a GPU spreads its values over this many bins, so that few collide or add up.
+_SPREAD_BINS = 1 << 22
+
+
+def id_dtype() -> str:
+    # Without XLA, most int32 operations run on the host even if there is a GPU.
+    return "int32" if is_fused() or on_cpu() else "int64"
+
+
+def bounds(x: Tensor) -> Bounds:
+    x = tf.stop_gradient(x)
+    low, high = tf.reduce_min(x), tf.reduce_max(x)
+    if not x.dtype.is_floating:
+        return Bounds(tf.cast(low, tf.float32), tf.cast(high, tf.float32))
+    if is_fused():
+        # XLA's minimum and maximum may skip NaN.
+        high = tf.where(tf.reduce_any(tf.math.is_nan(x)), tf.constant(math.nan, x.dtype), high)
+    return Bounds(low, high)
+
+
+def highest(x: Tensor) -> Tensor:
+    return tf.reduce_max(x, -1)
+
+
+def lowest(x: Tensor) -> Tensor:
+    return tf.reduce_min(x, -1)
+
+
+def top_class(scores: Tensor) -> tuple[Tensor, Tensor]:
+    ids = tf.argmax(scores, -1, id_dtype())
+    if not on_cpu():
+        return ids, tf.reduce_all(tf.math.is_finite(scores), -1)
+    # A product is the fastest sum. It is scaled so that the sum of finite scores cannot overflow.
+    share = tf.fill([scores.shape[-1], 1], tf.constant(0.5 / scores.shape[-1], scores.dtype))
+    return ids, tf.math.is_finite(tf.matmul(scores, share)[..., 0])
+
+
+def pick(values: Tensor, ids: Tensor) -> Tensor:
+    # A flat gather takes half the time of one with `batch_dims`.
+    shape = tf.shape(values, tf.int64)
+    starts = tf.range(0, tf.reduce_prod(shape), shape[-1])
+    starts = tf.reshape(starts, [shape[0], shape[1] if values.shape.rank == 3 else 1])
+    return tf.gather(tf.reshape(values, [-1]), starts + tf.cast(ids, tf.int64))
+
+
+def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
+    return tf.gather(rows, indices)
+
+
+def count_ids(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
+    if on_cpu():
+        count = _scatter if is_fused() else _dense_bincount
+        counts = count(ids, None if weights is None else tf.cast(weights, tf.float64), bins)
+    elif is_fused() and bins <= _FEW_BINS:
+        counts = _compare_and_sum(ids, weights, bins)
+    else:
+        counts = _scatter(ids, weights, bins)
+    counts = tf.reshape(counts, [tf.shape(ids)[0], bins])
+    return tf.cast(counts, tf.int32 if weights is None else weights.dtype)
+
+
+def _compare_and_sum(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
+    hits = tf.equal(ids[..., None], tf.range(bins, dtype=ids.dtype))
+    if weights is None:
+        return tf.reduce_sum(tf.cast(hits, tf.int32), 1)
+    return tf.reduce_sum(tf.where(hits, weights[..., None], tf.zeros((), weights.dtype)), 1)
+
+
+def _scatter(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
+    """On a GPU into several copies of the bins, which keeps float32 sums from drifting too."""
+    ids = tf.cast(ids, id_dtype())
+    samples, positions = tf.unstack(tf.shape(ids, ids.dtype))
+    copies = tf.ones((), ids.dtype)
+    if not on_cpu():
+        affordable = _SPREAD_BINS // tf.maximum(samples * bins, 1)
+        copies = tf.maximum(tf.minimum(affordable, positions // 32), 1)
+    rows = tf.range(samples)[:, None] * copies + tf.range(positions) % copies
+    values = tf.ones_like(ids) if weights is None else weights
+    sums = tf.math.unsorted_segment_sum(values, rows * bins + ids, samples * copies * bins)
+    return tf.reduce_sum(tf.reshape(sums, [samples, copies, bins]), 1)
+
+
+def _dense_bincount(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
+    """Several times faster on a CPU than a segment sum, but it has no gradient of its own."""
+    if weights is None:
+        return tf.raw_ops.DenseBincount(input=ids, size=bins, weights=tf.zeros([0], tf.int32))
+
+    def add_up(values: Tensor) -> Any:
+        sums = tf.raw_ops.DenseBincount(input=ids, size=bins, weights=values)
+        return sums, lambda upstream: tf.gather(upstream, ids, batch_dims=1)
+
+    return tf.custom_gradient(add_up)(weights)
+
+
+def write(x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
+    if is_fused():
+        corner = [start if other == axis else 0 for other in range(x.shape.rank)]
+        return keras.ops.slice_update(x, corner, part)
+    # Keras's op needs XLA. As there, a part that would stick out moves back.
+    room, size = tf.shape(x)[axis], tf.shape(part)[axis]
+    start, ahead = tf.minimum(start, room - size), (slice(None),) * axis
+    before, after = x[(*ahead, slice(start))], x[(*ahead, slice(start + size, None))]
+    return tf.ensure_shape(tf.concat([before, part, after], axis), x.shape)
+
+
+def uniform(like: Tensor, seed: Tensor) -> Tensor:
+    return tf.random.stateless_uniform(tf.shape(like), tf.cast(seed, tf.int32))

@@ -1,0 +1,1 @@
+"""torch's versions of the runtime's functions, which the topic of the same name documents."""

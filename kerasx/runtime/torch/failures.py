@@ -1,0 +1,78 @@
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any, cast
+
+import keras
+import numpy as np
+import torch
+
+from kerasx.runtime.backend import Function, Tensor, in_keras_scope
+from kerasx.runtime.findings import Finding, InvalidValuesError, message_with
+
+
+class _Pending(threading.local):
+    """The checks of the running call. None outside of `raised_at_end`."""
+
+    findings: list[Finding] | None = None
+
+
+_pending = _Pending()
+
+
+def _fetch(scalars: Sequence[Tensor]) -> Any:
+    """The one wait for the device. Half precision would round the others in a stack."""
+    wide = [x.float() if x.dtype in (torch.float16, torch.bfloat16) else x for x in scalars]
+    return np.array(torch.stack(wide).tolist(), float)
+
+
+def _raise_first_failure(findings: Sequence[Finding]) -> None:
+    scalars = {
+        id(x): x
+        for finding in findings
+        for x in (*finding.operands, finding.value)
+        if x is not None
+    }
+    numbers = dict(zip(scalars, _fetch(list(scalars.values())), strict=True))
+    for test, operands, message, value in findings:
+        if not test(*(numbers[id(x)] for x in operands)):
+            # Keras finds shapes by a run on meta tensors or, failing that, on ones.
+            if in_keras_scope(keras.SymbolicScope()):
+                return
+            raise InvalidValuesError(message_with(message, numbers.get(id(value))))
+
+
+def raise_pending() -> None:
+    if findings := _pending.findings:
+        _pending.findings = []
+        _raise_first_failure(findings)
+
+
+def enforce(
+    findings: Sequence[Finding], guarded: Sequence[Tensor]
+) -> tuple[Sequence[Tensor], Tensor | None]:
+    if guarded[0].is_meta:
+        return guarded, None
+    if _pending.findings is None:
+        _raise_first_failure(findings)
+    else:
+        _pending.findings += findings
+    return guarded, None
+
+
+def raised_at_end(function: Function) -> Function:
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        if _pending.findings is not None:
+            return function(*arguments)
+        _pending.findings = []
+        try:
+            return function(*arguments)
+        finally:
+            # Also after another exception, of which a failed check is the likely cause.
+            findings, _pending.findings = _pending.findings, None
+            if findings:
+                _raise_first_failure(findings)
+
+    # Outside the compiled graph, a failed check can raise.
+    return cast(Function, torch.compiler.disable(call))

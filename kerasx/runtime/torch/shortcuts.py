@@ -1,0 +1,100 @@
+"""The `keras.ops` functions that losses and metrics call most, without Keras's overhead.
+
+Each takes torch tensors only, and Python numbers where its docstring or signature says so. Unlike
+Keras's, they keep 64-bit ids whole, and never copy a number to the device.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import torch
+
+from kerasx.runtime.backend import Tensor
+
+_DTYPES = {
+    name: getattr(torch, name)
+    for name in ("bool", "uint8", "int32", "int64", "bfloat16", "float16", "float32", "float64")
+}
+
+
+def shape(x: Tensor) -> Any:
+    return x.shape
+
+
+def cast(x: Any, dtype: Any) -> Tensor:
+    if isinstance(x, torch.Tensor) and dtype in _DTYPES:
+        return x.to(_DTYPES[dtype])
+    return keras.ops.cast(x, dtype)
+
+
+def stop_gradient(x: Tensor) -> Tensor:
+    return x.detach() if x.requires_grad else x
+
+
+def reshape(x: Tensor, newshape: Sequence[int]) -> Tensor:
+    return x.reshape(newshape)
+
+
+def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    return x.permute(tuple(reversed(range(x.ndim))) if axes is None else axes)
+
+
+def stack(x: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return torch.stack(tuple(x), axis)
+
+
+def unstack(x: Tensor, num: int | None = None, axis: int = 0) -> Sequence[Tensor]:
+    return list(x.unbind(axis))
+
+
+def diagonal(x: Tensor, axis1: int, axis2: int) -> Tensor:
+    return x.diagonal(0, axis1, axis2)
+
+
+def where(condition: Tensor, x1: Tensor | float, x2: Tensor | float) -> Tensor:
+    return torch.where(condition, x1, x2)
+
+
+def clip(x: Tensor, x_min: Tensor | float, x_max: Tensor | float) -> Tensor:
+    return x.clamp(x_min, x_max)
+
+
+def maximum(x1: Any, x2: Any) -> Tensor:
+    if isinstance(x1, torch.Tensor) and isinstance(x2, int | float):
+        return x1.clamp(min=x2)
+    return keras.ops.maximum(x1, x2)
+
+
+def minimum(x1: Any, x2: Any) -> Tensor:
+    if isinstance(x1, torch.Tensor) and isinstance(x2, int | float):
+        return x1.clamp(max=x2)
+    return keras.ops.minimum(x1, x2)
+
+
+def _reduces_nothing(axis: Any) -> bool:
+    """torch takes an empty list of axes for all of them."""
+    return isinstance(axis, list | tuple) and not axis
+
+
+def sum(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+    if _reduces_nothing(axis):
+        return x
+    is_narrow = not x.is_floating_point() and x.dtype != torch.int64
+    return x.sum(axis, keepdims, dtype=torch.int32 if is_narrow else None)
+
+
+def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+    if x.dtype != torch.float32 or _reduces_nothing(axis):
+        return keras.ops.mean(x, axis, keepdims)
+    return x.mean(axis, keepdims)
+
+
+def any(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+    return x.any(axis, keepdims)
+
+
+def all(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+    if not isinstance(x, torch.Tensor):
+        return keras.ops.all(x, axis, keepdims)
+    return x.all(axis, keepdims)

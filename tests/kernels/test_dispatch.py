@@ -1,0 +1,115 @@
+"""The switch, and what happens when Triton is missing, broken or wrong."""
+
+import pytest
+from kernel_support import first_choice
+from label_cases import Case
+from support import BACKEND, ROOT, close, run_python, value_and_gradient
+
+import kerasx
+from kerasx.kernels.softmax_sums import Request, softmax_sums
+from kerasx.runtime import switch
+
+ONLY_TORCH = pytest.mark.skipif(BACKEND != "torch", reason="Triton is for torch")
+CASE = Case("ids", 3, (5,))
+
+
+@pytest.mark.slow
+def test_the_switch_is_read_from_the_environment():
+    code = "from kerasx.runtime import switch; print(switch.choice)"
+    assert run_python(code, KERASX_KERNELS="Reference").strip() == "reference"
+
+
+def test_an_unknown_choice_is_refused():
+    with pytest.raises(ValueError, match="KERASX_KERNELS must be one of auto, reference, cpu, gpu"):
+        switch.forced("cuda").__enter__()
+
+
+@pytest.fixture
+def triton_sums(monkeypatch):
+    """The kernel's module, as if this process had not used it yet."""
+    from kerasx.kernels import triton_guard
+    from kerasx.kernels.softmax_sums import triton_sums
+
+    monkeypatch.setattr(triton_guard, "failed", set())
+    monkeypatch.setattr(softmax_sums.implementations["triton_sums"], "module", None)
+    with switch.forced("gpu"):
+        yield triton_sums
+
+
+def loss_and_gradient():
+    return value_and_gradient(kerasx.DiceLoss(from_logits=True), *CASE.arrays()[:2])
+
+
+def assert_one_warning_and_the_right_result(words):
+    with switch.forced("reference"):
+        expected = loss_and_gradient()
+    with pytest.warns(
+        RuntimeWarning, match=f"kernel for softmax_sums cannot be used.*{words}"
+    ) as caught:
+        results = [loss_and_gradient() for _ in range(2)]
+    assert sum("Triton" in str(x.message) for x in caught) == 1
+    for value, gradient in results:
+        close(value, expected[0])
+        close(gradient, expected[1])
+    assert first_choice(softmax_sums, CASE.batch(CASE.scores()), Request()) == "indexed"
+
+
+def refuse(*_):
+    raise RuntimeError("no compiler")
+
+
+@ONLY_TORCH
+def test_a_kernel_that_cannot_launch_is_dropped(triton_sums, monkeypatch):
+    monkeypatch.setattr(triton_sums, "launch", refuse)
+    assert_one_warning_and_the_right_result("no compiler")
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("step", ["forward", "backward"])
+def test_a_kernel_that_fails_after_its_trial_is_dropped(step, triton_sums, monkeypatch):
+    loss_and_gradient()
+    monkeypatch.setattr(triton_sums._Launches, step, refuse)
+    assert_one_warning_and_the_right_result("no compiler")
+
+
+@ONLY_TORCH
+def test_a_kernel_that_disagrees_is_dropped(triton_sums, monkeypatch):
+    backward = triton_sums._Launches.backward
+    monkeypatch.setattr(triton_sums._Launches, "backward", lambda *x: 1.1 * backward(*x))
+    assert_one_warning_and_the_right_result("not close")
+
+
+WITHOUT_TRITON = """
+import sys, warnings
+sys.modules["triton"] = None
+import kerasx
+warnings.simplefilter("error", RuntimeWarning)
+print(float(kerasx.dice_loss([1, 1, 0, 0], [1.0, 0.5, 0.5, 0.0], smooth=0)))
+"""
+
+
+@ONLY_TORCH
+@pytest.mark.slow
+def test_triton_is_never_required():
+    assert run_python(WITHOUT_TRITON, KERASX_KERNELS="gpu").strip() == "0.25"
+
+
+@ONLY_TORCH
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_every_triton_program_compiles(architecture, tmp_path):
+    script = ROOT / "tests/kernels/compile_for_gpu.py"
+    code = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
+    variables = {
+        "TRITON_INTERPRET": "0",
+        "TRITON_CACHE_DIR": str(tmp_path),
+        "KERAS_TORCH_DEVICE": "cpu",
+    }
+    printed = run_python(code, architecture, PYTHONPATH=f"{ROOT}:{ROOT / 'tests'}", **variables)
+    names, _, stack_bytes = zip(*map(str.split, printed.splitlines()), strict=True)
+    assert set(names) == {
+        *(f"softmax_sums.{x}" for x in ("whole_rows", "forward", "mean_slopes", "backward")),
+        *("confusion._count", "ssim.forward", "ssim.backward"),
+    }
+    # A program that needs much of a stack has run out of registers, and would be slow.
+    assert max(map(int, stack_bytes)) <= 64

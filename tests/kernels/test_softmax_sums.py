@@ -1,0 +1,185 @@
+import functools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from kernel_support import (
+    GRADIENT_TOLERANCE,
+    PATHS,
+    agree,
+    first_choice,
+    in_float64,
+    results_and_gradient,
+)
+from label_cases import CASES, Case, cases, extremes_as_numbers
+from support import BACKEND, array, close, value_and_gradient
+
+import kerasx
+from kerasx.kernels.softmax_sums import Entropy, Request, softmax_sums
+from kerasx.runtime import switch
+from kerasx.tensors.convert import cast
+from kerasx.testing.common import tensor
+
+FASTEST = {"reference": "reference", "cpu": "indexed"}
+FASTEST["gpu"] = {"torch": "triton_sums", "jax": "reference", "tensorflow": "indexed"}[BACKEND]
+ONLY_TORCH = pytest.mark.skipif(BACKEND != "torch", reason="Triton is for torch")
+
+
+def request_for(case, kind):
+    weights = tuple(np.linspace(0.5, 2, case.classes).tolist())
+    weighted = Entropy(0.1, weights, weights[::-1] if case.form == "labels" else None)
+    return {
+        "all": Request(True, weighted),
+        "overlap": Request(),
+        "entropy": Request(False, Entropy()),
+    }[kind]
+
+
+def evaluate(case, request, scores, dtype):
+    def function(x):
+        batch = case.batch(x, dtype, under_log=request.entropy is not None)
+        sums, extremes = softmax_sums(batch, request)
+        counted = 1 if batch.weights.by_sample is None else cast(batch.weights.by_sample > 0, dtype)
+        present = {
+            name: x
+            * (
+                counted[:, None]
+                if len(x.shape) > 1 and batch.weights.by_sample is not None
+                else counted
+            )
+            for name, x in sums._asdict().items()
+            if x is not None
+        }
+        learned = [present[name] for name in ("overlap", "predicted", "entropy") if name in present]
+        return learned, (present, sums.valid, extremes)
+
+    _, (sums, valid, extremes), gradient = results_and_gradient(function, scores)
+    sums = {name: array(x) for name, x in {**sums, "valid": valid}.items() if x is not None}
+    return sums, extremes_as_numbers(extremes), array(gradient)
+
+
+@functools.cache
+def expected_of(case, request):
+    with in_float64():
+        return evaluate(case, request, case.scores("float64"), "float64")
+
+
+def compare(case, request, path):
+    expected, expected_extremes, expected_gradient = expected_of(case, request)
+    with switch.forced(path):
+        assert first_choice(softmax_sums, case.batch(case.scores()), request) == FASTEST[path]
+        sums, extremes, gradient = evaluate(case, request, case.scores(), "float32")
+    assert sums.keys() == expected.keys()
+    for name, values in sums.items():
+        agree(values, expected[name])
+    assert extremes == pytest.approx(expected_extremes, rel=1e-5)
+    # float16 cannot hold the gradient of the logarithm of a tiny probability.
+    fits = np.abs(expected_gradient) < (6e4 if case.dtype == "float16" else np.inf)
+    agree(gradient[fits], expected_gradient[fits], GRADIENT_TOLERANCE[case.dtype])
+
+
+@PATHS
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_sums_gradient_and_extremes_match_the_reference_in_float64(case, path):
+    compare(case, request_for(case, "all"), path)
+
+
+@pytest.mark.parametrize("path", ["cpu", "gpu"])
+@pytest.mark.parametrize("kind", ["overlap", "entropy"])
+@pytest.mark.parametrize("case", [CASES[1], CASES[2], CASES[4], CASES[10]], ids=str)
+def test_only_a_part_is_asked_for(case, kind, path):
+    compare(case, request_for(case, kind), path)
+
+
+@ONLY_TORCH
+@given(cases(), st.sampled_from(["all", "overlap", "entropy"]), st.sampled_from(["cpu", "gpu"]))
+def test_any_combination_of_options(case, kind, path):
+    compare(case, request_for(case, kind), path)
+
+
+@ONLY_TORCH
+def test_a_vocabulary_of_256k():
+    random = np.random.default_rng(0)
+    ids, logits = np.array([[262_143, -100]]), rounded_logits(random, (1, 2, 262_144))
+    exact = logits.cpu().double().requires_grad_()
+    expected = torch.nn.functional.cross_entropy(exact[0], torch.tensor(ids[0]))
+    expected.backward()
+    loss = kerasx.WeightedCategoricalCrossentropy(from_logits=True, ignore_class=-100)
+    with switch.forced("gpu"):
+        value = loss(ids, logits.requires_grad_())
+        value.backward()
+    close(value, expected.item())
+    close(logits.grad, exact.grad.numpy(), atol=0, rtol=2**-7)
+
+
+def rounded_logits(random, shape):
+    return cast(tensor(3 * random.normal(size=shape)), "bfloat16")
+
+
+@PATHS
+def test_logits_far_from_zero_lose_no_digits(path):
+    logits = np.array([[[10_000, 10_001, -3e38], [-5_000, -5_002, -5_001]]], "float32")
+    exact = torch.tensor(logits[0], dtype=torch.float64, requires_grad=True)
+    expected = torch.nn.functional.cross_entropy(exact, torch.tensor([0, 2]))
+    expected.backward()
+    with switch.forced(path):
+        loss = kerasx.WeightedCategoricalCrossentropy(from_logits=True)
+        value, gradient = value_and_gradient(loss, [[0, 2]], logits)
+        sure = kerasx.weighted_binary_crossentropy([1.0], [20.0], from_logits=True)
+    close(value, expected.item())
+    close(gradient[0], exact.grad.numpy())
+    close(sure, np.log1p(np.exp(-20)), atol=0)
+
+
+ROW = [[0.2, 0.3, 0.5]]
+
+
+@PATHS
+@pytest.mark.parametrize(
+    ("y_true", "y_pred", "weights", "words"),
+    [
+        ([255], ROW, None, "y_true holds 255, but the 3 classes"),
+        ([-2], ROW, None, "y_true holds -2, but the 3 classes"),
+        ([1.5], ROW, None, "y_true holds 1.5, but class ids are whole"),
+        ([np.nan], ROW, None, "y_true holds NaN"),
+        ([[0, -np.inf, 0]], ROW, None, "y_true holds NaN"),
+        ([[0, 255, 0]], ROW, None, "y_true holds 255, but a mask"),
+        ([[1, 1, 0]], ROW, None, "a row of y_true sums to 2"),
+        ([1], [[0.5, -2, 0.5]], None, "y_pred holds -2, but probabilities"),
+        ([1], [[0.5, 1, 0.5]], None, "a row of y_pred sums to 2"),
+        ([1], ROW, [np.nan], "sample_weight holds NaN"),
+        ([[1]], [ROW], [[-1.0]], "sample_weight holds -1"),
+    ],
+)
+def test_every_check_speaks(y_true, y_pred, weights, words, path):
+    with switch.forced(path), pytest.raises(ValueError, match=words):
+        kerasx.dice_crossentropy_loss(y_true, y_pred, weights)
+
+
+@PATHS
+@pytest.mark.parametrize("check_values", [True, False])
+@pytest.mark.parametrize("junk", [np.nan, np.inf, -np.inf])
+def test_a_logit_that_is_not_finite_gives_nan(junk, check_values, path):
+    logits = np.zeros((2, 70, 3))
+    logits[1, 69, 2] = junk
+    with switch.forced(path):
+        loss = kerasx.DiceLoss(from_logits=True, check_values=check_values)
+        assert np.isnan(array(loss(np.zeros((2, 70), int), logits)))
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("path", ["cpu", "gpu"])
+@pytest.mark.parametrize("case", [Case("ids", 4, (6,), void=True), Case("rows", 3, (5,))], ids=str)
+def test_a_second_derivative_matches_the_reference(case, path):
+    def curvature(scores, dtype):
+        sums, _ = softmax_sums(case.batch(scores.requires_grad_(), dtype), request_for(case, "all"))
+        value = (sums.overlap / (sums.predicted + 1)).sum() + sums.entropy.sum()
+        torch.autograd.grad(value, scores, create_graph=True)[0].square().sum().backward()
+        return scores.grad
+
+    with in_float64():
+        expected = array(curvature(case.scores("float64"), "float64"))
+    with switch.forced(path):
+        agree(curvature(case.scores(), "float32"), expected)

@@ -7,9 +7,16 @@ DEV := .venv/bin
 DEMO := .venv-$(BACKEND)/bin
 # Flower's pins conflict with the others, so it has an environment of its own, with JAX.
 FLOWER := KERAS_BACKEND=jax FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 .venv-flower/bin
+# READY=python runs the GPU targets with that interpreter, and installs nothing.
+# REHEARSE=1 runs their code on a CPU, with Triton's interpreter and small benchmarks.
+GPU_BACKENDS ?= torch jax
+GPU_VENV := $(if $(REHEARSE),.venv,.venv-gpu)
+GPU_INSTALL := $(if $(READY),,$(GPU_VENV)/installed)
+GPU_PYTHON := PYTHONPATH=$(CURDIR):$$PYTHONPATH XLA_PYTHON_CLIENT_PREALLOCATE=false \
+	$(if $(REHEARSE),KERASX_KERNELS=gpu TRITON_INTERPRET=1) $(or $(READY),$(GPU_VENV)/bin/python)
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: test quick lint demo federated bench docs stability dist-check clean test-flower $(BACKENDS:%=test-%)
+.PHONY: test quick lint demo federated bench bench-gpu docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
 
 # Everything that CI runs.
 test: lint docs
@@ -22,6 +29,14 @@ $(BACKENDS:%=test-%): test-%: .venv/installed
 # It takes no ARGS, which may name tests that need the other environment.
 test-flower: .venv-flower/installed
 	$(FLOWER)/pytest -q -p no:cacheprovider tests/flower
+
+# The tests' tolerances are for float32, so matrix products must not round to TensorFloat-32.
+test-gpu: $(GPU_INSTALL)
+	@for backend in $(GPU_BACKENDS); do \
+		KERAS_BACKEND=$$backend NVIDIA_TF32_OVERRIDE=0 JAX_DEFAULT_MATMUL_PRECISION=highest \
+		KERASX_TEST_GPU=$(if $(REHEARSE),,1) $(GPU_PYTHON) -m pytest -q -p no:cacheprovider \
+		$(if $(REHEARSE),-m "not large") $(ARGS) || failed=1; \
+	done; exit $${failed:-0}
 
 # For daily work: one backend (torch compiles nothing), without the tests marked slow.
 quick: BACKEND = torch
@@ -57,6 +72,18 @@ bench: .venv/installed
 	@for backend in $(BACKENDS); do \
 		KERAS_BACKEND=$$backend $(DEV)/python benchmarks/run.py $(ARGS) || exit; \
 	done
+
+bench-gpu: $(GPU_INSTALL)
+	@for backend in $(GPU_BACKENDS); do \
+		KERAS_BACKEND=$$backend $(GPU_PYTHON) benchmarks/gpu.py $(if $(REHEARSE),--rehearse) $(ARGS) \
+		|| exit; \
+	done
+
+# Without constraints.txt, since each build of torch asks for its own version of Triton.
+.venv-gpu/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install -q -e ".[torch,testing,examples,text-examples,dev]" "jax[cuda13]"
+	touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -13,15 +13,15 @@ import kerasx
 HEADS, WIDTH = 8, 64
 
 
-def _tokens(batch: int, length: int) -> Any:
+def tokens(batch: int, length: int) -> Any:
     random = np.random.default_rng(0)
     return tensor(random.standard_normal((batch, length, HEADS * WIDTH), dtype="float32"))
 
 
-def _t5_layer(**options: Any) -> kerasx.SelfAttention:
+def t5_layer(**options: Any) -> kerasx.SelfAttention:
     bias = kerasx.RelativePositionBias(HEADS)
     layer = kerasx.SelfAttention(HEADS, WIDTH, position_bias=bias, use_bias=False, **options)
-    layer(_tokens(1, 2))
+    layer(tokens(1, 2))
     return layer
 
 
@@ -45,13 +45,15 @@ def _inference(layer: keras.Layer, function: Any, *inputs: Any, xla: bool = Fals
     return compiled(stateless, _weights(layer), *inputs)
 
 
-def _training(layer: keras.Layer, x: Any, copies: int = 1) -> Run:
+def training_step(layer: keras.Layer, x: Any, copies: int = 1, **options: Any) -> Run:
     """The gradients for the input and for every weight."""
 
     def loss(weights: Any, x: Any) -> Any:
         if BACKEND == "jax":
-            return ops.mean(layer.stateless_call(weights, [], *[x] * copies, training=True)[0] ** 2)
-        return ops.mean(layer(*[x] * copies, training=True) ** 2)
+            output, _ = layer.stateless_call(weights, [], *[x] * copies, training=True, **options)
+        else:
+            output = layer(*[x] * copies, training=True, **options)
+        return ops.mean(output**2)
 
     def gradients(weights: Any, x: Any) -> Any:
         if BACKEND == "jax":
@@ -73,7 +75,7 @@ def _training(layer: keras.Layer, x: Any, copies: int = 1) -> Run:
     return compiled(gradients, _weights(layer), x)
 
 
-def _whole_matrix(layer: kerasx.SelfAttention) -> Any:
+def whole_matrix(layer: kerasx.SelfAttention) -> Any:
     """The same weights through Keras's attention op, with the full bias."""
 
     def call(x: Any) -> Any:
@@ -86,7 +88,7 @@ def _whole_matrix(layer: kerasx.SelfAttention) -> Any:
     return call
 
 
-def _transformers(layer: kerasx.SelfAttention, implementation: str) -> Any:
+def t5_of_transformers(layer: kerasx.SelfAttention, implementation: str) -> Any:
     from transformers.models.t5.modeling_t5 import T5Attention, T5Config
 
     config = T5Config(d_model=HEADS * WIDTH, num_heads=HEADS, attn_implementation=implementation)
@@ -95,30 +97,31 @@ def _transformers(layer: kerasx.SelfAttention, implementation: str) -> Any:
     peer.relative_attention_bias.weight.data = table.data
     for linear, kernel in zip((peer.q, peer.k, peer.v, peer.o), kernels, strict=True):
         linear.weight.data = kernel.data.reshape(HEADS * WIDTH, -1).T.contiguous()
-    return lambda x: peer(x)[0]
+    return peer
 
 
 def long_attention() -> Iterator[Race]:
-    layer, x = _t5_layer(scale=1), _tokens(1, 4096)
+    layer, x = t5_layer(scale=1), tokens(1, 4096)
     target = {"jax": 1.5, "tensorflow": 1 / 1.5, "torch": None}[BACKEND]
-    peers = [Peer("whole matrix", _inference(layer, _whole_matrix(layer), x), target)]
+    peers = [Peer("whole matrix", _inference(layer, whole_matrix(layer), x), target)]
     if BACKEND == "torch":
         peers += [
-            Peer(f"`T5Attention`, {kind}", _inference(layer, _transformers(layer, kind), x), 3)
+            Peer(f"`T5Attention`, {kind}", _inference(layer, lambda x, f=peer: f(x)[0], x), 3)
             for kind in ("eager", "sdpa")
+            for peer in [t5_of_transformers(layer, kind)]
         ]
     yield Race("relative bias, 4096 tokens, forward", _inference(layer, layer, x), peers)
 
 
 def long_attention_training() -> Iterator[Race]:
-    layer = _t5_layer()
-    half = Peer("itself, 4096 tokens", _training(layer, _tokens(1, 4096)))
-    step = _training(layer, _tokens(1, 8192))
+    layer = t5_layer()
+    half = Peer("itself, 4096 tokens", training_step(layer, tokens(1, 4096)))
+    step = training_step(layer, tokens(1, 8192))
     yield Race("relative bias, 8192 tokens, with gradients", step, [half], None, least_calls=2)
 
 
 def short_attention() -> Iterator[Race]:
-    x = _tokens(32, 128)
+    x = tokens(32, 128)
     layer, peer = kerasx.SelfAttention(HEADS, WIDTH), keras.layers.MultiHeadAttention(HEADS, WIDTH)
     layer(x), peer(x, x)
     peer.set_weights(layer.get_weights())
@@ -126,21 +129,21 @@ def short_attention() -> Iterator[Race]:
     def of_input(gradients: Any) -> Any:
         return gradients[0]
 
-    peers = [Peer("Keras `MultiHeadAttention`", _training(peer, x, 2), 1 / 1.1, of_input)]
-    yield Race("32x128 tokens, with gradients", _training(layer, x), peers, comparable=of_input)
+    peers = [Peer("Keras `MultiHeadAttention`", training_step(peer, x, 2), 1 / 1.1, of_input)]
+    yield Race("32x128 tokens, with gradients", training_step(layer, x), peers, comparable=of_input)
 
 
 def decoding() -> Iterator[Race]:
     """Re-running pads the prefix to a multiple of 32, so as not to compile 256 times."""
-    layer = _t5_layer(causal=True)
+    layer = t5_layer(causal=True)
     for batch in (1, 8):
         for xla in (False, True) if BACKEND == "tensorflow" else (False,):
             yield _decoding_race(layer, batch, xla)
 
 
 def _decoding_race(layer: kerasx.SelfAttention, batch: int, xla: bool) -> Race:
-    x, traces = _tokens(batch, 256), []
-    tokens = [x[:, index : index + 1] for index in range(256)]
+    x, traces = tokens(batch, 256), []
+    singles = [x[:, index : index + 1] for index in range(256)]
     prefixes = {length: x[:, :length] for length in range(32, 257, 32)}
 
     def step(inputs: Any) -> Any:
@@ -152,7 +155,7 @@ def _decoding_race(layer: kerasx.SelfAttention, batch: int, xla: bool) -> Race:
 
     def with_cache() -> Any:
         cache = layer.init_cache(batch, 256)
-        for token in tokens:
+        for token in singles:
             output, cache = cached((token, cache))
         return output
 

@@ -40,6 +40,7 @@ class Race:
     comparable: Callable[[Any], Any] = lambda result: result
     backend: str = BACKEND
     least_calls: int = 7
+    seconds: float = 3.0  # for more calls than that, up to 100
     floor_bytes: int | None = None  # what any implementation must read and write
 
 
@@ -106,7 +107,7 @@ def _require_agreement(race: Race, peer: Peer) -> None:
     ours = keras.tree.flatten(race.comparable(race.run()))
     theirs = keras.tree.flatten(peer.comparable(peer.run()))
     for mine, other in zip(ours, theirs, strict=True):
-        mine, other = (np.float32(keras.ops.convert_to_numpy(x)) for x in (mine, other))
+        mine, other = (keras.ops.convert_to_numpy(x).astype(float) for x in (mine, other))
         error = np.abs(mine - other).max() / np.abs(other).max()
         if not error <= (peer.tolerance or race.tolerance):
             raise SystemExit(f"{race.work}: kerasx and {peer.name} differ by {error:.1e}.")
@@ -159,7 +160,7 @@ def peak_megabytes(run: Run) -> float:
     return max(peak - before, pool_peak - pool_before, 0)
 
 
-def median_milliseconds(runs: list[Run], least: int, seconds: float = 3.0) -> list[float]:
+def median_milliseconds(runs: list[Run], least: int, seconds: float) -> list[float]:
     times: list[list[float]] = [[] for _ in runs]
     for run in runs:
         run()
@@ -198,7 +199,7 @@ def report(race: Race, bytes_per_millisecond: float | None = None) -> None:
         for peer in race.peers:
             _require_agreement(race, peer)
     runs = [race.run, *(peer.run for peer in race.peers)]
-    ours, *theirs = median_milliseconds(runs, race.least_calls)
+    ours, *theirs = median_milliseconds(runs, race.least_calls, race.seconds)
     our_memory, *their_memory = map(peak_megabytes, runs)
     for peer, milliseconds, memory in zip(race.peers, theirs, their_memory, strict=True):
         ratio = milliseconds / ours

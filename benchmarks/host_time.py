@@ -69,7 +69,7 @@ def host_time() -> Iterator[Race]:
 
 
 def _operations(run: Run) -> int:
-    """All that reaches torch's dispatcher, views and allocations too. A Triton launch is one."""
+    """All that reaches torch's dispatcher but views. A Triton launch counts as one."""
     from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
     from triton.runtime.interpreter import GridExecutor
 
@@ -79,7 +79,7 @@ def _operations(run: Run) -> int:
         def __torch_dispatch__(
             self, function: Any, _: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            seen.append(function)
+            seen.extend([] if function.is_view else [function])
             return function(*args, **(kwargs or {}))
 
     def counted_launch(*arguments: Any, **options: Any) -> None:

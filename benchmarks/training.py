@@ -130,25 +130,27 @@ def unet_step() -> Iterator[Race]:
     """On the example's own patches, where fixed costs weigh most, and on larger ones."""
     from segment import PATCH_SIDE
 
-    yield _unet_race(PATCH_SIDE, STEPS)
-    yield _unet_race(128, 4)
+    yield unet_race(PATCH_SIDE, STEPS)
+    yield unet_race(128, 4)
 
 
-def _unet_race(side: int, steps: int) -> Race:
+def unet_race(
+    side: int, steps: int, *, batch_size: int = 8, classes: int = 3, target: float = 1 / 1.1
+) -> Race:
     import segment
     from scans import Scan
 
     random = np.random.default_rng(0)
-    shape = (steps * segment.BATCH_SIZE, side, side)
-    images, labels = random.random((*shape, 1), dtype="float32"), random.integers(0, 3, shape)
-    ours, plain = (segment.build_unet([Scan("", images[0], labels[0])], 3) for _ in range(2))
+    shape = (steps * batch_size, side, side)
+    images, labels = random.random((*shape, 1), dtype="float32"), random.integers(0, classes, shape)
+    ours, plain = (segment.build_unet([Scan("", images[0], labels[0])], classes) for _ in range(2))
     metrics = [kerasx.DiceScore(), kerasx.JaccardScore(), kerasx.Recall()]
     ours.compile("adam", kerasx.DiceCrossentropyLoss(from_logits=True), metrics=metrics)
     plain.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     peer = Peer(
-        "plain cross-entropy, no metric", _fitting(plain, images, labels, steps=steps), 1 / 1.1
+        "plain cross-entropy, no metric", _fitting(plain, images, labels, steps=steps), target
     )
-    work = f"U-Net, fused loss and three metrics, {steps} steps of 8x{side}x{side}"
+    work = f"U-Net, fused loss and three metrics, {steps} steps of {batch_size}x{side}x{side}"
     return Race(work, _fitting(ours, images, labels, steps=steps), [peer], None, least_calls=21)
 
 

@@ -141,7 +141,9 @@ def extremes_as_numbers(extremes):
         if name.endswith("_ids") and value is not None:
             value, fractional = value
             numbers[f"{name} fraction"] = 0.0 if fractional is None else float(fractional.high)
-        if isinstance(value, tuple):
+        if name == "prediction":
+            numbers[name] = float(value.finite)
+        elif isinstance(value, tuple):
             numbers[f"{name} high"] = max(float(value.high), 0)
             if not name.endswith("rows"):
                 numbers[f"{name} low"] = min(float(value.low), 0)

@@ -143,7 +143,7 @@ def extremes_of(partial: Tensor, batch: Batch, *, decides: bool) -> Extremes:
     found = (partial.amax(0) * constant(_SIGNS, partial)).unbind()
     scores, truth, weights = (Bounds(*found[at : at + 2]) for at in (0, 2, 4))
     fraction, true_row, predicted_row, empty_row = found[6:]
-    finite = scores.high < torch.inf
+    finite = Bounds(scores.high, scores.high)
     if not batch.measure:
         return Extremes(finite)
     has_rows = not (batch.has_ids or batch.yes_no)

@@ -65,9 +65,11 @@ class Loss(Named, Addable):
             divisor = shares if term.weighted_shares is None else term.weighted_shares
             if weights is not None:
                 divisor = weights if divisor is None else divisor * weights
-        total = ops.sum(losses if shares is None else losses * shares)
         # The trainer adds up the replicas' losses.
         replicas = trainer.replica_count()
+        if divisor is None and replicas == 1 and losses.shape[0]:
+            return ops.mean(losses)
+        total = ops.sum(losses if shares is None else losses * shares)
         if divisor is None:
             return mean_of(total, ops.shape(losses)[0] * replicas)
         return ratio(total, ops.sum(divisor) * replicas)

@@ -12,7 +12,7 @@ from kerasx.config import Named, describe_twin
 from kerasx.metrics.sharing import measured_once
 from kerasx.ops.exact_sum import add_pairs, add_values
 from kerasx.runtime import Tensor, execution, failures, ops
-from kerasx.runtime.backend import in_keras_scope
+from kerasx.runtime.backend import in_keras_scope, in_stateless_scope
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import cast, to_numpy
 from kerasx.tensors.weights import read_mask
@@ -64,7 +64,7 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
             raise
         self._make_state([{name: tuple(sums.shape) for name, sums in statistics.items()}])
         for variable in self.variables:
-            variable.assign(add_values(ops.convert_to_tensor(variable), statistics[variable.name]))
+            add_values(variable, statistics[variable.name])
 
     @execution.never_compile
     def result(self) -> Any:
@@ -137,7 +137,7 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
                     f"{shapes[0]}, then {other}). Use one metric object per output."
                 )
         if shapes and not self.variables:
-            stateless = in_keras_scope(keras.StatelessScope(initialize_variables=False))
+            stateless = in_stateless_scope()
             if stateless and not in_keras_scope(keras.SymbolicScope()):
                 raise ValueError(
                     f"{self._owner}: a stateless update needs state, which the first ordinary "

@@ -112,7 +112,7 @@ class SpotF1Score(GridOptions, MatchingMetric):
         weighting = read_weighting(image, sample_weight, None, None, -1, checks, self.dtype)
         if weighting.active is not None:
             true, predicted = (keep(x, weighting.active[0]) for x in (true, predicted))
-        checks.nan_unless(ops.bounds(predicted).finite)
+        checks.nan_unless_finite(ops.bounds(predicted))
         if checks.enabled:
             checks.require_finite(ops.bounds(true), "y_true")
 

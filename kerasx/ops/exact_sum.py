@@ -4,8 +4,10 @@ A pair is a tensor with a leading axis of 2: the rounded total, and what the rou
 In float32 it holds every whole number up to 2**48.
 """
 
+import keras
+
 from kerasx.runtime import Tensor, ops
-from kerasx.tensors.convert import cast, dtype_of, is_float
+from kerasx.tensors.convert import cast, is_float
 
 
 def _two_sum(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,13 +22,14 @@ def add_pairs(first: Tensor, second: Tensor) -> Tensor:
     return ops.stack(_two_sum(total, error + first[1] + second[1]))
 
 
-def add_values(pair: Tensor, values: Tensor) -> Tensor:
+def add_values(variable: keras.Variable, values: Tensor) -> None:
     """Adds floats, or integers, which a single float may be too short to hold."""
-    if (total := ops.add_in_float64(pair, values)) is not None:
-        return total
-    dtype = dtype_of(pair)
+    if ops.add_in_float64(variable, values):
+        return
+    pair, dtype = ops.convert_to_tensor(variable), variable.dtype
     if is_float(values):
         total, error = _two_sum(pair[0], cast(values, dtype))
-        return ops.stack(_two_sum(total, error + pair[1]))
-    low = ops.bitwise_and(values, 0xFF)
-    return add_pairs(pair, (cast(values - low, dtype), cast(low, dtype)))
+        variable.assign(ops.stack(_two_sum(total, error + pair[1])))
+    else:
+        low = ops.bitwise_and(values, 0xFF)
+        variable.assign(add_pairs(pair, (cast(values - low, dtype), cast(low, dtype))))

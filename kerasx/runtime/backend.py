@@ -50,3 +50,7 @@ def in_keras_scope(scope: keras.SymbolicScope | keras.StatelessScope) -> bool:
     """Whether a scope of the same kind is open already."""
     with scope:
         return scope.original_scope is not None
+
+
+def in_stateless_scope() -> bool:
+    return in_keras_scope(keras.StatelessScope(initialize_variables=False))

@@ -1,9 +1,12 @@
 """How a failed check of values shows."""
 
+import math
 from collections.abc import Sequence
 
+import keras
+
 from kerasx.runtime.backend import Function, Tensor, per_backend
-from kerasx.runtime.findings import Finding
+from kerasx.runtime.findings import Bounds, Finding
 
 
 @per_backend
@@ -16,6 +19,12 @@ def enforce(
     passed: None if a failure raises.
     """
     raise NotImplementedError
+
+
+@per_backend
+def nan_unless_finite(result: Tensor, bounds: Bounds) -> Tensor:
+    """`result`, or NaN if the tensor with these `bounds` holds anything that is not finite."""
+    return result + keras.ops.cast(keras.ops.where(bounds.finite, 0.0, math.nan), result.dtype)
 
 
 @per_backend

@@ -113,6 +113,6 @@ def uniform(like: Tensor, seed: Tensor) -> Tensor:
 
 
 @per_backend
-def add_in_float64(pair: Tensor, values: Tensor) -> Tensor | None:
-    """`exact_sum.add_values` in a third of the operations. None where there is no float64."""
-    return None
+def add_in_float64(pair: keras.Variable, values: Tensor) -> bool:
+    """Does `exact_sum.add_values` in place, in a third of the operations. False if it cannot."""
+    return False

@@ -28,7 +28,7 @@ class Checks:
         self.enabled = enabled
         self._findings: list[Finding] = []
         self._passed: list[Tensor] = []
-        self._sound: list[Tensor] = []
+        self._predictions: list[Bounds] = []
 
     def error(self, message: str) -> ValueError:
         """The exception for a mistake that is plain without looking at values."""
@@ -75,9 +75,9 @@ class Checks:
         # The check also stays with the others, whose `enforce` guards the gradient.
         return failures.enforce(self._findings[-1:], (x,))[0][0]
 
-    def nan_unless(self, sound: Tensor) -> None:
-        """Makes the result NaN, and raises nothing, if the scalar `sound` is false."""
-        self._sound.append(sound)
+    def nan_unless_finite(self, bounds: Bounds) -> None:
+        """Makes the result NaN, and raises nothing, unless these bounds are finite."""
+        self._predictions.append(bounds)
 
     def enforce(self, guarded: Any) -> Any:
         """Raises for a failed check if it can. If not, stops the gradient to the tensor, or tuple
@@ -96,6 +96,6 @@ class Checks:
         for passed in self._passed:
             # A choice, so that in a TensorFlow graph the gradient too waits for the assertions.
             result = ops.where(passed, result, math.nan)
-        for sound in self._sound:
-            result = result + ops.cast(ops.where(sound, 0.0, math.nan), result.dtype)
+        for bounds in self._predictions:
+            result = failures.nan_unless_finite(result, bounds)
         return result

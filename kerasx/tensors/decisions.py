@@ -7,6 +7,7 @@ from typing import Any
 from kerasx import parsers
 from kerasx.config import option
 from kerasx.runtime import Tensor, ops
+from kerasx.runtime.findings import Bounds
 from kerasx.tensors.batch import Batch, LabelOptions, read_batch
 from kerasx.tensors.checks import Checks
 from kerasx.tensors.convert import both, cast, flatten_positions, is_float
@@ -83,7 +84,8 @@ def decide(batch: Batch, cutoff: float) -> tuple[Labels, Extremes]:
     else:
         prediction, finite = ops.top_class(scores)
     if finite is not None:
-        extremes = extremes._replace(finite=_everywhere(finite, active))
+        worst = ops.where(_everywhere(finite, active), 0.0, math.inf)
+        extremes = extremes._replace(prediction=Bounds(worst, worst))
     return dataclasses.replace(labels, truth=truth, prediction=prediction), extremes
 
 

@@ -16,7 +16,7 @@ VOID_REMEDY = "If {} marks unlabelled pixels, pass ignore_class={}."
 class Extremes(NamedTuple):
     """Of the positions that count; 0 may stand in for the others. None where no check asks."""
 
-    finite: Tensor | None = None  # whether the prediction is, even with the checks off
+    prediction: Bounds | None = None  # says only whether it is finite, even with the checks off
     weights: Bounds | None = None
     true_ids: IdExtremes | None = None
     memberships: Bounds | None = None  # of truth that has a channel per class
@@ -29,8 +29,8 @@ class Extremes(NamedTuple):
 
 def check_extremes(extremes: Extremes, batch: Batch, checks: Checks) -> None:
     """Adds every check of the batch's values to `checks`, which has yet to enforce them."""
-    if extremes.finite is not None:
-        checks.nan_unless(extremes.finite)
+    if extremes.prediction is not None:
+        checks.nan_unless_finite(extremes.prediction)
     check_weights(extremes.weights, checks)
     check_ids(extremes.true_ids, "y_true", batch.classes, VOID_REMEDY, checks)
     if extremes.memberships is not None:

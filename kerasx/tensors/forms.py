@@ -19,7 +19,7 @@ def channels_last(x: Tensor, role: str, channel_axis: int | None, checks: Checks
     if rank == 0:
         raise checks.error(f"{role} is a scalar, but needs a batch axis.")
     if channel_axis is None or rank == 1:
-        return x[..., None]
+        return ops.expand_dims(x, -1)
     if not -rank < channel_axis < rank:
         raise checks.error(
             f"channel_axis={channel_axis} is not an axis after the batch axis of {role}, which "
@@ -58,7 +58,7 @@ def pair_up(
         )
 
     rank = len(prediction.shape)
-    truth = y_true[..., None] if len(y_true.shape) == rank - 1 else y_true
+    truth = ops.expand_dims(y_true, -1) if len(y_true.shape) == rank - 1 else y_true
     if len(y_true.shape) == rank and len(y_pred.shape) > 1:
         truth = channels_last(y_true, "y_true", channel_axis or -1, checks)
     positions = tuple(prediction.shape[:-1])

@@ -73,7 +73,7 @@ def read_instances(
     )
     active = weighting.active
     if is_float(prediction):
-        checks.nan_unless(ops.bounds(keep(comparable(prediction), active)).finite)
+        checks.nan_unless_finite(ops.bounds(keep(comparable(prediction), active)))
     if checks.enabled:
         _check_ids(truth, "y_true", active, VOID_REMEDY, checks)
         finite = ops.isfinite(prediction) if is_float(prediction) else None

@@ -100,7 +100,7 @@ def clean_batch(batch: Batch) -> tuple[Labels, Extremes]:
     bounds = ops.bounds(scores)
     are_checked = batch.measure and not batch.from_logits
     extremes = extremes._replace(
-        finite=bounds.finite,
+        prediction=bounds,
         probabilities=bounds if are_checked else None,
         predicted_rows=ops.bounds(sum_classes(scores)) if batch.rows_sum_to_one else None,
     )

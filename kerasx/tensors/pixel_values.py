@@ -53,7 +53,7 @@ class Images:
 class PixelExtremes(NamedTuple):
     """Of the pixels that count. None where no check asks."""
 
-    finite: Tensor  # whether the prediction is, even with the checks off
+    prediction: Bounds  # says only whether it is finite, even with the checks off
     truth: Bounds | None = None
     spans: Bounds | None = None  # of each true image's highest value minus its lowest
 
@@ -75,7 +75,7 @@ def clean_on_two_grids(
 
     truth = keep(from_zero(raw.truth), true_active)
     prediction = keep(from_zero(raw.prediction), active)
-    extremes = PixelExtremes(ops.bounds(prediction).finite)
+    extremes = PixelExtremes(ops.bounds(prediction))
     if raw.measure:
         spans = None if raw.max_val is None else _spans(truth, true_active)
         extremes = extremes._replace(truth=ops.bounds(truth), spans=spans)
@@ -96,7 +96,7 @@ def _spans(truth: Tensor, active: Tensor | None) -> Bounds:
 
 def check_pixels(extremes: PixelExtremes, raw: RawImages, checks: Checks) -> None:
     """Adds every check of the pixels to `checks`, which has yet to enforce them."""
-    checks.nan_unless(extremes.finite)
+    checks.nan_unless_finite(extremes.prediction)
     if extremes.truth is not None:
         checks.require_finite(extremes.truth, "y_true")
     if extremes.spans is not None and raw.max_val is not None:

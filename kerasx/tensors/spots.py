@@ -81,7 +81,7 @@ def read_grids(
     weighting = read_weighting(prediction, sample_weight, mask, None, axis, checks, dtype)
     truth, prediction = keep(truth, weighting.active), keep(prediction, weighting.active)
     truth = ops.concatenate([truth[..., :1], keep(truth[..., 1:], holds_spot(truth))], axis=-1)
-    checks.nan_unless(ops.bounds(prediction).finite)
+    checks.nan_unless_finite(ops.bounds(prediction))
     if checks.enabled:
         checks.require_within(
             checks.require_finite(ops.bounds(truth), "y_true"),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
-from kerasx.runtime import Tensor, execution, ops
+from kerasx.runtime import Tensor, execution, gradients, ops
 from kerasx.tensors.convert import (
     cast,
     dtype_of,
@@ -96,6 +96,8 @@ def _unchanged(values: Hashable) -> Hashable:
 def ratio(numerator: Tensor, denominator: Tensor, otherwise: Tensor = 0.0) -> Tensor:
     """The quotient, or `otherwise` where the denominator is 0. The gradient is finite there."""
     is_zero = denominator == 0
+    if not gradients.needs_gradient(numerator) and not gradients.needs_gradient(denominator):
+        return ops.where(is_zero, otherwise, numerator / denominator)
     safe = denominator + cast(is_zero, dtype_of(denominator))
     return ops.where(is_zero, otherwise, numerator / safe)
 

@@ -61,7 +61,7 @@ class Case:
 
         x = as_tensor(prediction, self.dtype if dtype == "float32" else dtype)
         values, extremes, gradient = results_and_gradient(function, x)
-        assert extremes.finite
+        assert extremes.prediction.finite
         assert extremes.truth.finite
         return [array(x) for x in values], float(extremes.spans.high), array(gradient), choices[0]
 

@@ -15,6 +15,7 @@ from kerasx.tensors.checks import Checks
 from kerasx.testing.common import tensor
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("form", ["ids", "one_hot"])
 def test_sums_over_a_large_volume_match_float64(form):
     random = np.random.default_rng(0)

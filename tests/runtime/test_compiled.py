@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 
 import keras
@@ -177,7 +178,8 @@ for scope in contextlib.nullcontext(), distribution.scope():
 
 @pytest.mark.skipif(BACKEND == "torch", reason="the strategies are TensorFlow's and JAX's")
 def test_two_replicas_give_what_one_does():
-    printed = run_python(REPLICAS, XLA_FLAGS="--xla_force_host_platform_device_count=2")
+    two_cpus = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    printed = run_python(REPLICAS, **two_cpus)
     one, two = map(json.loads, printed.splitlines()[-2:])
     close(two, one)
 
@@ -199,6 +201,8 @@ def test_a_model_opens_in_a_new_process_on_another_backend(tmp_path):
     model.save(tmp_path / "model.keras")
     np.savez(tmp_path / "data.npz", x=X, y=IDS)
     other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[BACKEND]
+    if os.environ.get("KERASX_TEST_GPU"):
+        other = {"jax": "torch", "torch": "jax"}.get(BACKEND, other)  # TensorFlow may be absent.
     printed = run_python(LOAD, tmp_path / "model.keras", tmp_path / "data.npz", backend=other)
     assert json.loads(printed) == pytest.approx(
         model.evaluate(X, IDS, verbose=0, return_dict=True), rel=1e-5

@@ -32,8 +32,9 @@ def causal_as_bias(operands: Operands) -> Operands:
     if not operands.causal:
         return operands
     apart = offsets(ops.shape(operands.queries)[2], ops.shape(operands.keys)[2], operands.start)
-    later = ops.where(apart > 0, HIDDEN, 0.0)[None]
-    by_offset = later if operands.by_offset is None else operands.by_offset + later
+    by_offset = ops.where(apart > 0, HIDDEN, 0.0)[None]
+    if operands.by_offset is not None:
+        by_offset = ops.add(operands.by_offset, by_offset)
     return operands._replace(by_offset=by_offset, causal=False, start=None)
 
 

@@ -73,7 +73,7 @@ def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
 
 def trial(run: Any, device: torch.device) -> list[Tensor]:
     counts, extremes = run(triton_labels.trial_batch(device), Request(0.0))
-    return [counts, extremes.finite, extremes.true_ids.rounded.high.float()]
+    return [counts, extremes.prediction.finite, extremes.true_ids.rounded.high.float()]
 
 
 @triton.jit

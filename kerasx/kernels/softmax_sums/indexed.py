@@ -35,6 +35,10 @@ def run(batch: Batch, request: Request) -> tuple[Sums, Extremes]:
     overlap = predicted = support = None
     if labels.has_ids:
         overlap, predicted, log_probability = against_ids(labels, request.overlap)
+        if labels.from_logits and execution.is_fused():
+            # This spares XLA the pass over the logits that `clean_batch` would have made.
+            witness = predicted if request.overlap else log_probability
+            extremes = extremes._replace(prediction=ops.bounds(witness))
         if request.overlap:
             support = ops.count_ids(labels.truth, labels.position_weights, labels.classes)
             support = cast(support, batch.dtype)
@@ -137,9 +141,21 @@ def _class_gradient(by_class: Tensor, factor: Tensor | None, *by_position: Tenso
     return (ops.where(is_true_class, at_id, gradient),)
 
 
+def _dot_classes(values: Tensor, by_class: Tensor) -> Tensor:
+    """`sum_classes`. XLA does it fastest as a batch of products that needs no reshape."""
+    if not execution.is_fused():
+        return sum_classes(values, by_class)
+    shape = tuple(ops.shape(values))
+    vectors = ops.broadcast_to(per_class(by_class, values)[..., 0, :], (*shape[:-2], shape[-1]))
+    return ops.einsum("...nc,...c->...n", values, ops.cpu_barrier(vectors))
+
+
 def _logits_forward(logits: Tensor, ids: Tensor, weights: Tensor) -> Any:
     shift = ops.stop_gradient(ops.highest(logits))
     exponentials = ops.exp(logits - shift[..., None])
+    if execution.is_fused():
+        # It is 0, or NaN for a logit that is not finite, which then shows in every result.
+        exponentials = exponentials + ops.stop_gradient(logits - logits)
     total = sum_classes(exponentials)
     shifted = _at_ids(logits, ids) - shift
     probability, log_probability = ops.exp(shifted) / total, shifted - ops.log(total)
@@ -153,7 +169,7 @@ def _logits_backward(saved: Any, overlap: Tensor, predicted: Tensor, log: Tensor
     exponentials, total, probability, ids, weights = saved
     scale, weighted_probability = weights / total, weights * probability
     extra_at_id = weighted_probability * _at_ids(overlap, ids) + log
-    mean = scale * sum_classes(exponentials, predicted) + extra_at_id
+    mean = scale * _dot_classes(exponentials, predicted) + extra_at_id
     at_id = weighted_probability * _at_ids(predicted, ids) + extra_at_id - probability * mean
     return _class_gradient(predicted, exponentials, scale, -mean / total, ids, at_id)
 

@@ -8,11 +8,11 @@ import torch
 from kerasx.kernels.softmax_sums import reference
 from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY
 from kerasx.kernels.softmax_sums.entropy import floored_log, log_probabilities
-from kerasx.runtime import Tensor, ops
+from kerasx.runtime import Tensor, execution, ops
 from kerasx.runtime.torch.gradients import recomputed_gradients
 from kerasx.runtime.torch.ops import CACHED_VALUES
 from kerasx.tensors.labels import Labels
-from kerasx.tensors.sums import sum_classes, sum_positions
+from kerasx.tensors.sums import sum_positions
 
 
 def overlap_gradients(
@@ -47,7 +47,10 @@ class _AgainstIds(torch.autograd.Function):  # type: ignore[misc]
         if with_overlap:
             weighted = at_id if weights is None else at_id * weights
             overlap = ops.count_ids(ids, weighted.squeeze(2), labels.classes)
-            predicted = sum_positions(probabilities, weights)
+            # torch's own sum is accurate, and only with weights is a product faster.
+            predicted = (
+                probabilities.sum(1) if weights is None else sum_positions(probabilities, weights)
+            )
         context.set_materialize_grads(False)
         context.save_for_backward(scores)
         context.labels = dataclasses.replace(labels, prediction=None)
@@ -107,9 +110,15 @@ def _gradient(
     elif of_predicted is None:
         gradient = softmax.mul_(-extra)
     else:
-        mean = weighted(sum_classes(softmax, of_predicted).unsqueeze(2)).add_(extra)
+        mean = weighted(_mean_slope(softmax, of_predicted)).add_(extra)
         gradient = _scale_in_pieces(softmax, of_predicted.unsqueeze(1), weights, mean)
     return gradient.scatter_add_(2, index, extra)
+
+
+def _mean_slope(softmax: Tensor, by_class: Tensor) -> Tensor:
+    if execution.sums_by_matmul(softmax):
+        return softmax.bmm(by_class.unsqueeze(2))
+    return (softmax * by_class.unsqueeze(1)).sum(2, keepdim=True)
 
 
 def _scale_in_pieces(x: Tensor, by_class: Tensor, weights: Tensor | None, mean: Tensor) -> Tensor:

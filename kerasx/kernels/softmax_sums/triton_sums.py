@@ -34,7 +34,7 @@ def trial(run: Any, device: torch.device) -> list[Tensor]:
     sums, extremes = run(batch, Request(True, Entropy(0.1, (1.0, 2.0, 3.0, 4.0, 5.0))))
     value = (sums.overlap / sums.predicted).sum() + sums.entropy.mean()
     gradient = torch.autograd.grad(value, batch.prediction)[0]
-    return [*sums, gradient, extremes.finite, extremes.true_ids.rounded.high.float()]
+    return [*sums, gradient, extremes.prediction.finite, extremes.true_ids.rounded.high.float()]
 
 
 class _Launches:

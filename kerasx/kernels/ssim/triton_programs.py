@@ -122,7 +122,7 @@ def forward(source, totals, extremes, slopes, constants, strips, groups, FORM: t
                 minus_lowest = tl.where(
                     inside, tl.maximum(minus_lowest, tl.where(is_finite, -x, 0.0)), minus_lowest
                 )
-                unsound = tl.where(tl.abs(y) < float("inf"), unsound, 1.0)
+                unsound = tl.where(tl.abs(y) < float("inf"), unsound, float("inf"))
         mean, variance = _moments(s_values, FORM, False)
         s_means, s_variances = _push(s_means, mean), _push(s_variances, variance)
         mean, variance = _moments(d_values, FORM, False)

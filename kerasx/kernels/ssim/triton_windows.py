@@ -11,6 +11,7 @@ from kerasx.kernels.ssim.triton_programs import LANES, STRIP, Form
 from kerasx.kernels.ssim.windows import make_window
 from kerasx.kernels.triton_guard import attempt, is_readable, launch, trial_values
 from kerasx.runtime import Tensor, ops
+from kerasx.runtime.findings import Bounds
 from kerasx.runtime.torch.gradients import recomputed_gradients
 from kerasx.tensors.pixel_values import PixelExtremes, RawImages
 from kerasx.tensors.weights import Weighting
@@ -60,7 +61,7 @@ def trial(run: Any, device: torch.device) -> list[Tensor]:
     raw = RawImages(truth, prediction, Weighting(None, None, None, None), "float32", True, 0.0, 1.0)
     scales, extremes = run(raw, Request(make_window((11, 11), (1.5, 1.5)), 1e-4, 9e-4))
     gradient = torch.autograd.grad(100 * scales.values[0].sum(), prediction)[0]
-    return [scales.values[0], gradient, extremes.finite, extremes.spans.high]
+    return [scales.values[0], gradient, extremes.prediction.finite, extremes.spans.high]
 
 
 def _halved(images: Tensor, request: Request) -> Tensor:
@@ -71,7 +72,8 @@ def _halved(images: Tensor, request: Request) -> Tensor:
 
 def _extremes_of(partial: Tensor, raw: RawImages) -> PixelExtremes:
     minus_lowest, highest, unsound = partial.amax(1).unbind(1)
-    finite = unsound.amax() == 0
+    worst = unsound.amax()
+    finite = Bounds(worst, worst)
     if not raw.measure:
         return PixelExtremes(finite)
     # A span is infinite if its image holds anything that is not finite, so it serves both checks.

@@ -6,10 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import keras
 import numpy as np
 
-from kerasx.runtime.backend import Tensor, in_keras_scope
+from kerasx.runtime.backend import Tensor, in_stateless_scope
 from kerasx.runtime.findings import Finding, message_with, raise_first_failure
 
 
@@ -29,7 +28,7 @@ def enforce(
     all_passed = functools.reduce(operator.and_, passed)
     # The trainer takes the weights out of the model for its stateless steps, compiled or not,
     # and an exception there would lose them.
-    in_step = in_keras_scope(keras.StatelessScope(initialize_variables=False))
+    in_step = in_stateless_scope()
     if not in_step and not isinstance(all_passed, jax.core.Tracer):
         raise_first_failure(findings)
         return guarded, None

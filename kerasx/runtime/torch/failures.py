@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from kerasx.runtime.backend import Function, Tensor, in_keras_scope
-from kerasx.runtime.findings import Finding, InvalidValuesError, message_with
+from kerasx.runtime.findings import Bounds, Finding, InvalidValuesError, message_with
 
 
 class _Pending(threading.local):
@@ -58,6 +58,15 @@ def enforce(
     else:
         _pending.findings += findings
     return guarded, None
+
+
+def nan_unless_finite(result: Tensor, bounds: Bounds) -> Tensor:
+    if torch.compiler.is_compiling():
+        # The compiler would simplify a product with 0.
+        return result + torch.where(bounds.finite, 0.0, torch.nan).to(result.dtype)
+    # 0 times infinity is NaN.
+    result = result.add(bounds.high, alpha=0)
+    return result if bounds.low is bounds.high else result.add(bounds.low, alpha=0)
 
 
 def raised_at_end(function: Function) -> Function:

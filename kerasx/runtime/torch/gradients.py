@@ -49,7 +49,7 @@ def value_and_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple
 
 
 def needs_gradient(x: Tensor) -> bool:
-    return bool(x.requires_grad)
+    return bool(getattr(x, "requires_grad", False))
 
 
 def map_blocks(

@@ -2,10 +2,11 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import torch
 
-from kerasx.runtime.backend import Tensor
+from kerasx.runtime.backend import Tensor, in_stateless_scope
 from kerasx.runtime.findings import Bounds
 from kerasx.runtime.torch.execution import on_cpu
 
@@ -47,8 +48,9 @@ def constant(make: Callable[..., Any], *arguments: Hashable, like: Tensor, dtype
 
 def bounds(x: Tensor) -> Bounds:
     if x.numel() == 0:
-        infinity = torch.full((), torch.inf, device=x.device)
-        return Bounds(infinity, -infinity)
+        # Finite, as `failures.nan_unless_finite` needs.
+        largest = torch.full((), torch.finfo(torch.float32).max, device=x.device)
+        return Bounds(largest, -largest)
     return Bounds(*(x.detach() if x.requires_grad else x).aminmax())
 
 
@@ -136,12 +138,15 @@ def uniform(like: Tensor, seed: Tensor) -> Tensor:
     return torch.rand(like.shape, generator=generator, device=like.device)
 
 
-def add_in_float64(pair: Tensor, values: Tensor) -> Tensor | None:
-    if pair.is_mps or pair.dtype != torch.float32:
-        return None
-    total = pair.sum(0, dtype=torch.float64).add_(
+def add_in_float64(pair: keras.Variable, values: Tensor) -> bool:
+    state = pair.value
+    # Apple's GPUs have no float64, and a stateless update must leave the variable as it is.
+    is_plain = type(state) is torch.nn.Parameter and state.dtype == torch.float32
+    if not is_plain or state.is_mps or in_stateless_scope():
+        return False
+    total = state.sum(0, dtype=torch.float64).add_(
         values.detach() if values.requires_grad else values
     )
-    rounded = total.float()
-    # `assign` rounds the remainder to the variable's dtype.
-    return torch.stack((rounded, total.sub_(rounded)))
+    rounded, rest = state.unbind()
+    torch.sub(total, rounded.copy_(total), out=rest)
+    return True

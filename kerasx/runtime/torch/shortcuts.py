@@ -1,6 +1,6 @@
 """The `keras.ops` functions that losses and metrics call most, without Keras's overhead.
 
-Each takes torch tensors only, and Python numbers where its docstring or signature says so. Unlike
+They take torch tensors only, and Python numbers where the signature says so. Unlike
 Keras's, they keep 64-bit ids whole, and never copy a number to the device.
 """
 
@@ -28,12 +28,26 @@ def cast(x: Any, dtype: Any) -> Tensor:
     return keras.ops.cast(x, dtype)
 
 
+def convert_to_tensor(x: Any, *arguments: Any, **options: Any) -> Tensor:
+    if isinstance(x, keras.Variable) and not arguments and not options:
+        return x.value
+    return keras.ops.convert_to_tensor(x, *arguments, **options)
+
+
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, torch.Tensor)
+
+
 def stop_gradient(x: Tensor) -> Tensor:
     return x.detach() if x.requires_grad else x
 
 
 def reshape(x: Tensor, newshape: Sequence[int]) -> Tensor:
     return x.reshape(newshape)
+
+
+def expand_dims(x: Tensor, axis: int) -> Tensor:
+    return x.unsqueeze(axis)
 
 
 def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:

@@ -1,0 +1,38 @@
+"""The usual case on torch without Triton, in the fewest calls: ids, no masks, a pooled batch."""
+
+import torch
+
+from kerasx.kernels.confusion.contract import Request
+from kerasx.kernels.confusion.indexed import counts_of_table
+from kerasx.runtime import Tensor, execution, ops
+from kerasx.tensors.batch import Batch
+from kerasx.tensors.extremes import Extremes
+from kerasx.tensors.ids import IdExtremes
+
+# Beyond this many scores, the argmax by tiles in `indexed` saves more than these calls do.
+_FEW_SCORES = 1 << 16
+
+
+def supports(batch: Batch, request: Request) -> bool:
+    scores = batch.prediction
+    return (
+        request.pooled
+        and scores.is_cpu  # On a GPU, `bincount` waits for the device.
+        and execution.on_cpu(scores)
+        and batch.classes**2 <= _FEW_SCORES >= scores.numel()
+        and batch.has_ids
+        and batch.truth.dtype in (torch.int32, torch.int64)
+        and not (batch.predicts_ids or batch.ignored)
+        and all(x is None for x in batch.weights)
+    )
+
+
+def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
+    scores, classes = ops.stop_gradient(batch.prediction), batch.classes
+    ids = IdExtremes(ops.bounds(batch.truth), None) if batch.measure else None
+    cells = scores.max(-1, keepdim=True).indices.add_(
+        batch.truth.clamp(0, classes - 1), alpha=classes
+    )
+    table = cells.flatten().bincount(minlength=classes**2).int().view(1, classes, classes)
+    counts = table if request.table else counts_of_table(table)
+    return counts, Extremes(ops.bounds(scores), true_ids=ids)

@@ -5,6 +5,7 @@ can do with KERASX_KERNELS=gpu. Its figures mean nothing.
 """
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -268,6 +269,8 @@ if __name__ == "__main__":
         raise SystemExit("These benchmarks are for torch and JAX. Set KERAS_BACKEND to either.")
     if not (ON_GPU or REHEARSAL):
         raise SystemExit(f"{BACKEND} sees no GPU. `make bench-gpu REHEARSE=1` needs none.")
+    warnings.filterwarnings("ignore", "Explicitly requested dtype int64")  # by MeanIoU on JAX
+    warnings.filterwarnings("ignore", module="triton.runtime.interpreter")
     speed = bytes_per_millisecond()
     print(
         f"{'A rehearsal: the figures mean nothing. ' * REHEARSAL}Memory: {speed / 1e6:.0f} GB/s.\n"

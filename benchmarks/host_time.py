@@ -100,7 +100,9 @@ def print_operations() -> None:
     if BACKEND == "torch":
         sys.stdout.flush()
         subprocess.run(
-            [sys.executable, __file__], env={**os.environ, "TRITON_INTERPRET": "1"}, check=True
+            [sys.executable, "-W", "ignore::RuntimeWarning", __file__],
+            env={**os.environ, "TRITON_INTERPRET": "1"},
+            check=True,
         )
 
 

@@ -141,7 +141,7 @@ class LogNormalization(Layer):
         checks = Checks(self._owner, self.check_values)
         x = cast(to_tensor(inputs, "inputs", checks), self._wide_dtype)
         features = self._feature_count(x.shape, "inputs")
-        is_logged = constant(tuple(self._is_logged(features).tolist()), x, "bool")
+        is_logged = constant(tuple(self._is_logged(features)), x, "bool")
         real = None if mask is None else cast(mask, "bool")[..., None]
         x = keep(x, real)
         mean, deviation = map(ops.convert_to_tensor, (self.mean, self.deviation))

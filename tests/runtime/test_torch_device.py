@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 import kerasx
 from kerasx.kernels import triton_guard
-from kerasx.runtime import ops, switch
+from kerasx.runtime import switch
 from kerasx.testing.common import tensor
 
 pytestmark = pytest.mark.skipif(BACKEND != "torch", reason="the others run through XLA")
@@ -125,8 +125,15 @@ def test_a_call_waits_once_for_its_checks_and_never_without_them(name):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_every_tensor_of_a_loss_or_metric_is_on_the_device_of_its_input(name, monkeypatch):
-    # Keras would cut a meta tensor off from its gradient.
-    monkeypatch.setattr(ops, "convert_to_tensor", lambda x, *_, **__: getattr(x, "value", x))
+    empty_like = torch.empty_like
+
+    def keeping_the_gradient(x, **options):
+        return (
+            x.to(options["dtype"] or x.dtype) if "device" in options else empty_like(x, **options)
+        )
+
+    # Keras converts a meta tensor by making a new one.
+    monkeypatch.setattr(torch, "empty_like", keeping_the_gradient)
     with keras.device("meta"), switch.forced("gpu"):
         step = step_of(name)
         step()

@@ -18,6 +18,7 @@ nav:
       - input.md
       - errors.md
       - messages.md
+      - gpu.md
       - migration.md
       - segmentation-demo.md
   - Losses and metrics:

@@ -16,5 +16,6 @@ def attend_with_bias(operands: Operands, bias: Tensor | None) -> Tensor | None:
         # changes no softmax, keeps the digits that matter, and leaves no row wholly hidden.
         if any(x is not None for x in (operands.real_keys, operands.allowed, operands.bias)):
             bias = bias - bias.detach().amax(-1, keepdim=True)
-        bias = bias.to(queries.dtype).expand(*bias.shape[:-1], operands.keys.shape[2])
+        # They also need it aligned in memory, which a slice of diagonals is not.
+        bias = bias.to(queries.dtype).expand(*bias.shape[:-1], operands.keys.shape[2]).contiguous()
     return scaled_dot_product(operands, bias)

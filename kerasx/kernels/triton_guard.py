@@ -43,9 +43,15 @@ def launch(kernel: Any, grid: tuple[int, ...], like: Tensor, *arguments: Any) ->
 
 
 def is_readable(*tensors: Tensor | None) -> bool:
-    """Whether a kernel can read these through a pointer. A sharded tensor has none."""
+    """Whether a kernel can read these through a pointer, now and in a backward pass.
+
+    A sharded tensor has no pointer, and one from inference mode cannot be saved for the gradient.
+    """
     return all(
-        type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided and x.numel()
+        type(x) in (torch.Tensor, torch.nn.Parameter)
+        and x.layout == torch.strided
+        and x.numel() > 0
+        and not (x.is_inference() and torch.is_grad_enabled())
         for x in tensors
         if x is not None
     )

@@ -36,6 +36,8 @@ _TRUTH_DTYPES = (
 # Ids are compared as float32, which holds halves up to here.
 _MOST_CLASSES = 1 << 22
 _ROUNDING = tl.constexpr(ID_ROUNDING)
+# Places in the tuple from `source_of`. Each tensor is followed by its strides.
+_SCORES, _TRUTH, POSITIONS = tl.constexpr(0), tl.constexpr(2), tl.constexpr(8)
 # A program stores the highest of each of these. "low" ones are negated first.
 _EXTREMES = (
     *("low_score", "high_score", "low_truth", "high_truth", "low_weight", "high_weight"),
@@ -208,10 +210,12 @@ def _drop_ignored(holds, values, FORM: tl.constexpr):
 @triton.jit
 def _load_truth(source, sample, rows, classes, FORM: tl.constexpr):
     """A tile of truth that has a channel per class, without the ignored ones of one-hot rows."""
-    inside = (rows < source[8])[:, None] & (classes < FORM.classes)[None, :]
+    inside = (rows < source[POSITIONS])[:, None] & (classes < FORM.classes)[None, :]
     if not FORM.yes_no:
         inside = _drop_ignored(inside, classes.to(tl.float32)[None, :], FORM)
-    truth = tl.load(source[2] + offsets(source[3], sample, rows, classes), mask=inside, other=0)
+    truth = tl.load(
+        source[_TRUTH] + offsets(source[_TRUTH + 1], sample, rows, classes), mask=inside, other=0
+    )
     return truth.to(tl.float32)
 
 
@@ -252,8 +256,12 @@ def read_tile(source, sample, rows, classes, by_row, FORM: tl.constexpr):
     """Scores and truth, both 0 where they do not count; which entries are valid; which count."""
     valid, weight, given = by_row
     is_class = (classes < FORM.classes)[None, :]
-    inside = (rows < source[8])[:, None] & is_class
-    scores = tl.load(source[0] + offsets(source[1], sample, rows, classes), mask=inside, other=0.0)
+    inside = (rows < source[POSITIONS])[:, None] & is_class
+    scores = tl.load(
+        source[_SCORES] + offsets(source[_SCORES + 1], sample, rows, classes),
+        mask=inside,
+        other=0.0,
+    )
     valid_entries = valid[:, None] & is_class
     if FORM.has_ids:
         truth = tl.where(class_ids(given, FORM)[:, None] == classes[None, :], 1.0, 0.0)

@@ -16,6 +16,10 @@ from kerasx.tensors.spots import GridOptions, Grids, holds_spot, read_grids
 from kerasx.tensors.sums import power, ratio, sum_positions
 from kerasx.tensors.weights import GivenWeights, has_valid_position
 
+# Made once, since torch.compile cannot trace the making of a loss.
+_DICE = DiceLoss()
+_F1 = {per_sample: F1Loss(per_sample=per_sample) for per_sample in (False, True)}
+
 
 class GridLoss(GridOptions, Loss):
     """A loss that includes the error of the offsets."""
@@ -82,11 +86,6 @@ class SpotLoss(GridLoss):
     presence: str = option("bce", parser=parsers.one_of("bce", "dice", "f1"), kw_only=False)
     offset_weight: float = option(2.0, parser=parsers.non_negative, kw_only=False)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        is_dice = self.presence == "dice"
-        self._overlap_loss = DiceLoss() if is_dice else F1Loss(per_sample=self.per_sample)
-
     def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         grids = read_grids(self, y_true, y_pred, sample_weight, checks)
         return [self._presence_term(grids), self._offset_term(grids, self.offset_weight)]
@@ -105,7 +104,8 @@ class SpotLoss(GridLoss):
         if self.presence == "bce":
             sums, _ = softmax_sums(batch, Request(overlap=False, entropy=Entropy()))
             return mean_term(sums, batch.positions, by_sample, by_weight=False)
-        return self._overlap_loss._overlap_term(batch, softmax_sums(batch, Request())[0])
+        overlap = _DICE if self.presence == "dice" else _F1[self.per_sample]
+        return overlap._overlap_term(batch, softmax_sums(batch, Request())[0])
 
 
 # A twin is saved as the name of its class, so each ready one has a class.

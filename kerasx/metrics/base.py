@@ -90,13 +90,7 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
                         f"{self._owner}: cannot merge {other.name!r}, which has "
                         f"{key}={theirs[key]!r} where this one has {ours[key]!r}."
                     )
-        additions = [other._pairs() for other in others if other.variables]
-        self._make_state(
-            [{name: tuple(x.shape[1:]) for name, x in pairs.items()} for pairs in additions]
-        )
-        for variable in self.variables:
-            for pairs in additions:
-                variable.assign(add_pairs(ops.convert_to_tensor(variable), pairs[variable.name]))
+        self._add([other._pairs() for other in others if other.variables])
 
     @failures.raised_at_end
     def _marked_statistics(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
@@ -125,6 +119,15 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
     def _exact_total(self, name: str) -> NDArray[np.float64]:
         total: NDArray[np.float64] = to_numpy(self._pairs()[name]).sum(axis=0, dtype=np.float64)
         return total
+
+    def _add(self, additions: list[Statistics]) -> None:
+        """Adds pairs to the state, or nothing if any of them does not fit."""
+        self._make_state(
+            [{name: tuple(x.shape[1:]) for name, x in pairs.items()} for pairs in additions]
+        )
+        for variable in self.variables:
+            for pairs in additions:
+                variable.assign(add_pairs(ops.convert_to_tensor(variable), pairs[variable.name]))
 
     def _make_state(self, shapes: list[dict[str, tuple[int, ...]]]) -> None:
         """Makes the variables if need be, and raises unless sums of all these `shapes` fit them."""

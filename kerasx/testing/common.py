@@ -106,7 +106,7 @@ def mixed_policy(dtype: str) -> Iterator[None]:
 
 
 def tensor(array: Any) -> Tensor:
-    array = np.array(array)
+    array = np.array(to_numpy(array))
     return ops.convert_to_tensor(array, {"f": "float32", "i": "int32"}.get(array.dtype.kind))
 
 

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 import kerasx
 from kerasx.kernels import triton_guard
-from kerasx.runtime import switch
+from kerasx.runtime import ops, switch
 from kerasx.testing.common import tensor
 
 pytestmark = pytest.mark.skipif(BACKEND != "torch", reason="the others run through XLA")
@@ -134,6 +134,8 @@ def test_every_tensor_of_a_loss_or_metric_is_on_the_device_of_its_input(name, mo
 
     # Keras converts a meta tensor by making a new one.
     monkeypatch.setattr(torch, "empty_like", keeping_the_gradient)
+    # It also pools a meta tensor on the CPU. The pooling that kerasx uses keeps the shape.
+    monkeypatch.setattr(ops, "max_pool", lambda x, *_: x)
     with keras.device("meta"), switch.forced("gpu"):
         step = step_of(name)
         step()
@@ -194,9 +196,15 @@ def test_a_loss_without_checks_replays_in_a_cuda_graph(name):
     close(gradient, expected_gradient.cpu().numpy())
 
 
-def test_a_constant_from_inference_mode_serves_training():
+@pytest.mark.parametrize("path", ["cpu", "gpu"])
+def test_constants_and_labels_from_inference_mode_serve_training(path):
     loss = kerasx.DiceLoss(from_logits=True, class_weights=[1, 2, 3.125])
     y_true, y_pred = map(tensor, LOGITS)
-    with torch.inference_mode():
-        loss(y_true, y_pred)
-    assert torch.autograd.grad(loss(y_true, y_pred.requires_grad_()), y_pred)[0].any()
+    with switch.forced(path):
+        with torch.inference_mode():
+            loss(y_true, y_pred)
+            taught = y_true.clone()
+        y_pred.requires_grad_()
+        plain, other = (torch.autograd.grad(loss(y, y_pred), y_pred)[0] for y in (y_true, taught))
+    assert plain.any()
+    close(other, plain.cpu().numpy())

@@ -37,9 +37,12 @@ def run(operands: Operands) -> Tensor | None:
 
 
 def _attend(*inputs: Tensor, causal: bool, implementation: Any) -> Tensor:
-    return jax.nn.dot_product_attention(
-        *inputs, scale=1.0, is_causal=causal, implementation=implementation
-    )
+    dtype = inputs[0].dtype
+    if implementation == "xla":
+        # A CPU cannot compile the float16 product that JAX's formula asks for.
+        inputs = tuple(x.astype(jnp.float32) for x in inputs)
+    options = {"scale": 1.0, "is_causal": causal, "implementation": implementation}
+    return jax.nn.dot_product_attention(*inputs, **options).astype(dtype)
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""The usual case on torch without Triton, in the fewest calls: ids, no masks, a pooled batch."""
+"""A small pooled batch of ids without masks, on torch's CPU, where the number of calls decides."""
 
 import torch
 
@@ -19,7 +19,8 @@ def supports(batch: Batch, request: Request) -> bool:
         request.pooled
         and scores.is_cpu  # On a GPU, `bincount` waits for the device.
         and execution.on_cpu(scores)
-        and batch.classes**2 <= _FEW_SCORES >= scores.numel()
+        and max(batch.classes**2, scores.numel()) <= _FEW_SCORES
+        and scores.dtype in (torch.float32, torch.float16, torch.bfloat16)
         and batch.has_ids
         and batch.truth.dtype in (torch.int32, torch.int64)
         and not (batch.predicts_ids or batch.ignored)

@@ -15,6 +15,7 @@ from kerasx.kernels.confusion import indexed
 from kerasx.kernels.confusion.contract import Request
 from kerasx.kernels.triton_guard import launch
 from kerasx.kernels.triton_labels import (
+    POSITIONS,
     class_ids,
     no_extremes,
     per_entry,
@@ -48,23 +49,21 @@ def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
     chunks = triton.cdiv(classes, form.columns)
     stores_ids = not batch.yes_no and (request.table or chunks > 1)
     dtype = torch.float32 if weighted else torch.int32
-    ids = scores.new_empty((2, samples, positions), dtype=torch.int32) if stores_ids else scores
-    out = scores.new_empty(
-        (samples, positions, 1) if stores_ids else (samples, blocks, 4, classes), dtype=dtype
-    )
+    if stores_ids:
+        # Each position's weight, or whether it counts, goes beside its two ids.
+        ids = scores.new_empty((2, samples, positions), dtype=torch.int32).unbind()
+        out = scores.new_empty((samples, positions, 1), dtype=dtype)
+    else:
+        ids, out = (scores, scores), scores.new_empty((samples, blocks, 4, classes), dtype=dtype)
     grid = samples * blocks, chunks if batch.yes_no else 1
     partial = triton_labels.empty_extremes(grid[0] * grid[1], scores)
-    tensors = out, (ids[0], ids[1]) if stores_ids else (scores, scores), partial
+    tensors = out, ids, partial
     launch(_count, grid, scores, source, *tensors, request.cutoff, blocks, steps, form, stores_ids)
 
     extremes = triton_labels.extremes_of(partial, batch, decides=True)
     if not stores_ids:
-        counts = (
-            out.sum((0, 1), dtype=dtype)[:, None]
-            if request.pooled
-            else out.sum(1, dtype=dtype).transpose(0, 1)
-        )
-        return counts, extremes
+        by_program = out.view(1, -1, 4, classes) if request.pooled else out
+        return by_program.sum(1, dtype=dtype).transpose(0, 1), extremes
     valid, weights = (None, out) if weighted else (out > 0, None)
     labels = Labels(ids[0], ids[1], classes, False, False, valid, weights, None, (positions,))
     labels = labels.pooled() if request.pooled else labels
@@ -146,7 +145,7 @@ def _count(
             counts = row_counts[:, None]
         weights = weights_of(counts, by_row, FORM)
         if STORES_IDS:
-            at, inside = sample * source[8] + rows, rows < source[8]
+            at, inside = sample * source[POSITIONS] + rows, rows < source[POSITIONS]
             tl.store(ids[0] + at, true, mask=inside)
             tl.store(ids[1] + at, predicted, mask=inside)
             tl.store(out + at[:, None], weights.to(out.dtype.element_ty), mask=inside[:, None])

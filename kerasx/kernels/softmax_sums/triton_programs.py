@@ -11,6 +11,7 @@ import triton.language as tl
 
 from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY
 from kerasx.kernels.triton_labels import (
+    POSITIONS,
     class_ids,
     no_extremes,
     offsets,
@@ -78,9 +79,9 @@ def whole_rows(source, class_weights, statistics, tiles, FORM: tl.constexpr, WAN
         total = total * tl.exp(top - new_top) + part[1] * tl.exp(part[0] - new_top)
         top, true_total, factor = new_top, true_total + part[2], factor + part[3]
     found = top, total, true_total, factor, tl.where(by_row[0], 1.0, 0.0)
-    out = statistics + (sample * source[8] + rows) * ROW_STATISTICS
+    out = statistics + (sample * source[POSITIONS] + rows) * ROW_STATISTICS
     for at in tl.static_range(ROW_STATISTICS):
-        tl.store(out + at, found[at], mask=rows < source[8])
+        tl.store(out + at, found[at], mask=rows < source[POSITIONS])
 
 
 @triton.jit
@@ -132,7 +133,10 @@ def _evaluate(
         probability, loss, target, factor = _yes_no(tile, classes, class_weights, FORM, WANTED)
     else:
         if WANTED.is_wide:
-            at, inside = statistics + (sample * source[8] + rows) * ROW_STATISTICS, rows < source[8]
+            at, inside = (
+                statistics + (sample * source[POSITIONS] + rows) * ROW_STATISTICS,
+                rows < source[POSITIONS],
+            )
             top, total = (
                 tl.load(at, mask=inside, other=0.0),
                 tl.load(at + 1, mask=inside, other=1.0),
@@ -270,8 +274,8 @@ def mean_slopes(
     )
     weights = weights_of(tile[3], by_row, FORM)
     slope = _overlap_slopes(slopes, sample, classes, tile[1], terms[0], weights, FORM)
-    at = (sample * source[8] + rows) * tl.num_programs(1) + tl.program_id(1)
-    tl.store(means + at, tl.sum(terms[0] * slope, 1), mask=rows < source[8])
+    at = (sample * source[POSITIONS] + rows) * tl.num_programs(1) + tl.program_id(1)
+    tl.store(means + at, tl.sum(terms[0] * slope, 1), mask=rows < source[POSITIONS])
 
 
 @triton.jit
@@ -295,7 +299,7 @@ def backward(
         source, class_weights, statistics, sample, rows, classes, FORM, WANTED
     )
     probability, _loss, target, factor = terms
-    weights, inside = weights_of(tile[3], by_row, FORM), rows < source[8]
+    weights, inside = weights_of(tile[3], by_row, FORM), rows < source[POSITIONS]
     slope = per_entry(0.0, FORM)
     of_loss = slope
     if WANTED.overlap:
@@ -313,7 +317,7 @@ def backward(
     else:
         if WANTED.overlap:
             if WANTED.is_wide:
-                mean = tl.load(means + sample * source[8] + rows, mask=inside, other=0.0)
+                mean = tl.load(means + sample * source[POSITIONS] + rows, mask=inside, other=0.0)
             else:
                 mean = tl.sum(probability * slope, 1)
             slope -= mean[:, None]

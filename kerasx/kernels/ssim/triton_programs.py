@@ -12,6 +12,9 @@ import triton.language as tl
 
 LANES = tl.constexpr(128)  # one per thread of four warps
 STRIP = tl.constexpr(64)
+# Places in the tuple from `triton_windows._source`.
+_TRUE_STRIDES, _STRIDES = tl.constexpr(1), tl.constexpr(3)
+_HEIGHT, _WIDTH = tl.constexpr(6), tl.constexpr(7)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,8 +52,10 @@ def _place(source, strips, groups, FORM: tl.constexpr):
 
 @triton.jit
 def _load_pair(source, pointers, row, tap, inside, FORM: tl.constexpr):
-    x = tl.load(pointers[0] + row * source[1][1] + tap * FORM.steps[0], mask=inside, other=0)
-    y = tl.load(pointers[1] + row * source[3][1] + tap * FORM.steps[1], mask=inside, other=0)
+    x = tl.load(
+        pointers[0] + row * source[_TRUE_STRIDES][1] + tap * FORM.steps[0], mask=inside, other=0
+    )
+    y = tl.load(pointers[1] + row * source[_STRIDES][1] + tap * FORM.steps[1], mask=inside, other=0)
     return x.to(tl.float32), y.to(tl.float32)
 
 
@@ -95,10 +100,10 @@ def _window_moments(means, variances, FORM: tl.constexpr):
 def forward(source, totals, extremes, slopes, constants, strips, groups, FORM: tl.constexpr):
     c1, c2, black = constants
     sample, strip, lanes, readable, pointers, pivot = _place(source, strips, groups, FORM)
-    height, reach = source[6], len(FORM.down) - 1
+    height, reach = source[_HEIGHT], len(FORM.down) - 1
     columns, window_lanes = (
         lanes // FORM.channels,
-        (source[7] - len(FORM.across) + 1) * FORM.channels,
+        (source[_WIDTH] - len(FORM.across) + 1) * FORM.channels,
     )
     is_window = lanes < window_lanes
     s_means, s_variances = _zeros(len(FORM.down)), _zeros(len(FORM.down))
@@ -172,9 +177,9 @@ def _spread_back(rows, FORM: tl.constexpr):
 @triton.jit
 def backward(source, slopes, upstream, gradient, strides, strips, groups, FORM: tl.constexpr):
     sample, strip, lanes, readable, pointers, pivot = _place(source, strips, groups, FORM)
-    height, reach = source[6], len(FORM.down) - 1
+    height, reach = source[_HEIGHT], len(FORM.down) - 1
     columns, channels = lanes // FORM.channels, lanes % FORM.channels
-    window_lanes = (source[7] - len(FORM.across) + 1) * FORM.channels
+    window_lanes = (source[_WIDTH] - len(FORM.across) + 1) * FORM.channels
     factor = tl.load(upstream + sample * FORM.channels + channels)
     out = gradient + sample * strides[0] + columns * strides[2] + channels * strides[3]
     of_means, of_s_squares, of_d_squares = (
@@ -216,5 +221,5 @@ def backward(source, slopes, upstream, gradient, strides, strips, groups, FORM: 
             tl.store(
                 out + row * strides[1],
                 result.to(gradient.dtype.element_ty),
-                mask=columns < source[7],
+                mask=columns < source[_WIDTH],
             )

@@ -42,6 +42,10 @@ def _raise_first_failure(findings: Sequence[Finding]) -> None:
             raise InvalidValuesError(message_with(message, numbers.get(id(value))))
 
 
+# A layer's checks may come from inside torch.compile, which cannot trace an exception.
+_raise_outside_graph = torch.compiler.disable(_raise_first_failure)
+
+
 def raise_pending() -> None:
     if findings := _pending.findings:
         _pending.findings = []
@@ -54,7 +58,7 @@ def enforce(
     if guarded[0].is_meta:
         return guarded, None
     if _pending.findings is None:
-        _raise_first_failure(findings)
+        _raise_outside_graph(findings)
     else:
         _pending.findings += findings
     return guarded, None

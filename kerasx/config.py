@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar, dataclass_transform
 import keras
 
 from kerasx import parsers
+from kerasx.runtime import ops
 
 Class = TypeVar("Class", bound=type)
 
@@ -56,6 +57,10 @@ class Named(Configurable):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.name = self.name or getattr(type(self), "_twin_name", self._owner)
+
+    @property
+    def _sum_dtype(self) -> str:
+        return ops.sum_dtype(self.dtype)
 
 
 def register(cls: Class) -> Class:

@@ -4,12 +4,15 @@ import inspect
 import re
 
 import keras
+import numpy as np
 import pytest
 from examples_by_class import EXAMPLES, LAYER_EXAMPLES, NEED_HOST, NEED_STATIC_SIZES
 from support import BACKEND, close
 
 import kerasx
 from kerasx import testing
+from kerasx.tensors.convert import dtype_of
+from kerasx.testing.common import assert_same
 
 PER_IMAGE_TWINS = {"SSIM", "MultiScaleSSIM", "PSNR", "AreaError"}
 KINDS = {
@@ -85,3 +88,14 @@ def test_twin(name):
         keras.ops.mean(actual) if name in PER_IMAGE_TWINS else actual,
         keras.ops.convert_to_numpy(expected),
     )
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="JAX has no float64 unless it is switched on")
+@pytest.mark.parametrize("name", sorted(set(EXAMPLES) - {"WeightedSumLoss"}))
+def test_float64_gives_what_float32_does(name):
+    options, (y_true, y_pred) = EXAMPLES[name]
+    batch = y_true, y_pred, np.random.default_rng(0).integers(0, 2, y_pred.shape[:-1])
+    narrow, wide = (PUBLIC[name](**options, dtype=x)(*batch) for x in ("float32", "float64"))
+    assert_same(wide, narrow, "float64")
+    expected = "float64" if BACKEND == "tensorflow" else "float32"
+    assert {dtype_of(x) for x in keras.tree.flatten(wide)} == {expected}

@@ -17,19 +17,26 @@ from kerasx.runtime import Tensor, execution
 failed: set[str] = set()
 
 
-def attempt(module: str, action: Callable[[], Any]) -> Any:
-    """`action()`, or None and one warning if it raises. The module is not used again after that."""
+class LaunchError(RuntimeError):
+    """A Triton program could not be compiled or launched."""
+
+
+def attempt(module: str, action: Callable[[], Any], caught: type[Exception] = LaunchError) -> Any:
+    """`action()`, or None and one warning if it fails. The module is not used again after that.
+
+    Other exceptions pass, since they are the caller's: torch's checkpointing stops by one.
+    """
     if module in failed:
         return None
     try:
         return action()
     except torch.OutOfMemoryError:
         raise  # No other implementation needs less.
-    except Exception as error:
+    except caught as error:
         failed.add(module)
         warnings.warn(
             f"kerasx: the Triton kernel for {module.split('.')[-2]} cannot be used here, so slower "
-            f"torch operations take its place. The cause: {type(error).__name__}: {error}",
+            f"torch operations take its place. The cause: {error!r}",
             RuntimeWarning,
             stacklevel=2,
         )
@@ -39,7 +46,10 @@ def attempt(module: str, action: Callable[[], Any]) -> Any:
 def launch(kernel: Any, grid: tuple[int, ...], like: Tensor, *arguments: Any) -> None:
     """Triton launches on the current device, which need not be that of the tensors."""
     with torch.cuda.device(like.device) if like.is_cuda else contextlib.nullcontext():
-        kernel[grid](*arguments)
+        try:
+            kernel[grid](*arguments)
+        except Exception as error:
+            raise LaunchError(repr(error)) from error
 
 
 def is_readable(*tensors: Tensor | None) -> bool:
@@ -81,7 +91,7 @@ class Guarded:
         if not (x.is_cuda or is_interpreted) or not _is_installed():
             return False
         if self.module is None:
-            self.module = attempt(self.name, lambda: self._proven_module(x.device))
+            self.module = attempt(self.name, lambda: self._proven_module(x.device), Exception)
         return self.module is not None and bool(self.module.supports(batch, request))
 
     def run(self, batch: Any, request: Any) -> Any:
@@ -89,13 +99,15 @@ class Guarded:
 
     def _proven_module(self, device: torch.device) -> Any:
         module = import_module(self.name)
+        # The trial must not take part in whatever the caller does, such as checkpointing.
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
             torch.autocast(device.type, enabled=False),
+            torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x),
         ):
             actual, expected = (module.trial(run, device) for run in (module.run, self.reference))
-        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4)
+            torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4)
         return None if self.name in failed else module
 
 

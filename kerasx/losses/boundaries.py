@@ -66,7 +66,7 @@ class BoundaryLoss(DistanceLoss):
     """
 
     def _formula(self, truth: Tensor, probability: Tensor, grid: _Grid) -> Tensor:
-        return probability * cast(signed_distances(truth > 0.5, *grid), self.dtype)
+        return probability * cast(signed_distances(truth > 0.5, *grid), self._sum_dtype)
 
 
 @register
@@ -92,7 +92,7 @@ class HausdorffLoss(DistanceLoss):
         true, predicted = (
             power(distance_across(x > 0.5, *grid), self.alpha) for x in (truth, probability)
         )
-        return ops.square(probability - truth) * cast(true + predicted, self.dtype)
+        return ops.square(probability - truth) * cast(true + predicted, self._sum_dtype)
 
 
 boundary_loss = LossFunction(BoundaryLoss, "boundary_loss")

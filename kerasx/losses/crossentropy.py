@@ -172,13 +172,13 @@ class TopKCrossentropy(Crossentropy):
         hardness = weighted if labels.valid is None else ops.where(labels.valid, weighted, -1.0)
         order = descending_order(merge_axes(hardness, 1, 3))
         if labels.valid is None:
-            positions = ops.ones((ops.shape(losses)[0],), self.dtype) * ops.cast(
-                ops.shape(losses)[1], self.dtype
+            positions = ops.ones((ops.shape(losses)[0],), self._sum_dtype) * ops.cast(
+                ops.shape(losses)[1], self._sum_dtype
             )
         else:
             positions = ops.mean(count_valid(labels), axis=-1)
         taken = self.fraction * channels * positions
-        ranks = cast(ops.arange(ops.shape(order)[1], dtype=ops.id_dtype()), self.dtype)
+        ranks = cast(ops.arange(ops.shape(order)[1], dtype=ops.id_dtype()), self._sum_dtype)
         parts = ops.clip(taken[:, None] - ranks, 0, 1)
 
         def mean_of_hardest(values: Tensor) -> Tensor:

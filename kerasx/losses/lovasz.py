@@ -62,7 +62,7 @@ class LovaszLoss(ClasswiseLoss):
     def _sample_losses(self, labels: Labels, selection: Selection) -> Tensor:
         truth, weights = labels.truth, labels.weights
         if self.form == "hinge":
-            truth = cast(truth > 0.5, self.dtype)
+            truth = cast(truth > 0.5, self._sum_dtype)
             errors = ops.relu(1 - labels.prediction * (2 * truth - 1))
         else:
             errors = magnitude(truth - labels.prediction)

@@ -37,7 +37,8 @@ class GridLoss(GridOptions, Loss):
         offsets = ops.sigmoid(prediction[..., 1:]) if self.from_logits else prediction[..., 1:]
         errors = ops.sum(ops.square(keep(offsets - truth[..., 1:], spots)), -1, keepdims=True)
         squares, counts = (
-            sum_positions(x, weighting.by_position)[:, 0] for x in (errors, cast(spots, self.dtype))
+            sum_positions(x, weighting.by_position)[:, 0]
+            for x in (errors, cast(spots, self._sum_dtype))
         )
         shares, weights = has_valid_position(weighting.valid, counts), weighting.by_sample
         if not self.per_sample:
@@ -99,7 +100,7 @@ class SpotLoss(GridLoss):
             yes_no=True,
             from_logits=self.from_logits,
             weights=GivenWeights(valid, by_position if by_sample is None else None, by_sample),
-            dtype=self.dtype,
+            dtype=self._sum_dtype,
         )
         if self.presence == "bce":
             sums, _ = softmax_sums(batch, Request(overlap=False, entropy=Entropy()))

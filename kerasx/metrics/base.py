@@ -70,8 +70,10 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
     def result(self) -> Any:
         """The score of everything since the last reset; 0 before any data."""
         if not self.variables:
-            return self._label(ops.zeros((), self.dtype), None)
-        totals = {name: ops.sum(pair, 0) for name, pair in self._pairs().items()}
+            return self._label(ops.zeros((), self._sum_dtype), None)
+        totals = {
+            name: cast(ops.sum(pair, 0), self._sum_dtype) for name, pair in self._pairs().items()
+        }
         return self._label(self._guarded_score(totals), totals)
 
     def merge_state(self, others: "Metric | Iterable[Metric]") -> None:
@@ -96,7 +98,7 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
     def _marked_statistics(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
         checks = Checks(self._owner, self.check_values)
         statistics = self._measure(y_true, y_pred, sample_weight, checks)
-        statistics["weight"] = checks.mark(cast(statistics["weight"], self.dtype))
+        statistics["weight"] = checks.mark(cast(statistics["weight"], self._sum_dtype))
         return statistics
 
     def _guarded_score(self, totals: Statistics) -> Tensor:
@@ -111,7 +113,7 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
     def _score_once(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
         """What the twin returns. It needs no variable, so it works in compiled code."""
         statistics = self._marked_statistics(y_true, y_pred, sample_weight)
-        return self._guarded_score({key: cast(x, self.dtype) for key, x in statistics.items()})
+        return self._guarded_score({key: cast(x, self._sum_dtype) for key, x in statistics.items()})
 
     def _pairs(self) -> Statistics:
         return {variable.name: ops.convert_to_tensor(variable) for variable in self.variables}

@@ -57,6 +57,6 @@ class ClasswiseMetric(ClassOptions, Metric):
             "scores": ops.sum(keep(values, scored) * by_sample, axis=0),
             "scored": ops.sum(keep(ops.ones_like(values), scored) * by_sample, axis=0),
             # Its shape tells `result` how many channels there are.
-            "channels": ops.zeros((channels,), self.dtype),
+            "channels": ops.zeros((channels,), self._sum_dtype),
             "weight": ops.sum(weights),
         }

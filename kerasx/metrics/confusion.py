@@ -60,7 +60,7 @@ class ConfusionMatrix(DecisionOptions, Metric):
             cells = ops.reshape(ops.stack([tn, fp, fn, tp], axis=-1), (batch.classes, 2, 2))
         if not self.multilabel:
             cells = cells[0]
-        return {"cells": cells, "weight": ops.sum(cast(cells, self.dtype))}
+        return {"cells": cells, "weight": ops.sum(cast(cells, self._sum_dtype))}
 
     def _score(self, totals: Statistics) -> Tensor:
         cells = totals["cells"]

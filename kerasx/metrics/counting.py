@@ -65,7 +65,9 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
                 self._formula(counts) if self.empty_score is None else self._filled_scores(counts)
             )
             total, classes = ops.sum(keep(values, counted), -1), ops.sum(counted, -1)
-            return ops.where(classes > 0, total / cast(classes, self.dtype), self._score_of_nothing)
+            return ops.where(
+                classes > 0, total / cast(classes, self._sum_dtype), self._score_of_nothing
+            )
         mean = scores.average_classes(self._filled_scores, counts, selection, self.average, counted)
         any_counted = ops.any(counted & (constant(selection.weights, mean) > 0), axis=-1)
         return ops.where(any_counted, mean, self._score_of_nothing)
@@ -98,9 +100,9 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
     def _score_samples(self, batch: Batch, cutoff: float, checks: Checks) -> tuple[Tensor, Tensor]:
         """Each sample's score, and its weight: 0 if none of its positions counts."""
         stacked = checked_counts(batch, Request(cutoff, pooled=False), checks)
-        counts = Counts(*ops.unstack(cast(stacked, self.dtype)))
+        counts = Counts(*ops.unstack(cast(stacked, self._sum_dtype)))
         counted, weights = ops.any(counts.total > 0, axis=-1), batch.weights.by_sample
-        weights = cast(counted, self.dtype) if weights is None else keep(weights, counted)
+        weights = cast(counted, self._sum_dtype) if weights is None else keep(weights, counted)
         return self._score_counts(counts), weights
 
     def _score(self, totals: Statistics) -> Tensor:

@@ -59,7 +59,7 @@ class MatchingMetric(Metric):
 
         by_position = [] if weighting.by_position is None else [weighting.by_position]
         shape = (ops.shape(prediction)[0], self._count_width)
-        counts = on_host(checks, count, shape, self.dtype, truth, prediction, *by_position)
+        counts = on_host(checks, count, shape, self._sum_dtype, truth, prediction, *by_position)
         weights = has_valid_position(weighting.active, counts[:, 0])
         return counts, weights if weighting.by_sample is None else weights * weighting.by_sample
 

@@ -68,7 +68,7 @@ class SpotF1Score(GridOptions, MatchingMetric):
     def _cutoffs(self, magnitude: float) -> NDArray[np.float64]:
         """With room for the rounding of coordinates of that size, so that they stay inclusive."""
         steps = np.linspace(0, 1, self.num_cutoffs) if self.integral else np.ones(1)
-        return self.cutoff * steps + float(np.finfo(self.dtype).eps) * magnitude
+        return self.cutoff * steps + float(np.finfo(self._sum_dtype).eps) * magnitude
 
     def _pixel(self, axes: int, checks: Checks) -> NDArray[np.float64]:
         return per_axis(self.spacing or 1, "spacing", axes, checks)
@@ -100,7 +100,7 @@ class SpotF1Score(GridOptions, MatchingMetric):
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
     ) -> tuple[Tensor, Tensor]:
         def read(points: Any, role: str) -> Tensor:
-            points = cast(to_tensor(points, role, checks, self.dtype), self.dtype)
+            points = cast(to_tensor(points, role, checks, self._sum_dtype), self._sum_dtype)
             require_point_list(points, role, checks, "For grids of spots, pass cell_size.")
             return points
 
@@ -108,8 +108,8 @@ class SpotF1Score(GridOptions, MatchingMetric):
         require_same_dimension(true, predicted, checks)
         axes = true.shape[-1] or predicted.shape[-1]
         pixel = self._pixel(axes, checks) if axes else 1.0
-        image = ops.zeros((1, 1), self.dtype)
-        weighting = read_weighting(image, sample_weight, None, None, -1, checks, self.dtype)
+        image = ops.zeros((1, 1), self._sum_dtype)
+        weighting = read_weighting(image, sample_weight, None, None, -1, checks, self._sum_dtype)
         if weighting.active is not None:
             true, predicted = (keep(x, weighting.active[0]) for x in (true, predicted))
         checks.nan_unless_finite(ops.bounds(predicted))

@@ -100,7 +100,7 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
         in_truth, in_prediction = summary.true_edges > 0, summary.pred_edges > 0
         table = ops.where(in_truth & in_prediction, self._formula(summary), missed)
         empty = math.nan if self.empty_score is None else self.empty_score
-        table = cast(ops.where(in_truth | in_prediction, table, empty), self.dtype)
+        table = cast(ops.where(in_truth | in_prediction, table, empty), self._sum_dtype)
         counted = None if labels.weights is None else labels.weights > 0
         weights = has_valid_position(counted, table[:, 0])
         if labels.sample_weights is not None:

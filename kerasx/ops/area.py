@@ -130,12 +130,12 @@ class AreaOptions(ImageOptions):
         truth, prediction = read_image_pair(self, y_true, y_pred, checks, same_size=False)
         true_grid, pred_grid = self._grids(truth, prediction, checks)
         weighting = read_weighting(
-            prediction, sample_weight, mask, None, self.channel_axis, checks, self.dtype
+            prediction, sample_weight, mask, None, self.channel_axis, checks, self._sum_dtype
         )
         active = weighting.active
         if weighting.by_position is not None:
             # A true cell counts if it meets a predicted cell that does.
-            active = _integrate(cast(active, self.dtype), pred_grid, true_grid) > 0
+            active = _integrate(cast(active, self._sum_dtype), pred_grid, true_grid) > 0
         raw = self._raw_images(truth, prediction, weighting)
         raw = raw if self.kind == "psnr" else raw._replace(max_val=None)
         cleaned = clean_on_two_grids(
@@ -211,7 +211,7 @@ def area_resample(
     x = read_image(to_tensor(images, "images", checks), "images", options, checks)
     source = _grid(source_grid, x.shape[1:-1], "images", checks)
     target = _grid(target_grid, size, "size", checks)
-    x = cast(x, options.dtype)
+    x = cast(x, options._sum_dtype)
     areas = _table(_cell_areas, source, target, like=x)
     means = ratio(_integrate(x, source, target), areas, float(fill_value))
     return with_channel_axis(means, channel_axis)

@@ -35,6 +35,12 @@ def stored_dtype(dtype: str) -> str:
 
 
 @per_backend
+def sum_dtype(dtype: str) -> str:
+    """The dtype in which a loss or metric computes, if it is asked for `dtype`."""
+    return dtype
+
+
+@per_backend
 def id_dtype() -> str:
     """The integer dtype for ids and counts of the batch's size."""
     return "int32"

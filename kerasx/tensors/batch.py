@@ -89,7 +89,7 @@ def read_batch(
     A loss that takes only the true class's logarithm (`under_log`) would be least for all ones, so
     its probabilities must sum to 1.
     """
-    mask, dtype, axis = read_mask(y_pred), options.dtype, options.channel_axis
+    mask, dtype, axis = read_mask(y_pred), options._sum_dtype, options.channel_axis
     truth, prediction = pair_up(
         to_tensor(y_true, "y_true", checks, dtype),
         to_tensor(y_pred, "y_pred", checks, dtype),

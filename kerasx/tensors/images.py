@@ -36,12 +36,12 @@ class ImageOptions(Named):
             remedy = f"That includes twice crop_border={border}. {remedy}"
         truth, prediction = _require_sizes(truth, prediction, least, remedy, checks)
         weighting = read_weighting(
-            prediction, sample_weight, mask, None, self.channel_axis, checks, self.dtype
+            prediction, sample_weight, mask, None, self.channel_axis, checks, self._sum_dtype
         )
         return self._raw_images(truth, prediction, weighting)
 
     def _raw_images(self, truth: Tensor, prediction: Tensor, weighting: Weighting) -> RawImages:
-        return RawImages(truth, prediction, weighting, self.dtype, measure=self.check_values)
+        return RawImages(truth, prediction, weighting, self._sum_dtype, measure=self.check_values)
 
     def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
         """Checked images of one size, shifted so that their `value_range` starts at 0."""
@@ -101,8 +101,8 @@ def read_image_pair(
     options: ImageOptions, y_true: Any, y_pred: Any, checks: Checks, *, same_size: bool = True
 ) -> tuple[Tensor, Tensor]:
     """Truth and prediction of matching shapes, whose values are not yet checked."""
-    y_true = to_tensor(y_true, "y_true", checks, options.dtype)
-    y_pred = to_tensor(y_pred, "y_pred", checks, options.dtype)
+    y_true = to_tensor(y_true, "y_true", checks, options._sum_dtype)
+    y_pred = to_tensor(y_pred, "y_pred", checks, options._sum_dtype)
     prediction = read_image(y_pred, "y_pred", options, checks)
     rank = len(prediction.shape)
     if len(y_true.shape) == rank - 1:

@@ -69,7 +69,7 @@ def read_instances(
         )
     labelled = _labelled(truth, ignored) if ignored else None
     weighting = read_weighting(
-        prediction, sample_weight, mask, labelled, axis, checks, options.dtype
+        prediction, sample_weight, mask, labelled, axis, checks, options._sum_dtype
     )
     active = weighting.active
     if is_float(prediction):

@@ -58,7 +58,7 @@ def is_single_grid(grid: Any, role: str, checks: Checks) -> bool:
 def read_grids(
     options: GridOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
 ) -> Grids:
-    mask, dtype, axis = read_mask(y_pred), options.dtype, options.channel_axis
+    mask, dtype, axis = read_mask(y_pred), options._sum_dtype, options.channel_axis
     given = to_tensor(y_true, "y_true", checks, dtype), to_tensor(y_pred, "y_pred", checks, dtype)
     if not sizes_agree(given[0].shape, given[1].shape):
         raise checks.error(

@@ -147,3 +147,18 @@ def test_a_second_derivative_matches_the_reference(name, path):
         expected = curvature("float64")
     with switch.forced(path):
         agree(curvature("float32"), expected)
+
+
+@ONLY_TORCH
+def test_a_huge_bias_on_a_whole_row_does_not_inflate_the_gradient():
+    case = Case()
+
+    def gradient_of_values(path):
+        x = case.inputs("float32").requires_grad_()
+        with switch.forced(path):
+            mixed = attend(case.operands(x)._replace(bias=tensor(np.full((1, 1, 7, 7), -1e9))))
+        return array(torch.autograd.grad(mixed.sum(), x)[0][2])
+
+    # Each query's probabilities sum to 1, however its logits are rounded.
+    for path in "cpu", "gpu":
+        agree(gradient_of_values(path).sum(2), np.full((3, 4, 8), 7.0))

@@ -54,13 +54,14 @@ def assert_one_warning_and_the_right_result(words):
     assert first_choice(softmax_sums, CASE.batch(CASE.scores()), Request()) == "indexed"
 
 
-def refuse(*_):
-    raise RuntimeError("no compiler")
+class Broken:
+    def __getitem__(self, grid):
+        raise RuntimeError("no compiler")
 
 
 @ONLY_TORCH
 def test_a_kernel_that_cannot_launch_is_dropped(triton_sums, monkeypatch):
-    monkeypatch.setattr(triton_sums, "launch", refuse)
+    monkeypatch.setattr(triton_sums.triton_programs, "forward", Broken())
     assert_one_warning_and_the_right_result("no compiler")
 
 
@@ -68,7 +69,7 @@ def test_a_kernel_that_cannot_launch_is_dropped(triton_sums, monkeypatch):
 @pytest.mark.parametrize("step", ["forward", "backward"])
 def test_a_kernel_that_fails_after_its_trial_is_dropped(step, triton_sums, monkeypatch):
     loss_and_gradient()
-    monkeypatch.setattr(triton_sums._Launches, step, refuse)
+    monkeypatch.setattr(triton_sums.triton_programs, step, Broken())
     assert_one_warning_and_the_right_result("no compiler")
 
 
@@ -77,6 +78,21 @@ def test_a_kernel_that_disagrees_is_dropped(triton_sums, monkeypatch):
     backward = triton_sums._Launches.backward
     monkeypatch.setattr(triton_sums._Launches, "backward", lambda *x: 1.1 * backward(*x))
     assert_one_warning_and_the_right_result("not close")
+
+
+@ONLY_TORCH
+@pytest.mark.usefixtures("triton_sums")
+def test_checkpointing_works_on_first_use_and_later():
+    from torch.utils.checkpoint import checkpoint
+
+    loss, labels = kerasx.WeightedCategoricalCrossentropy(from_logits=True), CASE.arrays()[0]
+    with switch.forced("reference"):
+        _, expected = value_and_gradient(loss, labels, CASE.arrays()[1])
+    for _ in range(2):
+        scores = CASE.scores().requires_grad_()
+        checkpoint(lambda x: loss(labels, x * 1), scores, use_reentrant=False).backward()
+        close(scores.grad, expected)
+    assert first_choice(softmax_sums, CASE.batch(CASE.scores()), Request()) == "triton_sums"
 
 
 WITHOUT_TRITON = """

@@ -11,6 +11,9 @@ def attend_with_bias(operands: Operands, bias: Tensor | None) -> Tensor | None:
         # There, torch would fall back to a formula that is slower than the reference.
         if operands.seed is not None or (bias is not None and bias.requires_grad):
             return None
+        # Its fused gradient is wrong for a row whose biases are all as large as -1e9.
+        if operands.bias is not None and any(x.requires_grad for x in operands[:3]):
+            return None
     elif bias is not None:
         # A GPU's kernels take the bias in the queries' dtype. Subtracting each row's highest value
         # changes no softmax, keeps the digits that matter, and leaves no row wholly hidden.

@@ -30,6 +30,11 @@ def dtype_name(x: Any) -> str:
     return _DTYPE_NAMES[x.dtype] if isinstance(x, torch.Tensor) else str(x.dtype)
 
 
+def sum_dtype(dtype: str) -> str:
+    # By default Keras's operations round float64 to float32, and a product cannot mix the two.
+    return dtype if dtype == "float32" else str(keras.backend.result_type(dtype, dtype))
+
+
 @functools.lru_cache(maxsize=256)
 def _upload(make: Callable[..., Any], arguments: Any, device: Any, dtype: str) -> Tensor:
     # A tensor from inference mode could not be used in a later training step.

@@ -2,67 +2,7 @@
 
 # First, so that a missing backend gets its explanation.
 from kerasx import runtime as _runtime  # noqa: F401
-from kerasx.layers.attention import CrossAttention, SelfAttention
-from kerasx.layers.feature_maps import AttentionGate, ConvolutionalBlockAttention, SqueezeExcitation
-from kerasx.layers.heads import SequenceClassificationHead, TokenClassificationHead
-from kerasx.layers.log_normalization import LogNormalization
-from kerasx.layers.pooling import SequencePooling
-from kerasx.layers.position_bias import ALiBiBias, RelativePositionBias
-from kerasx.layers.quantization import FakeQuantization, FakeQuantizedWeights
-from kerasx.losses.boundaries import BoundaryLoss, HausdorffLoss, boundary_loss, hausdorff_loss
-from kerasx.losses.centerline import CenterlineDiceLoss, centerline_dice_loss
-from kerasx.losses.crossentropy import (
-    DiceCrossentropyLoss,
-    FocalLoss,
-    TopKCrossentropy,
-    WeightedBinaryCrossentropy,
-    WeightedCategoricalCrossentropy,
-    dice_crossentropy_loss,
-    focal_loss,
-    top_k_crossentropy,
-    weighted_binary_crossentropy,
-    weighted_categorical_crossentropy,
-)
-from kerasx.losses.images import (
-    AreaErrorLoss,
-    CharbonnierLoss,
-    GradientDifferenceLoss,
-    LocalCorrelationLoss,
-    MultiScaleSSIMLoss,
-    SSIMLoss,
-    area_error_loss,
-    charbonnier_loss,
-    gradient_difference_loss,
-    local_correlation_loss,
-    ms_ssim_loss,
-    ssim_loss,
-)
-from kerasx.losses.lovasz import LovaszLoss, lovasz_loss
-from kerasx.losses.overlap import (
-    DiceLoss,
-    F1Loss,
-    GeneralizedDiceLoss,
-    JaccardLoss,
-    MatthewsLoss,
-    TverskyLoss,
-    dice_loss,
-    f1_loss,
-    generalized_dice_loss,
-    jaccard_loss,
-    matthews_loss,
-    tversky_loss,
-)
-from kerasx.losses.spots import (
-    SpotLoss,
-    SpotOffsetLoss,
-    combined_bce_rmse,
-    combined_dice_rmse,
-    combined_f1_rmse,
-    spot_loss,
-    spot_rmse,
-)
-from kerasx.losses.sums import WeightedSumLoss
-from kerasx.metrics.agreement import (
+from kerasx.classification.agreement import (
     BalancedAccuracy,
     CohenKappa,
     HammingDistance,
@@ -72,20 +12,8 @@ from kerasx.metrics.agreement import (
     hamming_distance,
     matthews_correlation,
 )
-from kerasx.metrics.calibration import CalibrationError, calibration_error
-from kerasx.metrics.confusion import ConfusionMatrix, confusion_matrix
-from kerasx.metrics.images import (
-    PSNR,
-    SSIM,
-    AreaError,
-    MultiScaleSSIM,
-    area_error,
-    ms_ssim,
-    psnr,
-    ssim,
-    ssim_map,
-)
-from kerasx.metrics.overlap import (
+from kerasx.classification.calibration import CalibrationError, calibration_error
+from kerasx.classification.class_scores import (
     DiceScore,
     F1Score,
     JaccardScore,
@@ -99,15 +27,104 @@ from kerasx.metrics.overlap import (
     recall,
     specificity,
 )
-from kerasx.metrics.panoptic import (
+from kerasx.classification.confusion_table import ConfusionMatrix, confusion_matrix
+from kerasx.classification.crossentropy import (
+    DiceCrossentropyLoss,
+    FocalLoss,
+    TopKCrossentropy,
+    WeightedBinaryCrossentropy,
+    WeightedCategoricalCrossentropy,
+    dice_crossentropy_loss,
+    focal_loss,
+    top_k_crossentropy,
+    weighted_binary_crossentropy,
+    weighted_categorical_crossentropy,
+)
+from kerasx.classification.label_helpers import balanced_class_weights, one_hot
+from kerasx.classification.overlap_losses import (
+    DiceLoss,
+    F1Loss,
+    GeneralizedDiceLoss,
+    JaccardLoss,
+    MatthewsLoss,
+    TverskyLoss,
+    dice_loss,
+    f1_loss,
+    generalized_dice_loss,
+    jaccard_loss,
+    matthews_loss,
+    tversky_loss,
+)
+from kerasx.classification.ranking import AUROC, AveragePrecision, auroc, average_precision
+from kerasx.core.loss_sums import WeightedSumLoss
+from kerasx.core.matching import match_points
+from kerasx.core.nested import flatten_tensors, has_tensors, to_numpy
+from kerasx.core.specs import TensorSpec, check_structure, infer_spec, to_tensors
+from kerasx.detection.spot_encoding import decode_spots, encode_spots
+from kerasx.detection.spot_losses import (
+    SpotLoss,
+    SpotOffsetLoss,
+    combined_bce_rmse,
+    combined_dice_rmse,
+    combined_f1_rmse,
+    spot_loss,
+    spot_rmse,
+)
+from kerasx.detection.spot_metric import SpotF1Score, spot_f1_score
+from kerasx.federated.metric_state import merge_metric_states, metric_state
+from kerasx.federated.model_weights import ModelWeights, average_weights
+from kerasx.images.area_integrals import area_resample
+from kerasx.images.feature_maps import AttentionGate, ConvolutionalBlockAttention, SqueezeExcitation
+from kerasx.images.image_loss import (
+    AreaErrorLoss,
+    CharbonnierLoss,
+    GradientDifferenceLoss,
+    LocalCorrelationLoss,
+    MultiScaleSSIMLoss,
+    SSIMLoss,
+    area_error_loss,
+    charbonnier_loss,
+    gradient_difference_loss,
+    local_correlation_loss,
+    ms_ssim_loss,
+    ssim_loss,
+)
+from kerasx.images.image_metric import (
+    PSNR,
+    SSIM,
+    AreaError,
+    MultiScaleSSIM,
+    area_error,
+    ms_ssim,
+    psnr,
+    ssim,
+    ssim_map,
+)
+from kerasx.plots.attention import plot_attention
+from kerasx.plots.calibration import plot_calibration
+from kerasx.plots.confusion import plot_confusion_matrix
+from kerasx.plots.segmentation import plot_segmentation
+from kerasx.quantization.activations import FakeQuantization, FakeQuantizedWeights
+from kerasx.quantization.levels import fake_quantize
+from kerasx.scientific.autocorrelation import autocorrelation_time
+from kerasx.scientific.autocorrelation_plot import plot_autocorrelation_time
+from kerasx.scientific.log_normalization import LogNormalization
+from kerasx.segmentation.boundary_losses import (
+    BoundaryLoss,
+    HausdorffLoss,
+    boundary_loss,
+    hausdorff_loss,
+)
+from kerasx.segmentation.centerline import CenterlineDiceLoss, centerline_dice_loss
+from kerasx.segmentation.distance_maps import distance_transform, signed_distance_map
+from kerasx.segmentation.instance_metrics import (
     ObjectF1Score,
     PanopticQuality,
     object_f1_score,
     panoptic_quality,
 )
-from kerasx.metrics.ranking import AUROC, AveragePrecision, auroc, average_precision
-from kerasx.metrics.spots import SpotF1Score, spot_f1_score
-from kerasx.metrics.surfaces import (
+from kerasx.segmentation.lovasz import LovaszLoss, lovasz_loss
+from kerasx.segmentation.surface_metrics import (
     AverageSurfaceDistance,
     HausdorffDistance,
     SurfaceDice,
@@ -115,30 +132,16 @@ from kerasx.metrics.surfaces import (
     hausdorff_distance,
     surface_dice,
 )
-from kerasx.ops.area import area_resample
-from kerasx.ops.autocorrelation import autocorrelation_time
-from kerasx.ops.distances import distance_transform, signed_distance_map
-from kerasx.ops.matching import match_points
-from kerasx.ops.quantization import fake_quantize
-from kerasx.ops.spots import decode_spots, encode_spots
-from kerasx.ops.surface_search import surface_distances
-from kerasx.plots import (
-    plot_attention,
-    plot_autocorrelation_time,
-    plot_calibration,
-    plot_confusion_matrix,
-    plot_segmentation,
-)
-from kerasx.tensors.encoding import balanced_class_weights, one_hot
-from kerasx.tensors.nested import flatten_tensors, has_tensors, to_numpy
-from kerasx.tensors.specs import TensorSpec, check_structure, infer_spec, to_tensors
+from kerasx.segmentation.surface_search import surface_distances
+from kerasx.sequences.attention import CrossAttention, SelfAttention
+from kerasx.sequences.heads import SequenceClassificationHead, TokenClassificationHead
+from kerasx.sequences.position_bias import ALiBiBias, RelativePositionBias
+from kerasx.sequences.sequence_pooling import SequencePooling
 from kerasx.training.gan import GAN
 from kerasx.training.loss_weights import LossWeightScheduler
-from kerasx.training.metric_state import merge_metric_states, metric_state
 from kerasx.training.multi_optimizer import MultiOptimizerModel
 from kerasx.training.objectives import Objective
 from kerasx.training.preflight import preflight
-from kerasx.training.weights import ModelWeights, average_weights
 
 __version__ = "0.1.0"
 

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
-from kerasx import parsers
-from kerasx.tensors.convert import to_numpy
-from kerasx.training.metric_state import merge_metric_states, metric_state
-from kerasx.training.weights import ModelWeights, average_weights
+from kerasx.core import parsers
+from kerasx.core.convert import to_numpy
+from kerasx.federated.metric_state import merge_metric_states, metric_state
+from kerasx.federated.model_weights import ModelWeights, average_weights
 
 try:
     from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict

@@ -113,5 +113,5 @@ LAYER_EXAMPLES = {
     ),
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }
-NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/ops/test_area.py has their error
-NEED_HOST = {"SpotF1Score", "PanopticQuality", "ObjectF1Score"}  # tests/ops/test_host.py likewise
+NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/images/test_area.py has their error
+NEED_HOST = {"SpotF1Score", "PanopticQuality", "ObjectF1Score"}  # tests/core/test_host.py likewise

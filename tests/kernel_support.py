@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from support import BACKEND, array
 
+from kerasx.core.convert import cast, dtype_of
 from kerasx.runtime import gradients, ops, switch
-from kerasx.tensors.convert import cast, dtype_of
 from kerasx.testing.common import tensor
 
 PATHS = pytest.mark.parametrize("path", ["reference", "cpu", "gpu"])

@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import strategies as st
 from kernel_support import as_tensor, rounded
 
-from kerasx.tensors.batch import LabelOptions, read_batch
-from kerasx.tensors.checks import Checks
+from kerasx.core.checks import Checks
+from kerasx.core.labels.batch import LabelOptions, read_batch
 from kerasx.testing.label_checks import masked
 
 VOID = -100

@@ -11,7 +11,7 @@ from support import BACKEND, close
 
 import kerasx
 from kerasx import testing
-from kerasx.tensors.convert import dtype_of
+from kerasx.core.convert import dtype_of
 from kerasx.testing.common import assert_same
 
 PER_IMAGE_TWINS = {"SSIM", "MultiScaleSSIM", "PSNR", "AreaError"}

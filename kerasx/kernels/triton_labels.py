@@ -11,14 +11,14 @@ import torch
 import triton
 import triton.language as tl
 
+from kerasx.core.arithmetic import constant
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.extremes import Extremes
+from kerasx.core.labels.ids import ID_ROUNDING, IdExtremes
+from kerasx.core.weights import GivenWeights
 from kerasx.kernels.triton_guard import is_readable, trial_values
 from kerasx.runtime import Tensor, execution
 from kerasx.runtime.findings import Bounds
-from kerasx.tensors.batch import Batch
-from kerasx.tensors.extremes import Extremes
-from kerasx.tensors.ids import ID_ROUNDING, IdExtremes
-from kerasx.tensors.sums import constant
-from kerasx.tensors.weights import GivenWeights
 
 # Values in a tile. With four warps, each thread keeps eight of them for each running sum.
 TILE = 1024

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from keras import ops
 
-from kerasx import parsers
-from kerasx.plots.figures import PLAIN, finish, label_table, new_figure
-from kerasx.plots.inputs import Array
-from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import read_array, to_numpy
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import read_array, to_numpy
+from kerasx.core.figures import PLAIN, finish, label_table, new_figure
+from kerasx.plots.class_names import Array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kerasx import parsers
-from kerasx.plots.figures import PLAIN, finish, label_table, new_figure
-from kerasx.plots.inputs import Array, read_names
-from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import read_array
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import read_array
+from kerasx.core.figures import PLAIN, finish, label_table, new_figure
+from kerasx.plots.class_names import Array, read_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

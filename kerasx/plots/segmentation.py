@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from keras import ops
 
-from kerasx import parsers
-from kerasx.plots.figures import add_legend, finish, new_figure
-from kerasx.plots.inputs import Array, read_names
-from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import read_array, to_numpy
-from kerasx.tensors.decisions import DecisionOptions, read_decisions
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import read_array, to_numpy
+from kerasx.core.figures import add_legend, finish, new_figure
+from kerasx.core.labels.decisions import DecisionOptions, read_decisions
+from kerasx.plots.class_names import Array, read_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,9 +11,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from kerasx import parsers
+from kerasx.core import parsers
+from kerasx.core.convert import to_numpy
 from kerasx.runtime import Tensor, gradients
-from kerasx.tensors.convert import to_numpy
 
 Names: TypeAlias = str | Sequence[str]
 HALF_PRECISIONS = ("float16", "bfloat16")

@@ -9,9 +9,9 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from kerasx import parsers
-from kerasx.tensors.convert import to_numpy
-from kerasx.tensors.weights import attach_mask
+from kerasx.core import parsers
+from kerasx.core.convert import to_numpy
+from kerasx.core.weights import attach_mask
 from kerasx.testing.common import (
     HALF_PRECISIONS,
     assert_same,

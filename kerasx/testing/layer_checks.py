@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from kerasx.core.convert import dtype_of, to_numpy
 from kerasx.runtime import Tensor, execution
-from kerasx.tensors.convert import dtype_of, to_numpy
 from kerasx.testing.common import (
     HALF_PRECISIONS,
     Names,

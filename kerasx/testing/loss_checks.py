@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from kerasx.core.convert import to_numpy
 from kerasx.runtime import Tensor, execution, gradients
-from kerasx.tensors.convert import to_numpy
 from kerasx.testing import label_checks
 from kerasx.testing.common import (
     Names,

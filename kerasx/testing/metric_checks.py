@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from kerasx.core.convert import to_numpy
 from kerasx.runtime import execution
-from kerasx.tensors.convert import to_numpy
 from kerasx.testing import label_checks
 from kerasx.testing.common import Names, assert_same, rebuilt, run_checks, tensor, through_file
 from kerasx.testing.label_checks import Example, masked, passing_model, read_example

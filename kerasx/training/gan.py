@@ -5,10 +5,10 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from kerasx import parsers
-from kerasx.config import register
+from kerasx.core import parsers
+from kerasx.core.options import register
+from kerasx.core.specs import TensorSpec
 from kerasx.runtime import Tensor, trainer
-from kerasx.tensors.specs import TensorSpec
 from kerasx.training.multi_optimizer import MultiOptimizerModel
 from kerasx.training.named_inputs import Batch
 from kerasx.training.objectives import Objective

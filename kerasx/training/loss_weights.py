@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from kerasx import parsers
-from kerasx.losses.sums import WeightedSumLoss
+from kerasx.core import parsers
+from kerasx.core.loss_sums import WeightedSumLoss
 from kerasx.runtime import trainer
 
 _OWNER = "LossWeightScheduler"

@@ -10,11 +10,11 @@ import keras
 import numpy as np
 from keras import ops
 
+from kerasx.core.checks import Checks
+from kerasx.core.convert import to_numpy
+from kerasx.core.specs import TensorSpec, as_stored
 from kerasx.runtime import Tensor, execution, trainer
 from kerasx.runtime.backend import in_keras_scope
-from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import to_numpy
-from kerasx.tensors.specs import TensorSpec, as_stored
 from kerasx.training.named_inputs import Batch, read_batch
 from kerasx.training.objectives import Evaluator, Objective, trained_variables
 from kerasx.training.optimizers import OptimizerSet, read_optimizers

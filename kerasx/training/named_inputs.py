@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from keras import ops
 
+from kerasx.core.checks import Checks, sizes_at_run_time
+from kerasx.core.convert import cast, dtype_of, shape_text
+from kerasx.core.specs import TensorSpec, kind_of, require_structure
 from kerasx.runtime import Tensor
-from kerasx.tensors.checks import Checks, sizes_at_run_time
-from kerasx.tensors.convert import cast, dtype_of, shape_text
-from kerasx.tensors.specs import TensorSpec, kind_of, require_structure
 
 Batch: TypeAlias = dict[str, Tensor]
 

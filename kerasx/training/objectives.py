@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
+from kerasx.core.checks import Checks
+from kerasx.core.convert import cast, shape_text
 from kerasx.runtime import Tensor, trainer
-from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import cast, shape_text
 from kerasx.training.named_inputs import Batch
 
 

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.tensors.checks import ROUNDING
+from kerasx.core.checks import ROUNDING
 
 # Fewer logits than this can all lie between 0 and 1 by chance.
 _TELLING_SIZE = 16

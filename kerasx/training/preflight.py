@@ -11,11 +11,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasx import parsers
+from kerasx.core import parsers
+from kerasx.core.batches import iterate_batches, map_present, to_backend
+from kerasx.core.convert import to_numpy
 from kerasx.runtime import trainer
 from kerasx.runtime.findings import InvalidValuesError
-from kerasx.tensors.convert import to_numpy
-from kerasx.training.batches import iterate_batches, map_present, to_backend
 from kerasx.training.outputs import (
     Output,
     describe_outputs,

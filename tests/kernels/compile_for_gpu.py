@@ -16,8 +16,8 @@ from label_cases import CASES, Case
 from triton.backends.compiler import GPUTarget
 
 import kerasx
+from kerasx.core.checks import Checks
 from kerasx.kernels import confusion, softmax_sums, triton_guard
-from kerasx.tensors.checks import Checks
 
 
 class AbsentGPU:

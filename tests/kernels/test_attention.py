@@ -7,9 +7,9 @@ import torch
 from kernel_support import agree, as_tensor, first_choice, in_float64, results_and_gradient, rounded
 from support import BACKEND, array
 
+from kerasx.core.convert import cast, dtype_of
 from kerasx.kernels.attention import Operands, attend, blocks
 from kerasx.runtime import switch
-from kerasx.tensors.convert import cast, dtype_of
 from kerasx.testing.common import tensor
 
 # Padding on the left, on the right, and a row of nothing else.

@@ -10,9 +10,9 @@ from sklearn import metrics
 from support import BACKEND, array, close
 
 import kerasx
+from kerasx.core.convert import dtype_of
 from kerasx.kernels.confusion import Request, confusion
 from kerasx.runtime import switch
-from kerasx.tensors.convert import dtype_of
 from kerasx.testing.common import tensor
 
 

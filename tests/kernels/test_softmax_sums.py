@@ -17,9 +17,9 @@ from label_cases import CASES, Case, cases, extremes_as_numbers
 from support import BACKEND, array, close, value_and_gradient
 
 import kerasx
+from kerasx.core.convert import cast
 from kerasx.kernels.softmax_sums import Entropy, Request, softmax_sums
 from kerasx.runtime import switch
-from kerasx.tensors.convert import cast
 from kerasx.testing.common import tensor
 
 FASTEST = {"reference": "reference", "cpu": "indexed"}

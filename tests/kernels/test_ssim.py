@@ -18,10 +18,10 @@ from skimage import data, metrics
 from support import BACKEND, array, close
 
 import kerasx
+from kerasx.core.checks import Checks
+from kerasx.core.convert import cast, per_class
 from kerasx.kernels.ssim import similarity
 from kerasx.runtime import switch
-from kerasx.tensors.checks import Checks
-from kerasx.tensors.convert import cast, per_class
 
 
 @dataclasses.dataclass(frozen=True)

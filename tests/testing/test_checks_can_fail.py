@@ -7,7 +7,7 @@ from keras import ops
 
 import kerasx
 from kerasx import testing
-from kerasx.tensors.convert import dtype_of
+from kerasx.core.convert import dtype_of
 
 random = np.random.default_rng(0)
 STATES, MASK = random.normal(size=(3, 5, 4)), np.arange(5) < np.array([[5], [3], [2]])

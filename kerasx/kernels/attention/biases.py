@@ -5,11 +5,11 @@ import operator
 
 from keras import ops
 
+from kerasx.core.convert import cast, dtype_of
 from kerasx.kernels.attention.contract import HIDDEN, Operands
 from kerasx.runtime import Tensor
 from kerasx.runtime.backend import per_backend
 from kerasx.runtime.ops import highest
-from kerasx.tensors.convert import cast, dtype_of
 
 
 def offsets(queries: Tensor, keys: Tensor, start: Tensor | None = None) -> Tensor:

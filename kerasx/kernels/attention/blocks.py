@@ -2,12 +2,12 @@
 
 from keras import ops
 
+from kerasx.core.convert import cast, dtype_of, keep, merge_axes
 from kerasx.kernels.attention import reference
 from kerasx.kernels.attention.biases import causal_as_bias, joint_bias
 from kerasx.kernels.attention.contract import Operands
 from kerasx.runtime import Tensor, execution, gradients
 from kerasx.runtime.backend import per_backend
-from kerasx.tensors.convert import cast, dtype_of, keep, merge_axes
 
 _BLOCK = 128
 # Up to this many scores per head, recomputing them for the gradient saves too little memory.

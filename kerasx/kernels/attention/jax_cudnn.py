@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kerasx.core.convert import keep
 from kerasx.kernels.attention.contract import Operands
 from kerasx.kernels.attention.padding import padding_as_feature, sees_a_key, with_equal_widths
 from kerasx.runtime import Tensor
 from kerasx.runtime.jax import execution
-from kerasx.tensors.convert import keep
 
 
 def supports(operands: Operands) -> bool:

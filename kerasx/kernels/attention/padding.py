@@ -2,9 +2,9 @@
 
 from keras import ops
 
+from kerasx.core.convert import cast, dtype_of
 from kerasx.kernels.attention.contract import Operands
 from kerasx.runtime import Tensor
-from kerasx.tensors.convert import cast, dtype_of
 
 _WIDTH_STEP = 8
 

@@ -2,11 +2,11 @@
 
 from keras import ops
 
+from kerasx.core.convert import cast, dtype_of, keep
 from kerasx.kernels.attention.biases import joint_bias
 from kerasx.kernels.attention.contract import Operands
 from kerasx.runtime import Tensor
 from kerasx.runtime.ops import uniform
-from kerasx.tensors.convert import cast, dtype_of, keep
 
 
 def run(operands: Operands) -> Tensor:

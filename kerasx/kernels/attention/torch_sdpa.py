@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from kerasx.core.convert import keep
 from kerasx.kernels.attention import reference
 from kerasx.kernels.attention.biases import causal_as_bias
 from kerasx.kernels.attention.contract import Operands
@@ -13,7 +14,6 @@ from kerasx.kernels.attention.padding import padding_as_feature, sees_a_key, wit
 from kerasx.runtime import Tensor, execution
 from kerasx.runtime.torch.gradients import recomputed_gradients
 from kerasx.runtime.torch.ops import seed_number
-from kerasx.tensors.convert import keep
 
 
 def supports(operands: Operands) -> bool:

@@ -7,7 +7,7 @@ first wins. Ids out of range and NaN at positions that do not count are safe.
 
 from typing import NamedTuple
 
-from kerasx.tensors.batch import Batch
+from kerasx.core.labels.batch import Batch
 
 
 class Request(NamedTuple):

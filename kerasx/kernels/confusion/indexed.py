@@ -1,13 +1,13 @@
 """Counts mutually exclusive classes by their ids, in time that does not grow with the classes."""
 
+from kerasx.core.convert import cast, dtype_of, is_float, keep
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.decisions import decide
+from kerasx.core.labels.dense import is_class
+from kerasx.core.labels.extremes import Extremes
 from kerasx.kernels.confusion.contract import Request
 from kerasx.runtime import Tensor, execution, ops
-from kerasx.tensors.batch import Batch
-from kerasx.tensors.convert import cast, dtype_of, is_float, keep
-from kerasx.tensors.decisions import decide
-from kerasx.tensors.dense import is_class
-from kerasx.tensors.extremes import Extremes
-from kerasx.tensors.labels import Labels
 
 _FEW_CELLS = 4096  # stands in for a number of positions that is not known yet
 # Up to here, fused comparisons with each class beat a scatter on a GPU, whose threads collide.

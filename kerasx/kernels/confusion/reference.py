@@ -1,14 +1,14 @@
 """The counts by their definitions. XLA fuses this form, so it is XLA's on a GPU for few classes."""
 
+from kerasx.core.arithmetic import count_true, sum_positions
+from kerasx.core.convert import both, cast, dtype_of
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.decisions import decide
+from kerasx.core.labels.dense import is_class
+from kerasx.core.labels.extremes import Extremes
 from kerasx.kernels.confusion.contract import Request
 from kerasx.runtime import Tensor, ops
-from kerasx.tensors.batch import Batch
-from kerasx.tensors.convert import both, cast, dtype_of
-from kerasx.tensors.decisions import decide
-from kerasx.tensors.dense import is_class
-from kerasx.tensors.extremes import Extremes
-from kerasx.tensors.labels import Labels
-from kerasx.tensors.sums import count_true, sum_positions
 
 
 def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:

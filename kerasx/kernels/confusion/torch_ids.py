@@ -2,12 +2,12 @@
 
 import torch
 
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.extremes import Extremes
+from kerasx.core.labels.ids import IdExtremes
 from kerasx.kernels.confusion.contract import Request
 from kerasx.kernels.confusion.indexed import counts_of_table
 from kerasx.runtime import Tensor, execution, ops
-from kerasx.tensors.batch import Batch
-from kerasx.tensors.extremes import Extremes
-from kerasx.tensors.ids import IdExtremes
 
 # Beyond this many scores, the argmax by tiles in `indexed` saves more than these calls do.
 _FEW_SCORES = 1 << 16

@@ -10,6 +10,9 @@ import torch
 import triton
 import triton.language as tl
 
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.extremes import Extremes
 from kerasx.kernels import triton_labels
 from kerasx.kernels.confusion import indexed
 from kerasx.kernels.confusion.contract import Request
@@ -28,9 +31,6 @@ from kerasx.kernels.triton_labels import (
     with_tile,
 )
 from kerasx.runtime import Tensor
-from kerasx.tensors.batch import Batch
-from kerasx.tensors.extremes import Extremes
-from kerasx.tensors.labels import Labels
 
 
 def supports(batch: Batch, request: Request) -> bool:

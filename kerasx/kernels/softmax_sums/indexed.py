@@ -7,17 +7,17 @@ position axes, since XLA neither vectorises nor works in place when it has to re
 import math
 from typing import Any
 
+from kerasx.core.arithmetic import only_channel, sum_classes, sum_positions
+from kerasx.core.convert import cast, dtype_of, flatten_positions, merge_axes, per_class
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.cleaning import Labels, clean_batch
+from kerasx.core.labels.dense import dense_truth
+from kerasx.core.labels.extremes import Extremes
 from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY, Request, Sums
 from kerasx.kernels.softmax_sums.entropy import floored_log, log_probabilities, with_entropy
 from kerasx.kernels.softmax_sums.reference import limits_overlap
 from kerasx.runtime import BACKEND, Tensor, execution, gradients, ops, switch
 from kerasx.runtime.backend import per_backend
-from kerasx.tensors.batch import Batch
-from kerasx.tensors.convert import cast, dtype_of, flatten_positions, merge_axes, per_class
-from kerasx.tensors.dense import dense_truth
-from kerasx.tensors.extremes import Extremes
-from kerasx.tensors.labels import Labels, clean_batch
-from kerasx.tensors.sums import only_channel, sum_classes, sum_positions
 
 
 def supports(batch: Batch, request: Request) -> bool:

@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
+from kerasx.core.arithmetic import sum_positions
+from kerasx.core.labels.cleaning import Labels
 from kerasx.kernels.softmax_sums import reference
 from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY
 from kerasx.kernels.softmax_sums.entropy import floored_log, log_probabilities
 from kerasx.runtime import Tensor, execution, ops
 from kerasx.runtime.torch.gradients import recomputed_gradients
 from kerasx.runtime.torch.ops import CACHED_VALUES
-from kerasx.tensors.labels import Labels
-from kerasx.tensors.sums import sum_positions
 
 
 def overlap_gradients(

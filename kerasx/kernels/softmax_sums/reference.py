@@ -2,14 +2,14 @@
 
 import dataclasses
 
+from kerasx.core.arithmetic import sum_positions
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.cleaning import Labels, clean_batch
+from kerasx.core.labels.dense import dense_probabilities, dense_truth
+from kerasx.core.labels.extremes import Extremes
 from kerasx.kernels.softmax_sums.contract import Request, Sums
 from kerasx.kernels.softmax_sums.entropy import log_probabilities, with_entropy
 from kerasx.runtime import Tensor, ops
-from kerasx.tensors.batch import Batch
-from kerasx.tensors.dense import dense_probabilities, dense_truth
-from kerasx.tensors.extremes import Extremes
-from kerasx.tensors.labels import Labels, clean_batch
-from kerasx.tensors.sums import sum_positions
 
 
 def run(batch: Batch, request: Request) -> tuple[Sums, Extremes]:

@@ -6,6 +6,10 @@ from typing import Any
 import torch
 import triton
 
+from kerasx.core.arithmetic import constant
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.extremes import Extremes
+from kerasx.core.weights import GivenWeights
 from kerasx.kernels import triton_labels
 from kerasx.kernels.softmax_sums import reference, triton_programs
 from kerasx.kernels.softmax_sums.contract import Entropy, Request, Sums
@@ -13,10 +17,6 @@ from kerasx.kernels.softmax_sums.triton_programs import ROW_STATISTICS, Wanted
 from kerasx.kernels.triton_guard import attempt, launch
 from kerasx.runtime import Tensor
 from kerasx.runtime.torch.gradients import recomputed_gradients
-from kerasx.tensors.batch import Batch
-from kerasx.tensors.extremes import Extremes
-from kerasx.tensors.sums import constant
-from kerasx.tensors.weights import GivenWeights
 
 
 def supports(batch: Batch, request: Request) -> bool:

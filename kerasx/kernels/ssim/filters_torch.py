@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import torch
 
+from kerasx.core.arithmetic import constant
+from kerasx.core.convert import shifted
 from kerasx.runtime import Tensor
-from kerasx.tensors.convert import shifted
-from kerasx.tensors.sums import constant
 
 
 def filter_axis(x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
+from kerasx.core.arithmetic import ratio
+from kerasx.core.convert import cast, dtype_of
+from kerasx.core.pixels import Images
 from kerasx.kernels.ssim.contract import Window
 from kerasx.kernels.ssim.planes import Planes
 from kerasx.kernels.ssim.windows import centres, halve
 from kerasx.runtime import Tensor, ops
-from kerasx.tensors.convert import cast, dtype_of
-from kerasx.tensors.pixel_values import Images
-from kerasx.tensors.sums import ratio
 
 
 class CentredPair(NamedTuple):

@@ -3,11 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
+from kerasx.core.arithmetic import sum_positions
+from kerasx.core.convert import merge_axes
 from kerasx.kernels.ssim.contract import Window
 from kerasx.kernels.ssim.filters import convolve_axis, filter_axis
 from kerasx.runtime import Tensor, execution, gradients, ops
-from kerasx.tensors.convert import merge_axes
-from kerasx.tensors.sums import sum_positions
 
 # A depthwise convolution vectorises across planes, and crawls with fewer than these.
 _PLANES_TO_CONVOLVE = 4

@@ -1,11 +1,11 @@
 """SSIM by Wang's formula. `torch.compile` fuses this form."""
 
+from kerasx.core.arithmetic import ratio, sum_positions
+from kerasx.core.convert import cast, dtype_of, per_class
+from kerasx.core.pixels import PixelExtremes, RawImages, clean_images
 from kerasx.kernels.ssim.contract import Request, Similarity, Window
 from kerasx.kernels.ssim.windows import centres, halve, shifted_sum
 from kerasx.runtime import Tensor, ops
-from kerasx.tensors.convert import cast, dtype_of, per_class
-from kerasx.tensors.pixel_values import PixelExtremes, RawImages, clean_images
-from kerasx.tensors.sums import ratio, sum_positions
 
 
 def run(raw: RawImages, request: Request) -> tuple[Similarity, PixelExtremes]:

@@ -12,13 +12,13 @@ difference, so equal images score exactly 1.
 import functools
 from typing import Any
 
+from kerasx.core.pixels import PixelExtremes, RawImages, clean_images
 from kerasx.kernels.ssim.contract import Request, Similarity, Window
 from kerasx.kernels.ssim.filters import subtract_product
 from kerasx.kernels.ssim.local_statistics import CentredPair
 from kerasx.kernels.ssim.planes import Planes
 from kerasx.kernels.ssim.windows import centres
 from kerasx.runtime import BACKEND, Tensor, execution, gradients
-from kerasx.tensors.pixel_values import PixelExtremes, RawImages, clean_images
 
 
 def supports(raw: RawImages, request: Request) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 import triton
 
+from kerasx.core.pixels import PixelExtremes, RawImages
+from kerasx.core.weights import Weighting
 from kerasx.kernels.ssim import reference, triton_programs
 from kerasx.kernels.ssim.contract import Request, Similarity
 from kerasx.kernels.ssim.triton_programs import LANES, STRIP, Form
@@ -13,8 +15,6 @@ from kerasx.kernels.triton_guard import attempt, is_readable, launch, trial_valu
 from kerasx.runtime import Tensor, ops
 from kerasx.runtime.findings import Bounds
 from kerasx.runtime.torch.gradients import recomputed_gradients
-from kerasx.tensors.pixel_values import PixelExtremes, RawImages
-from kerasx.tensors.weights import Weighting
 
 # A thread keeps four values in registers for each row of the window.
 _MOST_TAPS = 15

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from kerasx.core.convert import shifted
 from kerasx.kernels.ssim.contract import Window
 from kerasx.runtime import Tensor, execution, ops
-from kerasx.tensors.convert import shifted
 
 
 @execution.remembered

@@ -1,0 +1,1 @@
+"""Cross-entropy, overlap losses, count metrics, ranking and calibration."""

@@ -1,0 +1,141 @@
+"""Scores of a whole confusion table."""
+
+from typing import Any
+
+from kerasx.classification import scores
+from kerasx.classification.count_metric import CountMetric, count_statistics
+from kerasx.classification.counts import Counts
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.decisions import checked_decisions
+from kerasx.core.metric import Statistics, metric_function
+from kerasx.core.options import option, register
+from kerasx.kernels.confusion import Request, indexed
+from kerasx.runtime import Tensor, ops
+
+
+class TableMetric(CountMetric):
+    """Mutually exclusive classes make one table, and each yes/no channel one of its own.
+
+    With `average=None`, each of several exclusive classes is scored against the rest.
+    """
+
+    def _table_formula(self, table: Counts) -> Tensor:
+        raise NotImplementedError
+
+    def _formula(self, counts: Counts) -> Tensor:
+        return self._table_formula(scores.two_class_tables(counts))
+
+    def _is_one_table(self, channels: int) -> bool:
+        return channels > 1 and not self.multilabel and self.average is not None
+
+    def _scored_names(self, channels: int) -> tuple[Any, ...]:
+        if self._is_one_table(channels):
+            self._refuse_class_choice(self.average)
+        return super()._scored_names(channels)
+
+    def _score_counts(self, counts: Counts) -> Tensor:
+        if self._is_one_table(counts.tp.shape[-1]):
+            return self._table_formula(counts)
+        return super()._score_counts(counts)
+
+
+@register
+class BalancedAccuracy(TableMetric):
+    """The mean recall of the classes that occur in the truth.
+
+    A yes/no channel has two classes, so its score is the mean of sensitivity and specificity.
+
+    >>> float(kerasx.balanced_accuracy([1, 1, 0, 0], [0.9, 0.2, 0.1, 0.1]))
+    0.75
+    """
+
+    def _table_formula(self, table: Counts) -> Tensor:
+        return scores.mean_recall(table)
+
+    def _occurs(self, counts: Counts) -> Tensor:
+        # Without a single yes, the score is that of the noes.
+        return counts.total > 0
+
+
+@register
+class MatthewsCorrelation(TableMetric):
+    """Matthews's correlation of truth and prediction, from -1 to 1; 0 if either is constant.
+
+    For several mutually exclusive classes it is Gorodkin's generalisation.
+
+    >>> round(float(kerasx.matthews_correlation([1, 1, 0, 0], [0.9, 0.2, 0.1, 0.1])), 4)
+    0.5774
+    """
+
+    def _table_formula(self, table: Counts) -> Tensor:
+        return scores.matthews(table)
+
+
+@register
+class CohenKappa(TableMetric):
+    """Cohen's agreement beyond chance; 0 if chance alone would agree everywhere.
+
+    Args:
+        weighting: For ordered classes, `"linear"` or `"quadratic"`: a mistake costs the distance
+            between the two ids, or its square. With None all mistakes cost the same.
+
+    >>> options = dict(sparse_y_pred=True, num_classes=3, weighting="quadratic")
+    >>> round(float(kerasx.cohen_kappa([0, 1, 2, 2], [0, 2, 2, 1], **options)), 4)
+    0.6364
+    """
+
+    weighting: str | None = option(None, parser=parsers.one_of(None, "linear", "quadratic"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weighting and (self.per_sample or self.multilabel or self.average is None):
+            raise ValueError(
+                f"{self._owner}: weighting needs one table of ordered classes, so it does not go "
+                "with per_sample, multilabel or average=None."
+            )
+
+    def _table_formula(self, table: Counts) -> Tensor:
+        return scores.kappa(table)
+
+    def _measure_pooled(self, batch: Batch, cutoff: float, checks: Checks) -> Statistics:
+        if not self.weighting or batch.yes_no:
+            return super()._measure_pooled(batch, cutoff, checks)
+        # The counts per class do not say how far apart the two ids of a mistake are.
+        labels = checked_decisions(batch, cutoff, checks).pooled()
+        weighted, apart = Request(cutoff).is_weighted(batch), abs(labels.truth - labels.prediction)
+        statistics = count_statistics(indexed.count(labels, table=False, weighted=weighted))
+        distances = indexed.count_by_id(labels, apart, labels.classes, weighted=weighted)
+        return {**statistics, "distances": distances[0]}
+
+    def _score(self, totals: Statistics) -> Tensor:
+        if "distances" not in totals:
+            return super()._score(totals)
+        table = Counts(*ops.unstack(totals["counts"]))
+        exponent = 1 if self.weighting == "linear" else 2
+        return scores.weighted_kappa(table, totals["distances"], exponent)
+
+
+@register
+class HammingDistance(TableMetric):
+    """The share of wrong decisions: of positions, or with `multilabel` of single entries.
+
+    >>> float(kerasx.hamming_distance([[1, 0], [1, 1]], [[0.9, 0.2], [0.1, 0.7]], multilabel=True))
+    0.25
+    """
+
+    _direction = "down"
+
+    def _table_formula(self, table: Counts) -> Tensor:
+        return scores.error_rate(table)
+
+    def _occurs(self, counts: Counts) -> Tensor:
+        # A label that is rightly absent everywhere is as many right decisions.
+        return counts.total > 0
+
+
+balanced_accuracy = metric_function(BalancedAccuracy, "balanced_accuracy")
+matthews_correlation = metric_function(MatthewsCorrelation, "matthews_correlation")
+cohen_kappa = metric_function(CohenKappa, "cohen_kappa")
+hamming_distance = metric_function(HammingDistance, "hamming_distance")

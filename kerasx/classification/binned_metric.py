@@ -1,0 +1,84 @@
+"""The base of metrics that keep, per class, a histogram of the scores of each outcome."""
+
+import dataclasses
+import math
+from typing import Any
+
+from kerasx.classification import scores
+from kerasx.classification.classwise_metric import ClasswiseMetric
+from kerasx.classification.counts import Counts
+from kerasx.classification.histograms import histogram
+from kerasx.core.arithmetic import constant
+from kerasx.core.checks import Checks
+from kerasx.core.convert import cast
+from kerasx.core.labels.cleaning import Labels, read_scores
+from kerasx.core.labels.decisions import true_ids
+from kerasx.core.labels.dense import dense_truth
+from kerasx.core.labels.extremes import require_named_classes
+from kerasx.core.metric import Statistics
+from kerasx.runtime import Tensor, ops
+
+
+class BinnedMetric(ClasswiseMetric):
+    """Its statistics hold "negatives" and "positives", of shape (channels, bins)."""
+
+    def _formula(self, tables: Statistics) -> Tensor:
+        """One score for each row of the histograms."""
+        raise NotImplementedError
+
+    def _is_defined(self, negatives: Tensor, positives: Tensor) -> Tensor:
+        """Whether classes with these totals have a score."""
+        raise NotImplementedError
+
+    def _read(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks, *, normalized: bool
+    ) -> Labels:
+        """The pooled batch, with hard truth: ids, or 0 and 1 in yes/no channels."""
+        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=normalized)
+        self._scored_names(labels.classes)  # to fail now, and not at the first result
+        labels = labels.pooled()
+        truth = labels.truth
+        if labels.yes_no:
+            truth = cast(truth > 0.5, ops.id_dtype())
+        elif not labels.has_ids:
+            active = None if labels.weights is None else labels.weights > 0
+            truth, named = true_ids(truth, active, measure=checks.enabled)
+            if named is not None:
+                require_named_classes(named, checks)
+            truth = checks.enforce(truth)
+        prediction = ops.stop_gradient(labels.prediction)
+        return dataclasses.replace(labels, truth=truth, prediction=prediction)
+
+    def _count(self, labels: Labels, ids: Tensor, bins: int, weighted: bool) -> Statistics:
+        """`ids` holds the bin of each entry of the prediction."""
+        cells = ids + cast(dense_truth(labels), ops.id_dtype()) * bins
+        counts = histogram(cells, 2 * bins, labels.weights if weighted else None, labels.valid)
+        return {
+            "negatives": counts[:, :bins],
+            "positives": counts[:, bins:],
+            "weight": ops.max(ops.sum(counts, axis=-1)),
+        }
+
+    def _score(self, totals: Statistics) -> Tensor:
+        selection = self._select(totals["positives"].shape[0])
+        rows = constant(selection.channels, totals["weight"], "int32")
+        tables = {name: ops.take(x, rows, axis=0) for name, x in totals.items() if name != "weight"}
+        weights = constant(selection.weights, totals["weight"])
+        if self.average == "micro":
+            tables = {
+                name: ops.sum(table * weights[:, None], axis=0, keepdims=True)
+                for name, table in tables.items()
+            }
+        negatives, positives = (ops.sum(tables[name], -1) for name in ("negatives", "positives"))
+        defined = self._is_defined(negatives, positives)
+        values = ops.where(defined, self._formula(tables), self.empty_score or 0.0)
+        if self.empty_score is not None:
+            defined = defined | (negatives + positives > 0)
+        if self.average is None:
+            return ops.where(defined, values, math.nan)
+        nothing = ops.zeros_like(positives)
+        counts = Counts(positives, nothing, nothing, nothing)
+        return scores.average_classes(lambda _: values, counts, selection, self.average, defined)
+
+    def _channels(self, totals: Statistics) -> int:
+        return int(totals["positives"].shape[0])

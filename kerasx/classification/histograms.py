@@ -1,0 +1,91 @@
+"""Histograms of scores, which stand in for the scores themselves in a state of fixed size."""
+
+import math
+
+from kerasx.core.arithmetic import ratio, sum_classes
+from kerasx.core.convert import cast, dtype_of, keep
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.dense import is_class
+from kerasx.runtime import Tensor, ops
+
+# Half of the bins lie within this many logits of 0. The others widen, and have no limit.
+_CORE_LOGITS = 16.0
+_HUGE_LOGIT = 1e9
+
+
+def log_odds(labels: Labels, complement: Tensor | None = None) -> Tensor:
+    """Of each class against the rest. Logits never pass through a probability that rounds to 1."""
+    scores = labels.prediction
+    if not labels.from_logits:
+        probability = ops.clip(scores, 0, 1)
+        complement = 1 - probability if complement is None else ops.clip(complement, 0, 1)
+        return ops.log(probability / complement)
+    if labels.yes_no:
+        return scores
+    is_top = is_class(ops.top_class(scores)[0], labels.classes)
+    shifted = scores - ops.highest(scores)[..., None]
+    others = ops.where(is_top, -math.inf, shifted)
+    second = ops.highest(others)[..., None]
+    log_others = second + ops.log(sum_classes(ops.exp(others - second)))[..., None]
+    rest = 1 + (ops.exp(log_others) - ops.exp(shifted))
+    return ops.where(is_top, -log_others, shifted - ops.log(rest))
+
+
+def logit_bins(logits: Tensor, bins: int) -> Tensor:
+    logits = ops.clip(logits, -_HUGE_LOGIT, _HUGE_LOGIT)
+    squashed = logits / (ops.abs(logits) + _CORE_LOGITS)
+    return _in_range((squashed + 1) * (bins / 2), bins)
+
+
+def even_bins(probabilities: Tensor, bins: int) -> Tensor:
+    """Each bin includes its upper edge."""
+    return _in_range(ops.ceil(probabilities * bins) - 1, bins)
+
+
+def _in_range(places: Tensor, bins: int) -> Tensor:
+    """Also for NaN, since backends treat an index out of range differently."""
+    return cast(ops.minimum(keep(places, places > 0), bins - 1), ops.id_dtype())
+
+
+def histogram(
+    ids: Tensor, bins: int, weights: Tensor | None = None, valid: Tensor | None = None
+) -> Tensor:
+    """(channels, bins) from (1, positions, channels): int32 counts, or the sums of `weights`."""
+    channels = ids.shape[-1]
+    size = channels * bins
+    cells = ids + ops.arange(0, size, bins, dtype=dtype_of(ids))
+    if weights is not None:
+        weights = ops.reshape(ops.broadcast_to(weights, ops.shape(ids)), (1, -1))
+    elif valid is not None:
+        cells = ops.where(valid, cells, size)
+    sums = ops.count_ids(ops.reshape(cells, (1, -1)), weights, size + 1)
+    return ops.reshape(sums[0, :size], (channels, bins))
+
+
+def _shares(counts: Tensor) -> Tensor:
+    return ratio(counts, ops.sum(counts, axis=-1, keepdims=True))
+
+
+def area_under_roc(negatives: Tensor, positives: Tensor) -> Tensor:
+    """The chance that a positive outranks a negative. A pair in one bin counts as half."""
+    negatives, positives = _shares(negatives), _shares(positives)
+    return ops.sum(positives * (ops.cumsum(negatives, axis=-1) - negatives / 2), axis=-1)
+
+
+def mean_precision(negatives: Tensor, positives: Tensor) -> Tensor:
+    """Over the positives, the precision of taking their bin and all higher ones."""
+    negatives, positives = ops.flip(negatives, -1), ops.flip(positives, -1)
+    hits = ops.cumsum(positives, axis=-1)
+    precision = ratio(hits, hits + ops.cumsum(negatives, axis=-1))
+    return ops.sum(_shares(positives) * precision, axis=-1)
+
+
+def calibration_gap(negatives: Tensor, positives: Tensor, confidence: Tensor, norm: str) -> Tensor:
+    """Between the bins' mean confidence and their share of positives. `confidence` is a sum."""
+    counts = negatives + positives
+    gaps = ops.abs(ratio(confidence - positives, counts))
+    if norm == "max":
+        return ops.max(gaps, axis=-1)
+    if norm == "l2":
+        return ops.sqrt(ops.sum(_shares(counts) * ops.square(gaps), axis=-1))
+    return ops.sum(_shares(counts) * gaps, axis=-1)

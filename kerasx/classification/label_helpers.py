@@ -1,0 +1,143 @@
+"""Public helpers that prepare labels."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from kerasx.core import parsers
+from kerasx.core.checks import ROUNDING, Checks
+from kerasx.core.convert import to_numpy, to_tensor
+from kerasx.core.labels.batch import ignored_ids
+from kerasx.core.labels.dense import is_class
+from kerasx.core.labels.extremes import VOID_REMEDY
+from kerasx.core.labels.ids import comparable, is_labelled, read_ids
+from kerasx.runtime import Tensor, ops
+
+_MOST_INFERRED_CLASSES = 1 << 24
+
+
+def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
+    """Turns class ids into one-hot rows, and ignored ids into all-zero rows.
+
+    Use it before MixUp or resizing, which would blend the ids themselves. Losses and metrics that
+    have an `ignore_class` leave all-zero rows out.
+
+    Args:
+        labels: Class ids of any shape. A last axis of 1, as a decoded mask has, is replaced.
+        num_classes: The size of the new last axis.
+        ignore_class: One id or several that mark unlabelled positions.
+
+    Returns:
+        A float32 tensor.
+
+    >>> rows = kerasx.one_hot([1, 255], 2, ignore_class=255)
+    >>> keras.ops.convert_to_numpy(rows).tolist()
+    [[0.0, 1.0], [0.0, 0.0]]
+    """
+    checks = Checks("one_hot")
+    num_classes = parsers.parse(checks.owner, "num_classes", num_classes, parsers.integer(1))
+    ignored = _ignored(checks, ignore_class)
+    given = to_tensor(labels, "labels", checks)
+    if len(given.shape) > 1 and given.shape[-1] == 1:
+        given = given[..., 0]
+    labelled = is_labelled(comparable(given), ignored)
+    ids = checks.enforce(read_ids(given, "labels", num_classes, labelled, VOID_REMEDY, checks))
+    rows = is_class(ids, num_classes)
+    return checks.mark(
+        ops.cast(rows if labelled is None else rows & labelled[..., None], "float32")
+    )
+
+
+def balanced_class_weights(
+    labels: Any, num_classes: int | None = None, *, ignore_class: Any = None, power: float = 1.0
+) -> NDArray[np.float64]:
+    """Weights that make every class count the same: `total / (classes * count)`.
+
+    A class that never occurs gets weight 1 and is not among the `classes`. The weights average 1
+    over the labelled positions, so that the loss keeps its scale.
+
+    Args:
+        labels: An array, or an iterable or dataset of batches. Of a batch that is a tuple `(x, y)`
+            or `(x, y, sample_weight)`, only `y` is read. They are class ids or, if `num_classes`
+            is given, one-hot or soft rows along the last axis.
+        num_classes: The number of weights. By default, the highest id plus one, and at least 2.
+        ignore_class: One id or several that are not counted.
+        power: Weights are proportional to `count ** -power`; 0.5 is a gentler choice.
+
+    >>> kerasx.balanced_class_weights([0, 0, 0, 1, 255], ignore_class=255).round(2).tolist()
+    [0.67, 2.0]
+    """
+    checks = Checks("balanced_class_weights")
+    whole = parsers.optional(parsers.integer(1))
+    num_classes = parsers.parse(checks.owner, "num_classes", num_classes, whole)
+    power = parsers.parse(checks.owner, "power", power, parsers.non_negative)
+    ignored = _ignored(checks, ignore_class)
+    counts = np.zeros(num_classes or 2)
+    for batch in _label_batches(labels, checks):
+        found = _count_classes(to_tensor(batch, "labels", checks), num_classes, ignored, checks)
+        size = max(len(counts), len(found))
+        counts = np.pad(counts, (0, size - len(counts))) + np.pad(found, (0, size - len(found)))
+    present = counts > 0
+    if not present.any():
+        raise checks.error("labels holds no labelled position. Check it against ignore_class.")
+    if num_classes is None and len(counts) == 256 and present.sum() < 128:
+        raise checks.error(
+            "labels holds 255, and few of the ids below it. Divide a 0/255 mask by 255, pass "
+            "ignore_class=255 if it marks unlabelled pixels, or else pass num_classes=256."
+        )
+    weights = np.ones(len(counts))
+    weights[present] = counts[present] ** -power
+    weights[present] *= counts.sum() / (weights @ counts)
+    return weights
+
+
+def _count_classes(
+    labels: Tensor, num_classes: int | None, ignored: tuple[int, ...], checks: Checks
+) -> Any:
+    values = to_numpy(labels)
+    if values.ndim > 1 and values.shape[-1] > 1 and values.size and values.min() >= 0:
+        sums = values.sum(-1, dtype=np.float64)
+        if values.shape[-1] == num_classes and 0 < sums.max() <= 1 + ROUNDING:
+            counts = values.reshape(-1, num_classes).sum(0, dtype=np.float64)
+            return np.where(np.isin(np.arange(len(counts)), ignored), 0, counts)
+        if num_classes is None and sums.size > 1 and np.allclose(sums, 1, atol=ROUNDING):
+            raise checks.error(
+                f"labels looks like one-hot rows. If so, pass num_classes={values.shape[-1]}; if "
+                "it holds class ids, pass their number."
+            )
+    labelled = is_labelled(comparable(labels), ignored)
+    limit = num_classes or _MOST_INFERRED_CLASSES
+    ids = to_numpy(checks.enforce(read_ids(labels, "labels", limit, labelled, VOID_REMEDY, checks)))
+    return np.bincount(ids.ravel() if labelled is None else ids[to_numpy(labelled)])
+
+
+def _ignored(checks: Checks, ignore_class: Any) -> tuple[int, ...]:
+    return parsers.as_tuple(parsers.parse(checks.owner, "ignore_class", ignore_class, ignored_ids))
+
+
+def _is_table(value: Any) -> bool:
+    """Whether `value` is a list of numbers, or of equally long lists of them."""
+    if not isinstance(value, list | tuple):
+        return False
+    leaves = keras.tree.flatten(value)
+    return all(map(np.isscalar, leaves)) and len({np.shape(row) for row in value}) <= 1
+
+
+def _label_batches(labels: Any, checks: Checks) -> Iterator[Any]:
+    if hasattr(labels, "shape") or _is_table(labels):
+        yield labels
+        return
+    if isinstance(labels, keras.utils.PyDataset):
+        labels = map(labels.__getitem__, range(len(labels)))
+    for batch in labels:
+        # A torch DataLoader turns tuples into lists of tensors.
+        is_collated = isinstance(batch, list) and any(hasattr(part, "numpy") for part in batch)
+        is_record = isinstance(batch, tuple) and not all(map(np.isscalar, batch))
+        if (is_collated or is_record) and len(batch) not in (2, 3):
+            raise checks.error(
+                f"a batch has {len(batch)} parts, but must be y or (x, y[, weights])."
+            )
+        yield batch[1] if is_collated or is_record else batch

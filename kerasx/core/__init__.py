@@ -1,0 +1,1 @@
+"""What every subject builds on: options, checks, the readers of labels, and the base classes."""

@@ -1,0 +1,123 @@
+"""Sums that stay accurate over hundreds of millions of positions, and safe ratios."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+from kerasx.core.convert import (
+    cast,
+    dtype_of,
+    flatten_positions,
+    is_float,
+    merge_axes,
+    per_class,
+)
+from kerasx.runtime import Tensor, execution, gradients, ops
+
+# A float32 running sum drifts by up to half a unit in the last place per term.
+_BLOCK = 128
+
+
+def only_channel(x: Tensor) -> Tensor:
+    """`x` without its last axis of 1."""
+    # On a CPU, XLA would move the slice past later operations, which it then cannot vectorise.
+    return ops.cpu_barrier(x[..., 0])
+
+
+def sum_classes(values: Tensor, by_class: Tensor | None = None) -> Tensor:
+    """Sums over the last axis, weighted by `by_class` of shape (samples or 1, classes)."""
+    if not execution.sums_by_matmul(values):
+        if by_class is not None:
+            # On a CPU, XLA would share the full-size broadcast between kernels, and store it.
+            values = values * per_class(ops.cpu_barrier(by_class), values)
+        return ops.sum(values, -1)
+    if by_class is None:
+        by_class = ops.ones((1, values.shape[-1]), dtype_of(values))
+    *leading, classes = tuple(ops.shape(values))
+    rows = ops.reshape(values, (leading[0], math.prod(leading[1:]), classes))
+    return ops.reshape(rows @ by_class[..., None], leading)
+
+
+def sum_positions(values: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Sums (samples, ..., classes) over positions. `weights` has 1 or `classes` channels."""
+    if weights is not None and weights.shape[-1] > 1:
+        values, weights = values * weights, None
+    if values.shape[-1] == 1 or not is_float(values) or not execution.sums_by_matmul(values):
+        positions = list(range(1, len(values.shape) - 1))
+        if values.shape[-1] == 1:
+            values = only_channel(values)
+            values = values if weights is None else values * only_channel(weights)
+            return ops.sum(values, axis=positions)[:, None]
+        return ops.sum(values if weights is None else values * weights, axis=positions)
+
+    values = flatten_positions(values)
+    weights = None if weights is None else flatten_positions(weights)
+    samples, positions, classes = ops.shape(values)
+    if weights is None:
+        weights = ops.ones((samples, positions, 1), dtype_of(values))
+    block = min(_BLOCK, max(values.shape[1], 1)) if values.shape[1] is not None else _BLOCK
+    blocks = (positions + block - 1) // block
+    if values.shape[1] is None or positions % block:
+        padding = [[0, 0], [0, blocks * block - positions], [0, 0]]
+        values, weights = ops.pad(values, padding), ops.pad(weights, padding)
+    partial = ops.reshape(weights, (samples, blocks, 1, block)) @ ops.reshape(
+        values, (samples, blocks, block, classes)
+    )
+    # Only along the last axis does every backend sum pairwise.
+    return ops.sum(ops.transpose(partial[:, :, 0], (0, 2, 1)), axis=-1)
+
+
+def count_true(flags: Tensor) -> Tensor:
+    """Counts (samples, ..., classes) booleans over positions, as int32."""
+    return cast(sum_positions(cast(flags, ops.id_dtype())), "int32")
+
+
+def mean_per_sample(values: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Over positions and channels. It is 0 for a sample whose weights all are."""
+    if weights is None:
+        return ops.mean(merge_axes(values, 1, len(values.shape)), axis=1)
+    return ratio(ops.mean(sum_positions(values, weights), axis=1), sum_positions(weights)[:, 0])
+
+
+def magnitude(x: Tensor) -> Tensor:
+    """`abs`, with a gradient of 0 at 0 on every backend."""
+    return x * ops.stop_gradient(ops.sign(x))
+
+
+def constant(values: Hashable, like: Tensor, dtype: str | None = None) -> Tensor:
+    """A number or tuple on the device of `like`, and by default in its dtype."""
+    return ops.constant(_unchanged, values, like=like, dtype=dtype or dtype_of(like))
+
+
+def _unchanged(values: Hashable) -> Hashable:
+    return values
+
+
+def ratio(numerator: Tensor, denominator: Tensor, otherwise: Tensor = 0.0) -> Tensor:
+    """The quotient, or `otherwise` where the denominator is 0. The gradient is finite there."""
+    is_zero = denominator == 0
+    if not gradients.needs_gradient(numerator) and not gradients.needs_gradient(denominator):
+        return ops.where(is_zero, otherwise, numerator / denominator)
+    safe = denominator + cast(is_zero, dtype_of(denominator))
+    return ops.where(is_zero, otherwise, numerator / safe)
+
+
+def mean_of(total: Tensor, count: Any) -> Tensor:
+    """`total / count` for a size, which may be 0 or known only at run time."""
+    if isinstance(count, int):
+        return total / max(count, 1)
+    return total / ops.cast(ops.maximum(count, 1), dtype_of(total))
+
+
+def power(base: Tensor, exponent: float) -> Tensor:
+    """`max(base, 0) ** exponent`, with a finite gradient at 0. `0 ** 0` is 1."""
+    if exponent == 1:
+        return base
+    if exponent == 0:
+        return ops.ones_like(base)
+    vanishes = base <= _NEGLIGIBLE
+    return ops.where(vanishes, 0.0, ops.where(vanishes, 1.0, base) ** exponent)
+
+
+# Its reciprocal, which bounds the gradient of a root, is far from overflow.
+_NEGLIGIBLE = math.ldexp(1, -100)

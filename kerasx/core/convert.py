@@ -1,0 +1,136 @@
+"""Turns whatever holds numbers into a tensor, and reshapes tensors whose sizes may be unknown."""
+
+import contextlib
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from kerasx.core.checks import Checks
+from kerasx.runtime import Tensor, ops
+
+_INT32 = np.iinfo(np.int32)
+
+
+def dtype_of(x: Tensor) -> str:
+    return ops.dtype_name(x)
+
+
+def is_float(x: Tensor) -> bool:
+    return "float" in dtype_of(x)
+
+
+def cast(x: Tensor, dtype: str) -> Tensor:
+    return x if dtype_of(x) == dtype else ops.cast(x, dtype)
+
+
+def to_numpy(x: Any) -> Any:
+    if isinstance(x, keras.Variable):
+        return x.numpy()
+    return ops.convert_to_numpy(x) if ops.is_tensor(x) else np.asarray(x)
+
+
+def read_array(x: Any, role: str, checks: Checks, remedy: str = "") -> NDArray[Any]:
+    """Real numbers in a dtype that NumPy's functions take, which bfloat16 and object are not."""
+    with contextlib.suppress(TypeError, ValueError):
+        array: NDArray[Any] = to_numpy(x)
+        if x is not None and array.dtype.kind not in "USc":
+            return array if array.dtype.kind in "biuf" else array.astype(np.float64)
+    raise TypeError(
+        f"{checks.owner}: {role} must be one rectangular array of real numbers; got a "
+        f"{type(x).__name__} that is not. {remedy}".rstrip()
+    )
+
+
+def to_tensor(x: Any, role: str, checks: Checks, dtype: str = "float32") -> Tensor:
+    """`x` as a tensor of known rank. Floats that are not tensors yet become `dtype`."""
+    if isinstance(x, keras.Variable):
+        x = x.value
+    if isinstance(x, keras.KerasTensor):
+        raise TypeError(
+            f"{checks.owner}: {role} is a symbolic Keras tensor. Pass the object to compile(), or "
+            "call it inside a layer."
+        )
+    if ops.is_tensor(x):
+        if not _has_rank(x):
+            raise checks.error(f"{role} has an unknown rank. Set its shape in the input pipeline.")
+        return ops.convert_to_tensor(x, dtype_of(x), sparse=False, ragged=False)
+    try:
+        array = np.asarray(x)
+        if array.dtype.kind == "O" and x is not None:
+            array = array.astype(dtype)
+        if array.dtype.kind in "OUScmM":
+            raise TypeError(f"its dtype is {array.dtype}")
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{checks.owner}: {role} must be one rectangular array of numbers; got a "
+            f"{type(x).__name__}, and {error}."
+        ) from None
+    if array.dtype.kind in "iu":
+        wraps = array.size and (array.min() < _INT32.min or array.max() > _INT32.max)
+        dtype = dtype if wraps else "int32"
+    elif array.dtype.kind == "b":
+        dtype = "bool"
+    # torch takes no read-only or reversed array.
+    return ops.convert_to_tensor(np.require(array, dtype, ["C", "W"]), dtype)
+
+
+def _has_rank(x: Tensor) -> bool:
+    return getattr(x.shape, "rank", 0) is not None
+
+
+def shape_text(x: Tensor) -> str:
+    return str(tuple(x.shape))
+
+
+def sizes_agree(first: Any, second: Any) -> bool:
+    """Whether two static shapes can be the same."""
+    return len(first) == len(second) and all(
+        one is None or other is None or one == other
+        for one, other in zip(first, second, strict=True)
+    )
+
+
+def merge_axes(x: Tensor, start: int, stop: int) -> Tensor:
+    """Makes one axis of the axes from `start` up to `stop`. An empty batch works too."""
+    if stop == start + 1:
+        return x
+    shape = tuple(ops.shape(x))
+    return ops.reshape(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
+
+
+def flatten_positions(x: Tensor) -> Tensor:
+    """(samples, ..., channels) as (samples, positions, channels)."""
+    return merge_axes(x, 1, len(x.shape) - 1)
+
+
+def move_channels_last(x: Tensor, channel_axis: int) -> Tensor:
+    axes = list(range(len(x.shape)))
+    channel = axes.pop(channel_axis)
+    return x if channel == len(axes) else ops.transpose(x, [*axes, channel])
+
+
+def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    """Where two masks are true. None stands for a mask that is true everywhere."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first & second
+
+
+def keep(x: Tensor, mask: Tensor | None) -> Tensor:
+    """`x` where `mask` is true, else 0. Unlike a product, this also removes NaN."""
+    if mask is None:
+        return x
+    return x & mask if dtype_of(x) == "bool" else ops.where(mask, x, 0)
+
+
+def shifted(x: Tensor, axis: int, offset: int, size: int) -> Tensor:
+    """The value at `offset` in every window of `size` that fits along `axis`."""
+    return x[(*[slice(None)] * axis, slice(offset, (offset - size + 1) or None))]
+
+
+def per_class(sums: Tensor, like: Tensor) -> Tensor:
+    """(samples, classes) with the rank of `like`."""
+    return sums[(slice(None), *[None] * (len(like.shape) - 2))]

@@ -1,0 +1,130 @@
+"""The one reader of labels. It looks at shapes and options alone, and copies nothing."""
+
+import math
+from typing import Any, NamedTuple
+
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import to_tensor
+from kerasx.core.labels.forms import pair_up
+from kerasx.core.options import Named, option
+from kerasx.core.weights import GivenWeights, align_weights, read_mask
+from kerasx.runtime import Tensor, ops
+
+ignored_ids = parsers.optional(parsers.one_or_several(parsers.integer()))
+
+
+class LabelOptions(Named):
+    """The options that say what labels and predictions mean."""
+
+    from_logits: bool = option(False, parser=parsers.flag)
+    multilabel: bool = option(False, parser=parsers.flag)
+    channel_axis: int | None = option(-1, parser=parsers.channel_axis)
+    ignore_class: Any = option(None, parser=ignored_ids)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.multilabel:
+            _check_ignored_yes_no(self, Checks(self._owner))
+
+
+class Batch(NamedTuple):
+    """Labels as they came, in their own dtypes, as views of shape (samples, ..., channels).
+
+    No value has been looked at: ids may be out of range, and what does not count may be NaN.
+    """
+
+    truth: Tensor  # class ids have one channel
+    prediction: Tensor  # likewise
+    classes: int  # 1 for binary input
+    yes_no: bool  # binary or multi-label, as against mutually exclusive classes
+    from_logits: bool
+    weights: GivenWeights
+    dtype: str  # in which sums run
+    ignored: tuple[int, ...] = ()
+    measure: bool = False  # whether the checks need the extremes of the values
+    rows_sum_to_one: bool = False  # whether the checks need the sums of predicted rows too
+
+    @property
+    def has_ids(self) -> bool:
+        return bool(self.truth.shape[-1] != self.classes)
+
+    @property
+    def predicts_ids(self) -> bool:
+        return bool(self.prediction.shape[-1] != self.classes)
+
+    @property
+    def position_shape(self) -> tuple[Any, ...]:
+        return tuple(ops.shape(self.prediction))[1:-1]
+
+    @property
+    def positions(self) -> Any:
+        """How many a sample has. It is a tensor if the sizes are known only at run time."""
+        return math.prod(self.position_shape)
+
+    def as_one_sample(self) -> "Batch":
+        """A batch without position axes, with its samples as the positions of a single one."""
+        mask, _, by_sample = self.weights
+        weights = GivenWeights(
+            None if mask is None else mask[None],
+            None if by_sample is None else by_sample[None, :, None],
+        )
+        return self._replace(
+            truth=self.truth[None], prediction=self.prediction[None], weights=weights
+        )
+
+
+def read_batch(
+    options: LabelOptions,
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any,
+    checks: Checks,
+    *,
+    classes_of_ids: int | None = None,
+    under_log: bool = False,
+) -> Batch:
+    """`classes_of_ids` is the number of classes if `y_pred` holds ids.
+
+    A loss that takes only the true class's logarithm (`under_log`) would be least for all ones, so
+    its probabilities must sum to 1.
+    """
+    mask, dtype, axis = read_mask(y_pred), options._sum_dtype, options.channel_axis
+    truth, prediction = pair_up(
+        to_tensor(y_true, "y_true", checks, dtype),
+        to_tensor(y_pred, "y_pred", checks, dtype),
+        axis,
+        classes_of_ids,
+        checks,
+    )
+    classes = classes_of_ids or prediction.shape[-1]
+    yes_no = options.multilabel or classes == 1
+    if yes_no:
+        _check_ignored_yes_no(options, checks)
+        if truth.shape[-1] != classes:
+            raise checks.error(
+                f"y_true has no channel for each of the {classes} yes/no labels in y_pred. If it "
+                "holds class ids, convert them with kerasx.one_hot, or use a loss or metric for "
+                "mutually exclusive classes (multilabel=False)."
+            )
+    return Batch(
+        truth=truth,
+        prediction=prediction,
+        classes=classes,
+        yes_no=yes_no,
+        from_logits=options.from_logits,
+        weights=align_weights(prediction, sample_weight, mask, axis, checks, dtype),
+        dtype=dtype,
+        ignored=parsers.as_tuple(options.ignore_class),
+        measure=checks.enabled,
+        rows_sum_to_one=under_log and checks.enabled and not (yes_no or options.from_logits),
+    )
+
+
+def _check_ignored_yes_no(options: LabelOptions, checks: Checks) -> None:
+    if {0, 1} & set(parsers.as_tuple(options.ignore_class)):
+        raise checks.error(
+            f"ignore_class={options.ignore_class} would drop every 'no' or every 'yes' of binary "
+            "or multi-label truth. Mark unlabelled entries with another value, such as 255 or "
+            "-1. To leave out a channel, pass target_class_ids."
+        )

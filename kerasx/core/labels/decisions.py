@@ -1,0 +1,119 @@
+"""Hardens labels and predictions into the decisions that metrics count and plots draw."""
+
+import dataclasses
+import math
+from typing import Any
+
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import both, cast, flatten_positions, is_float
+from kerasx.core.labels.batch import Batch, LabelOptions, read_batch
+from kerasx.core.labels.cleaning import Labels, clean_batch, clean_truth, flat_labels
+from kerasx.core.labels.extremes import Extremes, check_extremes
+from kerasx.core.labels.ids import clean_ids
+from kerasx.core.options import option
+from kerasx.runtime import Tensor, ops
+from kerasx.runtime.findings import Bounds
+
+
+class DecisionOptions(LabelOptions):
+    """The options that say how a prediction becomes a decision."""
+
+    threshold: float = option(0.5, parser=parsers.fraction)
+    sparse_y_pred: bool = option(False, parser=parsers.flag)
+    num_classes: int | None = option(None, parser=parsers.optional(parsers.integer(1)))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sparse_y_pred and (self.num_classes or 0) < 2:
+            raise ValueError(
+                f"{self._owner}: sparse_y_pred=True needs num_classes, of at least 2; got "
+                f"{self.num_classes}."
+            )
+        if self.sparse_y_pred and (self.from_logits or self.multilabel):
+            raise ValueError(
+                f"{self._owner}: sparse_y_pred=True means that y_pred holds one class id per "
+                "position, so neither from_logits nor multilabel can be set."
+            )
+
+
+def read_undecided(
+    options: DecisionOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+) -> tuple[Batch, float]:
+    """The batch, and the cut-off above which a yes/no score, logit or not, means yes."""
+    classes = options.num_classes if options.sparse_y_pred else None
+    batch = read_batch(options, y_true, y_pred, sample_weight, checks, classes_of_ids=classes)
+    _check_options_apply(options, batch, checks)
+    return batch, _logit(options.threshold) if options.from_logits else options.threshold
+
+
+def read_decisions(
+    options: DecisionOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+) -> Labels:
+    """Checked decisions, for objects that need each position's and not only their counts."""
+    return checked_decisions(
+        *read_undecided(options, y_true, y_pred, sample_weight, checks), checks
+    )
+
+
+def checked_decisions(batch: Batch, cutoff: float, checks: Checks) -> Labels:
+    labels, extremes = decide(batch, cutoff)
+    check_extremes(extremes, batch, checks)
+    return dataclasses.replace(labels, prediction=checks.enforce(labels.prediction))
+
+
+def decide(batch: Batch, cutoff: float) -> tuple[Labels, Extremes]:
+    """Flat labels whose truth and prediction are class ids or, if `yes_no`, booleans."""
+    if batch.yes_no:
+        labels, extremes = clean_batch(batch)
+        truth, prediction = labels.truth > 0.5, labels.prediction > cutoff
+        return dataclasses.replace(labels, truth=truth, prediction=prediction), extremes
+    truth, weighting, extremes = clean_truth(batch)
+    active = None if weighting.active is None else flatten_positions(weighting.active)
+    scores = batch.prediction if batch.predicts_ids else cast(batch.prediction, batch.dtype)
+    labels = flat_labels(batch, truth, scores, weighting)
+    truth, scores = labels.truth, labels.prediction
+    if not batch.has_ids:
+        truth, named = true_ids(truth, active, measure=batch.measure)
+        extremes = extremes._replace(rows_name_a_class=named)
+    if batch.predicts_ids:
+        finite = ops.isfinite(scores[..., 0]) if is_float(scores) else None
+        counted = both(None if active is None else active[..., 0], finite)
+        prediction, found = clean_ids(scores[..., 0], batch.classes, counted, measure=batch.measure)
+        extremes = extremes._replace(predicted_ids=found)
+    else:
+        prediction, finite = ops.top_class(scores)
+    if finite is not None:
+        worst = ops.where(_everywhere(finite, active), 0.0, math.inf)
+        extremes = extremes._replace(prediction=Bounds(worst, worst))
+    return dataclasses.replace(labels, truth=truth, prediction=prediction), extremes
+
+
+def _check_options_apply(options: DecisionOptions, batch: Batch, checks: Checks) -> None:
+    binary = batch.classes == 1 and not options.multilabel
+    if options.num_classes not in (None, batch.classes, 2 if binary else None):
+        raise checks.error(
+            f"num_classes is {options.num_classes}, but y_pred has {batch.classes} channels. If "
+            "y_pred holds class ids, pass sparse_y_pred=True."
+        )
+    if not batch.yes_no and options.threshold != 0.5:
+        raise checks.error(
+            f"threshold={options.threshold} has no effect on {batch.classes} mutually exclusive "
+            "classes, of which the highest wins. Pass multilabel=True, or leave threshold out."
+        )
+
+
+def _logit(probability: float) -> float:
+    if probability in (0, 1):
+        return math.inf if probability else -math.inf
+    return math.log(probability / (1 - probability))
+
+
+def _everywhere(holds: Tensor, active: Tensor | None) -> Tensor:
+    return ops.all(holds if active is None else holds | ~active[..., 0])
+
+
+def true_ids(rows: Tensor, active: Tensor | None, *, measure: bool) -> tuple[Tensor, Tensor | None]:
+    """The class of each one-hot or soft row and, with `measure`, whether every row has one."""
+    ids, _ = ops.top_class(rows)
+    return ids, _everywhere(ops.pick(rows, ids) > 0, active) if measure else None

@@ -1,0 +1,75 @@
+"""The base of metrics that match true and predicted things one to one, on the host."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kerasx.core import parsers
+from kerasx.core.arithmetic import ratio
+from kerasx.core.checks import Checks
+from kerasx.core.convert import keep
+from kerasx.core.host import on_host
+from kerasx.core.metric import Metric, Statistics
+from kerasx.core.options import option
+from kerasx.core.weights import Weighting, has_valid_position
+from kerasx.runtime import Tensor, ops
+
+# (one sample's truth, its prediction, its weights per position or None) -> its counts
+Counter = Callable[[NDArray[Any], NDArray[Any], NDArray[Any] | None], Sequence[float]]
+
+
+class MatchingMetric(Metric):
+    """Scores counts that start with the matched things and all things, true and predicted alike.
+
+    A match is therefore two things, and F1 is the ratio of these counts.
+    """
+
+    per_sample: bool = option(False, parser=parsers.flag)
+
+    _count_width = 2
+
+    def _count(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> tuple[Tensor, Tensor]:
+        """Each sample's counts, and its weight: 0 if none of it counts."""
+        raise NotImplementedError
+
+    def _formula(self, counts: Tensor) -> Tensor:
+        return ratio(counts[..., 0], counts[..., 1], 1.0)
+
+    def _count_samples(
+        self,
+        counter: Counter,
+        truth: Tensor,
+        prediction: Tensor,
+        weighting: Weighting,
+        checks: Checks,
+    ) -> tuple[Tensor, Tensor]:
+        """`_count` for a batch that has been read."""
+
+        def count(truth: Any, prediction: Any, weights: Any = None) -> NDArray[np.float64]:
+            counts = np.zeros((len(truth), self._count_width))
+            for at in range(len(truth)):
+                counts[at] = counter(
+                    truth[at], prediction[at], None if weights is None else weights[at, ..., 0]
+                )
+            return counts
+
+        by_position = [] if weighting.by_position is None else [weighting.by_position]
+        shape = (ops.shape(prediction)[0], self._count_width)
+        counts = on_host(checks, count, shape, self._sum_dtype, truth, prediction, *by_position)
+        weights = has_valid_position(weighting.active, counts[:, 0])
+        return counts, weights if weighting.by_sample is None else weights * weighting.by_sample
+
+    def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+        values, weights = self._count(y_true, y_pred, sample_weight, checks)
+        values = self._formula(values) if self.per_sample else values
+        weights = weights[:, None] if len(values.shape) > 1 else weights
+        sums = ops.sum(keep(values, weights > 0) * weights, axis=0)
+        return {"sums": sums, "weight": ops.sum(weights)}
+
+    def _score(self, totals: Statistics) -> Tensor:
+        sums = totals["sums"]
+        return ratio(sums, totals["weight"]) if self.per_sample else self._formula(sums)

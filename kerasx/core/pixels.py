@@ -1,0 +1,118 @@
+"""Cleans the pixels of a pair of images with tensor operations, and checks their extremes."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from kerasx.core.checks import Checks
+from kerasx.core.convert import cast, dtype_of, keep, merge_axes
+from kerasx.core.weights import Weighting
+from kerasx.runtime import Tensor, execution, ops
+from kerasx.runtime.findings import Bounds
+
+# Noise and ringing pass each end of a range by this share of it; a wrong unit by far more.
+OVERSHOOT = 0.25
+
+
+class RawImages(NamedTuple):
+    """A batch as it came, in its own dtypes, as views of shape (samples, ..., channels)."""
+
+    truth: Tensor
+    prediction: Tensor
+    weighting: Weighting
+    dtype: str  # in which sums run
+    measure: bool = False  # whether the checks need the extremes of the truth
+    black: float = 0.0  # the start of the pixel range
+    max_val: float | None = None  # its width, for objects that have one
+
+    @property
+    def spatial_rank(self) -> int:
+        return len(self.prediction.shape) - 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Images:
+    """A batch as (samples, ..., channels), 0 wherever it does not count."""
+
+    truth: Tensor
+    prediction: Tensor
+    valid: Tensor | None  # (samples, ..., 1) on the prediction's positions; None if all are
+    weights: Tensor | None  # as `valid`, and 0 where that is false
+    sample_weights: Tensor | None  # (samples,)
+
+    @property
+    def spatial_rank(self) -> int:
+        return len(self.prediction.shape) - 2
+
+    def as_raw(self) -> RawImages:
+        """As a kernel's input, which needs no further check."""
+        weighting = Weighting(self.valid, self.weights, self.sample_weights, None)
+        return RawImages(self.truth, self.prediction, weighting, dtype_of(self.prediction))
+
+
+class PixelExtremes(NamedTuple):
+    """Of the pixels that count. None where no check asks."""
+
+    prediction: Bounds  # says only whether it is finite, even with the checks off
+    truth: Bounds | None = None
+    spans: Bounds | None = None  # of each true image's highest value minus its lowest
+
+
+def clean_images(raw: RawImages) -> tuple[Images, PixelExtremes]:
+    """Floats whose range starts at 0."""
+    return clean_on_two_grids(raw, raw.weighting.active, raw.weighting.active)
+
+
+def clean_on_two_grids(
+    raw: RawImages, true_active: Tensor | None, active: Tensor | None
+) -> tuple[Images, PixelExtremes]:
+    """`clean_images`, with a mask each for the true and the predicted pixels that count."""
+    valid, weights, sample_weights, _ = raw.weighting
+
+    def from_zero(x: Tensor) -> Tensor:
+        x = cast(x, raw.dtype)
+        return x - raw.black if raw.black else x
+
+    truth = keep(from_zero(raw.truth), true_active)
+    prediction = keep(from_zero(raw.prediction), active)
+    extremes = PixelExtremes(ops.bounds(prediction))
+    if raw.measure:
+        spans = None if raw.max_val is None else _spans(truth, true_active)
+        extremes = extremes._replace(truth=ops.bounds(truth), spans=spans)
+        if execution.is_fused():
+            # Here a failed check cannot raise, and its zero gradient must not meet NaN.
+            truth = keep(truth, abs(truth) < math.inf)
+    return Images(truth, prediction, valid, weights, sample_weights), extremes
+
+
+def _spans(truth: Tensor, active: Tensor | None) -> Bounds:
+    def counted(others: float) -> Tensor:
+        values = ops.stop_gradient(truth if active is None else ops.where(active, truth, others))
+        return merge_axes(values, 1, len(truth.shape))
+
+    spans = ops.highest(counted(-math.inf)) - ops.lowest(counted(math.inf))
+    return ops.bounds(ops.maximum(spans, 0))
+
+
+def check_pixels(extremes: PixelExtremes, raw: RawImages, checks: Checks) -> None:
+    """Adds every check of the pixels to `checks`, which has yet to enforce them."""
+    checks.nan_unless_finite(extremes.prediction)
+    if extremes.truth is not None:
+        checks.require_finite(extremes.truth, "y_true")
+    if extremes.spans is not None and raw.max_val is not None:
+        checks.require_within(
+            extremes.spans,
+            -math.inf,
+            (1 + 2 * OVERSHOOT) * raw.max_val,
+            f"the values of an image in y_true span {{}}, but max_val is {raw.max_val:g}. Pass "
+            "the width of the pixel range: max_val=255 for bytes, or value_range=(-1, 1).",
+        )
+
+
+def checked_images(
+    raw: RawImages, images: Images, extremes: PixelExtremes, checks: Checks
+) -> Images:
+    """For objects that have no kernel, the checks come before the formula."""
+    check_pixels(extremes, raw, checks)
+    truth, prediction = checks.enforce((images.truth, images.prediction))
+    return dataclasses.replace(images, truth=truth, prediction=prediction)

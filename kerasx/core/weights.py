@@ -1,0 +1,188 @@
+"""Reads sample weights and Keras masks, for labels and for images."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import keras
+
+from kerasx.core.checks import Checks
+from kerasx.core.convert import both, cast, keep, merge_axes, per_class, shape_text, to_tensor
+from kerasx.runtime import Tensor, execution, ops, trainer
+from kerasx.runtime.findings import Bounds
+
+
+class _MaskReader(keras.layers.Layer):  # type: ignore[misc]
+    """Being called with a tensor is the one public way to learn its mask on every backend."""
+
+    def __init__(self) -> None:
+        super().__init__(autocast=False, name="kerasx_mask_reader")
+        self.built = True
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        return [] if mask is None else [mask]
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+
+class _MaskWriter(keras.layers.Layer):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__(autocast=False, name="kerasx_mask_writer")
+        self.built = True
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        return inputs[0]
+
+    def compute_mask(self, inputs: list[Tensor], previous_mask: Any) -> Tensor:
+        return inputs[1]
+
+
+_READER, _WRITER = _MaskReader(), _MaskWriter()
+
+
+def attach_mask(x: Tensor, mask: Tensor) -> Tensor:
+    """Gives `x` a Keras mask."""
+    return _WRITER([x, mask])
+
+
+def read_mask(y_pred: Any) -> Tensor | None:
+    """The Keras mask of `y_pred`. Any op on it, a cast too, loses the mask."""
+    masks = _READER(y_pred) if trainer.may_have_mask(y_pred) else []
+    if not masks:
+        return None
+    trainer.keep_mask(y_pred, functools.partial(attach_mask, mask=masks[0]))
+    return masks[0]
+
+
+class GivenWeights(NamedTuple):
+    """The mask and the weights, lined up with a channels-last prediction but not yet looked at."""
+
+    mask: Tensor | None = None  # (samples, ..., 1)
+    by_position: Tensor | None = None  # (samples, ..., 1)
+    by_sample: Tensor | None = None  # (samples,); never together with `by_position`
+
+
+class Weighting(NamedTuple):
+    """How much each position counts. None means all alike.
+
+    Tensors have the rank of the channels-last prediction, with a last axis of 1 unless single
+    entries are ignored.
+    """
+
+    valid: Tensor | None  # neither masked nor ignored
+    by_position: Tensor | None  # 0 where not valid
+    by_sample: Tensor | None  # shape (samples,)
+    active: Tensor | None  # valid, and of a weight other than 0
+
+
+def _align(
+    x: Tensor, role: str, prediction: Tensor, channel_axis: int | None, checks: Checks
+) -> Tensor:
+    """Lines `x` up with the leading axes of a channels-last prediction, and gives it that rank."""
+    came, positions = shape_text(x), tuple(prediction.shape[:-1])
+    if len(x.shape) == len(positions) + 1:
+        for axis in (channel_axis or -1, -1):
+            if x.shape[axis] == 1:
+                x = ops.squeeze(x, axis)
+                break
+    fits = len(x.shape) <= len(positions) and all(
+        None in (size, wanted) or size == wanted or (size == 1 and axis > 0)
+        for axis, (size, wanted) in enumerate(zip(x.shape, positions, strict=False))
+    )
+    if not fits:
+        raise checks.error(
+            f"{role} has shape {came}, but must have one value per sample, {positions[:1]}, or "
+            f"per position, {positions}. Not per channel: for classes, there is class_weights."
+        )
+    return x[(..., *[None] * (len(prediction.shape) - len(x.shape)))]
+
+
+def _per_position(x: Tensor, prediction: Tensor) -> Tensor:
+    return ops.broadcast_to(x, (*tuple(ops.shape(prediction))[:-1], 1))
+
+
+def has_valid_position(valid: Tensor | None, like: Tensor) -> Tensor:
+    """Per sample, 1 if it has a valid position and else 0, in the dtype of the vector `like`."""
+    if valid is None:
+        return ops.ones_like(like)
+    return ops.cast(ops.any(valid, axis=list(range(1, len(valid.shape)))), like.dtype)
+
+
+def align_weights(
+    prediction: Tensor,
+    sample_weight: Any,
+    mask: Tensor | None,
+    channel_axis: int | None,
+    checks: Checks,
+    dtype: str,
+) -> GivenWeights:
+    """Checks the shapes of the weights and the Keras mask. It reads no value."""
+    if mask is not None:
+        mask = _align(cast(mask, "bool"), "y_pred's mask", prediction, channel_axis, checks)
+        mask = _per_position(mask, prediction)
+    if sample_weight is None:
+        return GivenWeights(mask)
+    given = cast(to_tensor(sample_weight, "sample_weight", checks, dtype), dtype)
+    weights = _align(ops.stop_gradient(given), "sample_weight", prediction, channel_axis, checks)
+    rank = len(prediction.shape)
+    names_positions = rank > 2 and tuple(given.shape[1 : rank - 1]) == tuple(prediction.shape[1:-1])
+    if names_positions or any(size != 1 for size in weights.shape[1:]):
+        return GivenWeights(mask, by_position=_per_position(weights, prediction))
+    by_sample = ops.broadcast_to(merge_axes(weights, 0, rank), (ops.shape(prediction)[0],))
+    return GivenWeights(mask, by_sample=by_sample)
+
+
+def join_weights(
+    given: GivenWeights, labelled: Tensor | None, like: Tensor, dtype: str, *, measure: bool
+) -> tuple[Weighting, Bounds | None]:
+    """Joins `given` with `labelled`, which is false where labels are ignored.
+
+    With `measure`, it also returns the bounds of the weights at valid positions.
+    """
+    valid = both(given.mask, labelled)
+    if given.by_position is not None:
+        weights = keep(given.by_position, valid)
+    elif given.by_sample is not None:
+        weights = per_class(given.by_sample[:, None], like)
+        if valid is not None:
+            others = list(range(1, len(like.shape)))
+            weights = keep(weights, ops.any(valid, axis=others, keepdims=True))
+    else:
+        return Weighting(valid, None if valid is None else cast(valid, dtype), None, valid), None
+    bounds = ops.bounds(weights) if measure else None
+    if measure and execution.is_fused():
+        # Here a failed check cannot raise, and the zero gradient that follows must not meet NaN.
+        weights = keep(weights, (weights > 0) & (weights < math.inf))
+    active = both(valid, weights != 0)
+    if given.by_position is not None:
+        return Weighting(valid, weights, None, active), bounds
+    ones = None if valid is None else cast(valid, dtype)
+    return Weighting(valid, ones, merge_axes(weights, 0, len(like.shape)), active), bounds
+
+
+def check_weights(bounds: Bounds | None, checks: Checks) -> None:
+    if bounds is None:
+        return
+    checks.require_of(
+        bounds, lambda x: x.finite, "sample_weight holds NaN or infinity. Use 0 to leave out."
+    )
+    checks.require_within(
+        bounds, 0, math.inf, "sample_weight holds {}, but weights cannot be negative."
+    )
+
+
+def read_weighting(
+    prediction: Tensor,
+    sample_weight: Any,
+    mask: Tensor | None,
+    labelled: Tensor | None,
+    channel_axis: int | None,
+    checks: Checks,
+    dtype: str,
+) -> Weighting:
+    """Aligns, joins and checks in one step, for a reader that has no kernel behind it."""
+    given = align_weights(prediction, sample_weight, mask, channel_axis, checks, dtype)
+    weighting, bounds = join_weights(given, labelled, prediction, dtype, measure=checks.enabled)
+    check_weights(bounds, checks)
+    return weighting

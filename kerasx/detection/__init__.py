@@ -1,0 +1,1 @@
+"""Spot detection on a grid of cells, and the matching of points."""

@@ -1,0 +1,132 @@
+"""The F1 score of detected spots."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import cast, keep, to_tensor
+from kerasx.core.matching_metric import MatchingMetric
+from kerasx.core.metric import metric_function
+from kerasx.core.options import option, register
+from kerasx.core.weights import read_weighting
+from kerasx.detection.spot_encoding import count_spots, is_present, locate, probabilities
+from kerasx.detection.spot_reader import (
+    GridOptions,
+    cell_sizes,
+    per_axis,
+    read_grids,
+    require_point_list,
+    require_same_dimension,
+)
+from kerasx.runtime import Tensor, ops
+
+
+@register
+class SpotF1Score(GridOptions, MatchingMetric):
+    """`2 TP / (2 TP + FP + FN)` of spots that are matched as by `match_points`.
+
+    Args:
+        cutoff: The greatest distance within a match, inclusive: in pixels, or `spacing`'s unit.
+        cell_size: The grids' cell size, as given to `encode_spots`. Without it, each update takes
+            the true and the predicted points of one image, as (count, dimensions).
+        integral: The mean F1 over cutoffs from 0 to `cutoff`, which also rewards exact positions.
+        num_cutoffs: At how many even steps the trapezoid rule takes that mean.
+        threshold: A cell whose predicted presence is above it holds a spot.
+        from_logits: Presence and offsets in `y_pred` are all logits.
+        spacing: A pixel's physical size along each axis.
+        per_sample: Score each image and average, instead of pooling the spots of all.
+
+    >>> float(kerasx.spot_f1_score([(0, 0), (2, 0)], [(0, 0), (0, 2)], cutoff=2.5))
+    1.0
+    """
+
+    cutoff: float = option(3.0, parser=parsers.non_negative, kw_only=False)
+    cell_size: Any = option(None, parser=parsers.optional(cell_sizes))
+    integral: bool = option(False, parser=parsers.flag)
+    num_cutoffs: int = option(50, parser=parsers.integer(2))
+    threshold: float = option(0.5, parser=parsers.fraction)
+    spacing: Any = option(None, parser=parsers.optional(cell_sizes))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for_grids = self.from_logits or self.threshold != 0.5 or self.channel_axis != -1
+        if for_grids and self.cell_size is None:
+            raise ValueError(
+                f"{self._owner}: from_logits, threshold and channel_axis describe grids, which "
+                "need cell_size too."
+            )
+
+    def _count(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> tuple[Tensor, Tensor]:
+        count = self._count_lists if self.cell_size is None else self._count_grids
+        return count(y_true, y_pred, sample_weight, checks)
+
+    def _cutoffs(self, magnitude: float) -> NDArray[np.float64]:
+        """With room for the rounding of coordinates of that size, so that they stay inclusive."""
+        steps = np.linspace(0, 1, self.num_cutoffs) if self.integral else np.ones(1)
+        return self.cutoff * steps + float(np.finfo(self._sum_dtype).eps) * magnitude
+
+    def _pixel(self, axes: int, checks: Checks) -> NDArray[np.float64]:
+        return per_axis(self.spacing or 1, "spacing", axes, checks)
+
+    def _count_grids(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> tuple[Tensor, Tensor]:
+        grids = read_grids(self, y_true, y_pred, sample_weight, checks)
+        axes = grids.prediction.shape[-1] - 1
+        cell = per_axis(self.cell_size, "cell_size", axes, checks) * self._pixel(axes, checks)
+        cutoffs = self._cutoffs(float(np.linalg.norm(cell)))
+
+        def count(truth: Any, prediction: Any, weights: Any) -> tuple[float, float]:
+            weights = np.ones(truth.shape[:-1]) if weights is None else weights
+            prediction = probabilities(prediction) if self.from_logits else prediction
+            # After a failed check that could not raise, these may hold anything.
+            if truth.shape != prediction.shape or not all(
+                np.isfinite(x).all() for x in (truth, prediction, weights)
+            ):
+                return 0, 0
+            true = is_present(truth, 0.5) & (weights > 0)
+            predicted = is_present(prediction, self.threshold) & (weights > 0)
+            points = locate(truth, true, cell), locate(prediction, predicted, cell)
+            return count_spots(points, (weights[true], weights[predicted]), cutoffs)
+
+        return self._count_samples(count, *grids, checks)
+
+    def _count_lists(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> tuple[Tensor, Tensor]:
+        def read(points: Any, role: str) -> Tensor:
+            points = cast(to_tensor(points, role, checks, self._sum_dtype), self._sum_dtype)
+            require_point_list(points, role, checks, "For grids of spots, pass cell_size.")
+            return points
+
+        true, predicted = read(y_true, "y_true"), read(y_pred, "y_pred")
+        require_same_dimension(true, predicted, checks)
+        axes = true.shape[-1] or predicted.shape[-1]
+        pixel = self._pixel(axes, checks) if axes else 1.0
+        image = ops.zeros((1, 1), self._sum_dtype)
+        weighting = read_weighting(image, sample_weight, None, None, -1, checks, self._sum_dtype)
+        if weighting.active is not None:
+            true, predicted = (keep(x, weighting.active[0]) for x in (true, predicted))
+        checks.nan_unless_finite(ops.bounds(predicted))
+        if checks.enabled:
+            checks.require_finite(ops.bounds(true), "y_true")
+
+        def count(true: Any, predicted: Any, _: Any) -> tuple[float, float]:
+            points = tuple(x * pixel if len(x) else x for x in (true, predicted))
+            if not all(np.isfinite(x).all() for x in points):
+                return 0, 0
+            # Only a predicted point near a true one can match, so the true ones set the scale.
+            magnitude = float(abs(points[0]).max(initial=0)) + self.cutoff
+            weights = tuple(np.ones(len(x)) for x in points)
+            return count_spots(points, weights, self._cutoffs(magnitude))
+
+        predicted = checks.enforce(predicted)
+        return self._count_samples(count, true[None], predicted[None], weighting, checks)
+
+
+spot_f1_score = metric_function(SpotF1Score, "spot_f1_score")

@@ -1,0 +1,1 @@
+"""Weights and metric state as arrays that can travel between machines."""

@@ -1,0 +1,1 @@
+"""SSIM, pixel losses, errors between resolutions, and attention over feature maps."""

@@ -1,0 +1,55 @@
+"""Scores of whole images from their windows: SSIM on one scale or several, and correlation."""
+
+from collections.abc import Sequence
+
+from kerasx.core.arithmetic import power
+from kerasx.core.checks import Checks
+from kerasx.core.convert import keep
+from kerasx.core.pixels import RawImages, check_pixels
+from kerasx.kernels.ssim import Request, Similarity, Window, similarity
+from kerasx.kernels.ssim.local_statistics import CentredPair
+from kerasx.runtime import Tensor, ops
+
+
+def checked_similarity(raw: RawImages, request: Request, checks: Checks) -> Similarity:
+    """Runs the kernel, and then the checks of the pixels that it has read."""
+    result, extremes = similarity(raw, request)
+    check_pixels(extremes, raw, checks)
+    return result._replace(values=checks.enforce(result.values))
+
+
+def ssim(scales: Similarity) -> Tensor:
+    """Per image."""
+    return ops.mean(scales.values[0], axis=-1)
+
+
+def multi_scale_ssim(scales: Similarity, exponents: Sequence[float]) -> Tensor:
+    """Per image. A negative term makes its channel's score 0, but keeps a gradient."""
+    product, shortfall = 1.0, 0.0
+    for term, has_windows, exponent in zip(*scales, exponents, strict=True):
+        if has_windows is not None:
+            # On a coarse scale a region near the border may hold no window's centre.
+            term = ops.where(has_windows[:, None], term, 1.0)
+        product = product * power(keep(term, term > 0), exponent)
+        shortfall = shortfall + exponent * keep(term, term <= 0)
+    # The product is flat there, and training would be stuck. This adds 0, with a slope.
+    return ops.mean(product + (shortfall - ops.stop_gradient(shortfall)), axis=-1)
+
+
+def squared_correlation(pair: CentredPair, window: Window, least_variance: float) -> Tensor:
+    """In each window, `covariance ** 2 / (variance * variance)`."""
+    factor = pair.renormalization(window)
+
+    def mean(x: Tensor) -> Tensor:
+        sums = pair.planes.window_means(x, window)
+        return sums if factor is None else sums * factor
+
+    def variance(x: Tensor, local_mean: Tensor) -> Tensor:
+        spread = mean(x * x) - local_mean * local_mean
+        return ops.where(spread < least_variance, least_variance, spread)
+
+    true_mean, predicted_mean = mean(pair.truth), mean(pair.prediction)
+    covariance = mean(pair.truth * pair.prediction) - true_mean * predicted_mean
+    return (covariance / variance(pair.truth, true_mean)) * (
+        covariance / variance(pair.prediction, predicted_mean)
+    )

@@ -1,1 +1,0 @@
-"""Keras layers, one family a file."""

@@ -1,1 +1,0 @@
-"""Losses: thin Keras objects over `kerasx.ops`."""

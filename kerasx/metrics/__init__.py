@@ -1,1 +1,0 @@
-"""Metrics: thin Keras objects over `kerasx.ops`."""

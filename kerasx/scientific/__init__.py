@@ -1,0 +1,1 @@
+"""Log normalization, and the autocorrelation time of Markov chains."""

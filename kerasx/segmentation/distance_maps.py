@@ -1,0 +1,83 @@
+"""Distance maps of masks, plain and signed. They have no gradient."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import both, keep, shape_text, to_tensor
+from kerasx.kernels.distance_transform import distance_to
+from kerasx.runtime import Tensor, execution, ops
+from kerasx.segmentation.spacing import spacing_per_axis
+from kerasx.sequences.padding import read_flags
+
+MASK_REMEDY = "Compare first, as in labels == 2, mask == 255 or probabilities > 0.5."
+
+
+def distance_across(
+    inside: Tensor, valid: Tensor | None, axes: Sequence[int], spacing: Sequence[float]
+) -> Tensor:
+    """To the nearest valid position on the other side of the mask's boundary; 0 without one."""
+    sides = ops.stack([both(~inside, valid), both(inside, valid)])
+    to_outside, to_inside = ops.unstack(distance_to(sides, [axis + 1 for axis in axes], spacing))
+    distances = ops.where(inside, to_outside, to_inside)
+    return keep(distances, distances < math.inf)
+
+
+def signed_distances(
+    inside: Tensor, valid: Tensor | None, axes: Sequence[int], spacing: Sequence[float]
+) -> Tensor:
+    distances = distance_across(inside, valid, axes, spacing)
+    return ops.where(inside & (distances > 0), min(spacing) - distances, distances)
+
+
+def _read(
+    mask: Any, spacing: Any, axes: Any, checks: Checks
+) -> tuple[Tensor, list[int], tuple[float, ...]]:
+    mask = to_tensor(mask, "mask", checks)
+    rank = len(mask.shape)
+    if not rank:
+        raise checks.error("mask is a scalar, but needs an axis.")
+    chosen = parsers.optional(parsers.one_or_several(parsers.integer(-rank, rank - 1)))
+    axes = parsers.as_tuple(parsers.parse(checks.owner, "axes", axes, chosen)) or range(rank)
+    axes = [axis % rank for axis in axes]
+    if len(set(axes)) < len(axes):
+        raise checks.error(f"axes names an axis of mask, of shape {shape_text(mask)}, twice.")
+    inside = checks.enforce(read_flags(mask, "mask", checks, MASK_REMEDY))
+    return inside, axes, spacing_per_axis(spacing, len(axes), checks)
+
+
+@execution.never_compile
+def distance_transform(mask: Any, spacing: Any = None, *, axes: Any = None) -> Tensor:
+    """Each true position's distance to the nearest false one, as SciPy's `distance_transform_edt`.
+
+    It is 0 at false positions, and infinite where there is none.
+
+    Args:
+        mask: Booleans, or zeros and ones.
+        spacing: A pixel's size: one number, or one for each of `axes`.
+        axes: The spatial axes; all by default. For `(batch, height, width, classes)`, `(1, 2)`.
+
+    >>> keras.ops.convert_to_numpy(kerasx.distance_transform([0, 1, 1, 1], spacing=2)).tolist()
+    [0.0, 2.0, 4.0, 6.0]
+    """
+    checks = Checks("distance_transform")
+    inside, axes, spacing = _read(mask, spacing, axes, checks)
+    return checks.mark(distance_to(~inside, axes, spacing))
+
+
+@execution.never_compile
+def signed_distance_map(mask: Any, spacing: Any = None, *, axes: Any = None) -> Tensor:
+    """Kervadec's level set: positive outside the mask, and 0 or negative inside.
+
+    Outside it is the distance to the mask. Inside it is the finest spacing less the distance to
+    the outside. An empty mask, and one that fills the image, give zeros. The arguments are those
+    of `distance_transform`.
+
+    >>> keras.ops.convert_to_numpy(kerasx.signed_distance_map([0, 0, 1, 1, 1, 0, 0])).tolist()
+    [2.0, 1.0, 0.0, -1.0, 0.0, 1.0, 2.0]
+    """
+    checks = Checks("signed_distance_map")
+    inside, axes, spacing = _read(mask, spacing, axes, checks)
+    return checks.mark(signed_distances(inside, None, axes, spacing))

@@ -1,0 +1,146 @@
+"""Reads maps of instance ids, which may be large and sparse, without ever merging two."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import both, cast, dtype_of, is_float, keep, shape_text, to_tensor
+from kerasx.core.labels.batch import ignored_ids
+from kerasx.core.labels.extremes import VOID_REMEDY
+from kerasx.core.labels.forms import pair_up
+from kerasx.core.labels.ids import comparable, is_labelled
+from kerasx.core.options import Named, option
+from kerasx.core.weights import Weighting, read_mask, read_weighting
+from kerasx.runtime import Tensor, ops
+
+# From here on, a dtype rounds neighbouring whole numbers to one.
+_FIRST_INEXACT = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
+_RENUMBERED_VOID = -(2**24)
+
+
+class InstanceOptions(Named):
+    """The options that say what a map of instance ids means."""
+
+    channel_axis: int | None = option(-1, parser=parsers.channel_axis)
+    ignore_class: Any = option(None, parser=ignored_ids)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 in parsers.as_tuple(self.ignore_class):
+            raise ValueError(
+                f"{self._owner}: ignore_class=0 would hide every object that is predicted on the "
+                "background. Leave it out: id 0 is never scored as an object."
+            )
+
+
+class Instances(NamedTuple):
+    """Ids as (samples, ..., 1), which may be anything where they do not count."""
+
+    truth: Tensor
+    prediction: Tensor
+    weighting: Weighting
+
+
+def read_instances(
+    options: InstanceOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+) -> Instances:
+    mask, axis = read_mask(y_pred), options.channel_axis
+    y_true, ignored = _renumbered(y_true, parsers.as_tuple(options.ignore_class))
+    y_true = to_tensor(y_true, "y_true", checks)
+    y_pred = to_tensor(_renumbered(y_pred, ())[0], "y_pred", checks)
+    if len(y_pred.shape) > len(y_true.shape) and 1 not in y_pred.shape[1:]:
+        raise checks.error(
+            f"y_true has shape {shape_text(y_true)} and y_pred {shape_text(y_pred)}, but both must "
+            "hold one instance id per position. Turn scores into numbered objects first."
+        )
+    truth, prediction = pair_up(y_true, y_pred, axis, 1, checks)
+    if len(prediction.shape) < (3 if axis is None else 4):
+        raise checks.error(
+            f"y_pred has shape {shape_text(y_pred)}, but must be a batch of maps. For one map, "
+            "pass ids[None]; for a batch of 1-D signals without channels, channel_axis=None."
+        )
+    if axis is not None and len(prediction.shape) > len(y_pred.shape) > 3:
+        raise checks.error(
+            f"y_pred has shape {shape_text(y_pred)}, which could be volumes or one-hot maps. For "
+            "volumes of ids, pass channel_axis=None or add a channel axis of 1."
+        )
+    labelled = _labelled(truth, ignored) if ignored else None
+    weighting = read_weighting(
+        prediction, sample_weight, mask, labelled, axis, checks, options._sum_dtype
+    )
+    active = weighting.active
+    if is_float(prediction):
+        checks.nan_unless_finite(ops.bounds(keep(comparable(prediction), active)))
+    if checks.enabled:
+        _check_ids(truth, "y_true", active, VOID_REMEDY, checks)
+        finite = ops.isfinite(prediction) if is_float(prediction) else None
+        _check_ids(prediction, "y_pred", both(active, finite), "The background is 0.", checks)
+    # NumPy has no bfloat16.
+    truth, prediction = (
+        cast(ids, "float32") if dtype_of(ids) == "bfloat16" else ids for ids in (truth, prediction)
+    )
+    return Instances(truth, checks.enforce(prediction), weighting)
+
+
+def _labelled(ids: Tensor, ignored: tuple[int, ...]) -> Tensor | None:
+    """`is_labelled`, but exact for integers that float32 would round."""
+    dtype = dtype_of(ids)
+    if "int" not in dtype:
+        # JAX takes no Python integer beyond 32 bits.
+        floats: tuple[Any, ...] = tuple(map(float, ignored))
+        return is_labelled(cast(ids, "float64" if dtype == "float64" else "float32"), floats)
+    limits = np.iinfo(dtype)
+    possible = np.array([each for each in ignored if limits.min <= each <= limits.max], dtype)
+    # Backends do little with unsigned types. Both sides wrap alike.
+    signed = "int64" if limits.bits == 64 else "int32"
+    return is_labelled(cast(ids, signed), tuple(possible.astype(signed).tolist()))
+
+
+def _renumbered(ids: Any, ignored: tuple[int, ...]) -> tuple[Any, tuple[int, ...]]:
+    """An array's objects numbered from 1, if a 32-bit tensor would merge some; and the void ids."""
+    if ops.is_tensor(ids):
+        return ids, ignored
+    try:
+        array = np.asarray(ids)
+    except (TypeError, ValueError):
+        return ids, ignored  # for `to_tensor` to complain about
+    if array.dtype.kind not in "iu" and array.dtype != np.float64:
+        return ids, ignored
+    limit = _FIRST_INEXACT["float32"] if array.dtype.kind == "f" else 2**31
+    if not (array >= limit).any():
+        return array, ignored
+    void = np.isin(array, ignored)
+    objects = (array > 0) & ~void
+    if array.dtype.kind == "f":
+        objects &= (array == np.round(array)) & (array < _FIRST_INEXACT["float64"])
+    # Mistakes stay as they are, for the checks to find.
+    small = array.astype(np.float32)
+    small[objects] = 1 + np.unique(array[objects], return_inverse=True)[1]
+    small[void] = _RENUMBERED_VOID
+    return small, (_RENUMBERED_VOID,) if ignored else ()
+
+
+def _check_ids(ids: Tensor, role: str, active: Tensor | None, remedy: str, checks: Checks) -> None:
+    dtype = dtype_of(ids)
+    values = keep(comparable(ids), active)
+    bounds = checks.require_finite(ops.bounds(values), role)
+    message = f"{role} holds {{}}, but instance ids cannot be negative. {remedy}"
+    checks.require_within(bounds, 0, math.inf, message)
+    if dtype not in _FIRST_INEXACT:
+        return
+    checks.require(
+        ~bounds.finite | (bounds.high < float(_FIRST_INEXACT[dtype])),
+        f"{role} holds {{}}, but {dtype} cannot tell ids from {_FIRST_INEXACT[dtype]} on apart. "
+        "Keep them in an integer dtype.",
+        bounds.high,
+    )
+    example = ops.bounds(keep(abs(values), values != ops.round(values))).high
+    checks.require(
+        ~(example > 0),
+        f"{role} holds {{}}, but instance ids are whole numbers. Resize maps by nearest neighbour; "
+        "threshold probabilities, then number the objects, as scipy.ndimage.label does.",
+        example,
+    )

@@ -1,0 +1,95 @@
+"""The Lovász surrogates of the Jaccard loss."""
+
+from typing import Any
+
+from kerasx.classification import scores
+from kerasx.classification.class_maps import as_channels, as_probabilities, labelled_channels
+from kerasx.classification.counts import Counts
+from kerasx.classification.overlap_losses import ClasswiseLoss
+from kerasx.core import parsers
+from kerasx.core.arithmetic import constant, magnitude, sum_positions
+from kerasx.core.checks import Checks
+from kerasx.core.convert import both, cast, keep, merge_axes
+from kerasx.core.labels.cleaning import Labels, read_scores
+from kerasx.core.labels.selection import Selection
+from kerasx.core.loss import LossFunction, Term
+from kerasx.core.options import option, register
+from kerasx.core.weights import has_valid_position
+from kerasx.runtime import Tensor, ops
+from kerasx.segmentation.lovasz_extension import lovasz_extension
+
+
+@register
+class LovaszLoss(ClasswiseLoss):
+    """The convex extension of one minus Jaccard, which it equals for hard predictions.
+
+    Args:
+        form: `"softmax"` ranks the errors `|y_true - p|` of probabilities, for any kind of label.
+            `"hinge"` ranks `max(1 - sign * logit, 0)`, for binary or multi-label logits.
+        present_only: Leave out the classes that the truth lacks, as the authors' code does for the
+            softmax form. Otherwise such a class costs its largest error.
+
+    >>> round(float(kerasx.lovasz_loss([1, 1, 0, 0], [1.0, 0.0, 1.0, 0.0])), 4)
+    0.6667
+
+    Berman, Rannen Triki and Blaschko, "The Lovász-Softmax loss", 2018.
+    """
+
+    form: str = option("softmax", parser=parsers.one_of("softmax", "hinge"))
+    present_only: bool = option(False, parser=parsers.flag)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.form == "hinge" and not self.from_logits:
+            raise ValueError(
+                f"{self._owner}: form='hinge' measures the margins of logits. End the model "
+                "without an activation and pass from_logits=True, or use form='softmax'."
+            )
+
+    def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
+        labels = self._pool(read_scores(self, y_true, y_pred, sample_weight, checks))
+        if self.form == "softmax":
+            labels = as_probabilities(labels)
+        elif not labels.yes_no:
+            raise checks.error(
+                f"form='hinge' needs yes/no labels, but y_pred has {labels.classes} mutually "
+                "exclusive classes. Use form='softmax', or pass multilabel=True."
+            )
+        selection = self._select(labels.classes)
+        losses = self._sample_losses(as_channels(labels, selection), selection)
+        return [Term(losses, has_valid_position(labels.valid, losses), labels.sample_weights)]
+
+    def _sample_losses(self, labels: Labels, selection: Selection) -> Tensor:
+        truth, weights = labels.truth, labels.weights
+        if self.form == "hinge":
+            truth = cast(truth > 0.5, self._sum_dtype)
+            errors = ops.relu(1 - labels.prediction * (2 * truth - 1))
+        else:
+            errors = magnitude(truth - labels.prediction)
+        support = sum_positions(truth, weights)
+        present = support > 0 if self.present_only else None
+
+        def rows(x: Tensor) -> Tensor:
+            """(samples, classes, positions). A micro average ranks all classes in one row."""
+            x = ops.transpose(x, (0, 2, 1))
+            return merge_axes(x, 1, 3)[:, None] if self.average == "micro" else x
+
+        if self.average == "micro":
+            by_class = keep(ops.ones_like(support) * constant(selection.weights, truth), present)
+            weights = by_class[:, None] if weights is None else by_class[:, None] * weights
+        if weights is not None:
+            weights = rows(weights * ops.ones_like(truth))
+        losses = lovasz_extension(rows(errors), rows(truth), weights)
+        if self.average == "micro":
+            return losses[:, 0]
+        nothing = ops.zeros_like(support)
+        return scores.average_classes(
+            lambda _: keep(losses, present),
+            Counts(support, nothing, nothing, nothing),
+            selection,
+            self.average,
+            both(labelled_channels(labels), present),
+        )
+
+
+lovasz_loss = LossFunction(LovaszLoss, "lovasz_loss")

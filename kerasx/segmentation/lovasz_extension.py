@@ -1,0 +1,34 @@
+"""The Lovász extension of the Jaccard loss."""
+
+from kerasx.classification.sorting import descending_order, reorder
+from kerasx.core.arithmetic import ratio
+from kerasx.core.convert import cast, dtype_of
+from kerasx.runtime import Tensor, ops
+
+
+def lovasz_extension(errors: Tensor, truth: Tensor, weights: Tensor | None) -> Tensor:
+    """Along the last axis: each error, times what it adds to the Jaccard loss of all larger ones.
+
+    Only `errors` get a gradient.
+    """
+    order = descending_order(errors)
+    missed = reorder(ops.stop_gradient(truth), order)
+    invented = 1 - missed
+    if weights is not None:
+        weights = reorder(weights, order)
+        missed, invented = missed * weights, invented * weights
+    return ops.sum(reorder(errors, order) * _jaccard_steps(missed, invented), axis=-1)
+
+
+def _jaccard_steps(missed: Tensor, invented: Tensor) -> Tensor:
+    """How far `intersection / union` falls with each further mistake.
+
+    The closed form, since on a large image the differences of that ratio are mostly rounding.
+    """
+    support = ops.sum(missed, axis=-1, keepdims=True)
+    intersection = ops.maximum(support - ops.cumsum(missed, axis=-1), 0)
+    unions = ops.cumsum(ops.concatenate([support, invented], axis=-1), axis=-1)
+    before, after = unions[..., :-1], unions[..., 1:]
+    # With nothing true, the first false alarm takes the ratio from 1 to 0.
+    first_alarm = cast(invented > 0, dtype_of(invented))
+    return ratio(missed + invented * ratio(intersection, after), before, first_alarm)

@@ -1,0 +1,30 @@
+"""The physical size of a pixel along each spatial axis."""
+
+from typing import Any
+
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+
+spacing_option = parsers.optional(parsers.one_or_several(parsers.positive))
+
+
+def spacing_per_axis(spacing: Any, rank: int, checks: Checks) -> tuple[float, ...]:
+    spacing = parsers.parse(checks.owner, "spacing", spacing, spacing_option)
+    if not isinstance(spacing, tuple):
+        return (spacing or 1.0,) * rank
+    if len(spacing) != rank:
+        raise checks.error(
+            f"spacing has {len(spacing)} values, but there are {rank} spatial axes. Give one per "
+            "axis, in the array's order, and check which axes are the batch and the channels."
+        )
+    return spacing
+
+
+def spatial_rank(position_shape: tuple[Any, ...], checks: Checks) -> int:
+    if not 1 <= len(position_shape) <= 3:
+        raise checks.error(
+            f"y_pred has {len(position_shape)} spatial axes, but needs 1 to 3, between the batch "
+            "and the channels. Pass mask[None] for one sample, or channel_axis=None if there is "
+            "no channel axis."
+        )
+    return len(position_shape)

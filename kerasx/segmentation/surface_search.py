@@ -1,0 +1,113 @@
+"""Distances between the edges of masks, in NumPy, by SciPy's KD-tree."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kerasx.core.checks import Checks
+from kerasx.core.convert import to_numpy
+from kerasx.segmentation.distance_maps import MASK_REMEDY
+from kerasx.segmentation.spacing import spacing_per_axis
+from kerasx.sequences.padding import read_flags
+
+Array: TypeAlias = NDArray[Any]
+# With fewer, starting threads costs more than it saves.
+_MANY_POINTS = 2000
+_MANY_PIXELS = 200_000
+
+
+class SurfaceDistances(NamedTuple):
+    """For each edge pixel of one mask, the distance to the nearest edge pixel of the other."""
+
+    true_to_pred: Array
+    pred_to_true: Array
+
+
+def _bounding_box(*images: Array) -> tuple[slice, ...]:
+    occupied: Any = np.logical_or(*images)
+    box = []
+    while occupied.ndim:
+        found = np.flatnonzero(occupied.any(tuple(range(1, occupied.ndim))))
+        box.append(slice(found[0], found[-1] + 1) if len(found) else slice(0))
+        occupied = occupied[box[-1]].any(0)
+    return tuple(box)
+
+
+def _edges(regions: Array) -> Array:
+    """`regions` where a face neighbour differs or the image ends, and 0 elsewhere."""
+    interior = np.ones(regions.shape, bool)
+    for axis in range(regions.ndim):
+        values, inner = np.moveaxis(regions, axis, 0), np.moveaxis(interior, axis, 0)
+        same = values[1:] == values[:-1]
+        inner[1:] &= same
+        inner[:-1] &= same
+        inner[:1] = inner[-1:] = False
+    edges: Array = regions * ~interior
+    return edges
+
+
+def _nearest(sources: Array, targets: Array, shape: tuple[int, ...], spacing: Any) -> Array:
+    """Between two sets of flat indices."""
+    from scipy.spatial import cKDTree
+
+    if not len(sources) or not len(targets):
+        return np.full(len(sources), np.inf)
+    starts, ends = (np.stack(np.unravel_index(x, shape), -1) * spacing for x in (sources, targets))
+    tree = cKDTree(ends, leafsize=32, balanced_tree=False)
+    distances: Array = tree.query(starts, workers=-1 if len(starts) > _MANY_POINTS else 1)[0]
+    return distances
+
+
+def distances_by_region(
+    truth: Array, prediction: Array, ids: Sequence[int], spacing: Any
+) -> Iterator[SurfaceDistances]:
+    """For each of `ids` in two maps of regions, in which 0 is no region."""
+    box = _bounding_box(truth, prediction)
+    shape = truth[box].shape
+
+    def directed(sources: Array, targets: Array, other_edges: Array, region: int) -> Array:
+        distances, apart = np.zeros(len(sources)), other_edges[sources] != region
+        distances[apart] = _nearest(sources[apart], targets, shape, spacing)
+        return distances
+
+    with ThreadPoolExecutor(2) as pool:
+        for_both: Any = pool.map if truth[box].size > _MANY_PIXELS else map
+        edges = [x.ravel() for x in for_both(_edges, (truth[box], prediction[box]))]
+        for region in ids:
+            points = [np.flatnonzero(edge == region) for edge in edges]
+            yield SurfaceDistances(
+                *for_both(directed, points, points[::-1], edges[::-1], (region, region))
+            )
+
+
+def surface_distances(true_mask: Any, pred_mask: Any, spacing: Any = None) -> SurfaceDistances:
+    """Both directed sets of distances between the edges of two masks, as NumPy arrays.
+
+    An edge pixel is one of the mask with a face neighbour outside it, or on the image's border.
+    Each set is in the row-major order of its pixels. Distances to an empty mask are infinite.
+
+    Args:
+        true_mask: Booleans, or zeros and ones, with no batch or channel axis.
+        pred_mask: Of the same shape.
+        spacing: A pixel's size: one number, or one per axis.
+
+    >>> to_pred, to_true = kerasx.surface_distances([[1, 0, 0]], [[1, 0, 1]], spacing=(1, 0.5))
+    >>> to_pred.tolist(), to_true.tolist()
+    ([0.0], [0.0, 1.0])
+    """
+    checks = Checks("surface_distances")
+    masks = {"true_mask": true_mask, "pred_mask": pred_mask}
+    truth, prediction = (
+        to_numpy(checks.enforce(read_flags(x, role, checks, MASK_REMEDY)))
+        for role, x in masks.items()
+    )
+    if truth.shape != prediction.shape or not 1 <= truth.ndim <= 3:
+        raise checks.error(
+            "the masks must have one shape, of 1 to 3 axes, with no batch or channel axis; got "
+            f"{truth.shape} and {prediction.shape}."
+        )
+    spacing = spacing_per_axis(spacing, truth.ndim, checks)
+    return next(distances_by_region(truth.view("uint8"), prediction.view("uint8"), [1], spacing))

@@ -1,0 +1,158 @@
+"""What surface metrics need to know of the distances between true and predicted edges.
+
+The host's KD-tree finds them where a step can call out, and a distance transform elsewhere.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasx.classification.scores import select
+from kerasx.core.arithmetic import constant
+from kerasx.core.convert import both, cast, keep, merge_axes, shifted
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.selection import Selection
+from kerasx.kernels.distance_transform import distance_to
+from kerasx.runtime import Tensor, execution, ops
+from kerasx.segmentation.surface_search import Array, SurfaceDistances, distances_by_region
+
+# Three steps of 0.1 lie within a tolerance of 0.3, however they are rounded.
+_SLACK = 1 + 1e-6
+
+
+class Question(NamedTuple):
+    percentile: float = 100.0
+    pooled: bool = False
+    tolerances: tuple[float, ...] = (0.0,)  # one, or one per scored class
+
+
+class Summary(NamedTuple):
+    """Each is (samples, scored classes). The last three are junk if a mask is empty."""
+
+    true_edges: Tensor
+    pred_edges: Tensor
+    total: Tensor  # of the distances in both directions
+    within: Tensor  # the number of those up to the tolerance
+    percentile: Tensor
+
+
+def summarise(labels: Labels, selection: Selection, spacing: Tensor, question: Question) -> Summary:
+    """`labels` are decisions, and `spacing` is (samples, spatial axes)."""
+    limits = np.broadcast_to(question.tolerances, len(selection.ids)) * _SLACK
+    counted = None if labels.weights is None else labels.weights > 0
+    if not execution.reaches_host():
+        true, predicted = (
+            _masks(x, counted, labels, selection) for x in (labels.truth, labels.prediction)
+        )
+        return _summarise_by_transform(true, predicted, spacing, question, limits)
+
+    # 0 stands for no region, so class 0 can keep its id only if it is not scored.
+    shift = int(0 in selection.ids and not labels.yes_no)
+
+    def regions(x: Tensor) -> Tensor:
+        if labels.yes_no:
+            return labels.unflatten(select(both(x, counted), selection))
+        x = cast(x, "uint8") if labels.classes < 256 else x
+        x = keep(x + shift if shift else x, None if counted is None else counted[..., 0])
+        return labels.unflatten(x)
+
+    ids = None if labels.yes_no else [class_id + shift for class_id in selection.ids]
+    table = execution.on_host(
+        functools.partial(_summarise_on_host, ids, question, limits),
+        (len(Summary._fields), ops.shape(labels.truth)[0], len(limits)),
+        "float32",
+        regions(labels.truth),
+        regions(labels.prediction),
+        spacing,
+    )
+    return Summary(*(table[index] for index in range(len(Summary._fields))))
+
+
+def _summarise_on_host(
+    ids: list[int] | None,
+    question: Question,
+    limits: Array,
+    truth: Array,
+    prediction: Array,
+    spacing: Array,
+) -> Array:
+    """With `ids`, of maps of regions; without, of a boolean channel per class."""
+    table = np.zeros((len(Summary._fields), len(truth), len(limits)))
+    if truth.shape != prediction.shape or not np.isfinite(spacing).all():
+        return table  # a check has failed, which marks the result
+
+    def by_class(sample: int) -> Any:
+        pair = truth[sample], prediction[sample]
+        if ids is not None:
+            yield from distances_by_region(*pair, ids, spacing[sample])
+            return
+        for channel in range(len(limits)):
+            true, predicted = (np.ascontiguousarray(x[..., channel]).view("uint8") for x in pair)
+            yield from distances_by_region(true, predicted, [1], spacing[sample])
+
+    for sample in range(len(truth)):
+        for index, distances in enumerate(by_class(sample)):
+            table[:, sample, index] = _summary_of(distances, question, limits[index])
+    return table
+
+
+def _summary_of(directed: SurfaceDistances, question: Question, limit: float) -> Summary:
+    counts = len(directed.true_to_pred), len(directed.pred_to_true)
+    if not all(counts):
+        return Summary(*counts, 0, 0, 0)
+    joined = np.concatenate(directed)
+    sets = [joined] if question.pooled else directed
+    percentile = max(np.percentile(distances, question.percentile) for distances in sets)
+    return Summary(*counts, joined.sum(), np.count_nonzero(joined <= limit), percentile)
+
+
+def _masks(x: Tensor, counted: Tensor | None, labels: Labels, selection: Selection) -> Tensor:
+    """(samples, ..., scored classes) booleans."""
+    if labels.yes_no:
+        return labels.unflatten(select(both(x, counted), selection))
+    return labels.unflatten(both(x[..., None] == constant(selection.ids, x), counted))
+
+
+def _edges(masks: Tensor) -> Tensor:
+    interior, rank = masks, len(masks.shape)
+    for axis in range(1, rank - 1):
+        padded = ops.pad(masks, [[int(other == axis)] * 2 for other in range(rank)])
+        interior = interior & shifted(padded, axis, 0, 3) & shifted(padded, axis, 2, 3)
+    return masks & ~interior
+
+
+def _summarise_by_transform(
+    truth: Tensor, prediction: Tensor, spacing: Tensor, question: Question, limits: Array
+) -> Summary:
+    # (samples, classes, direction, ...)
+    edges = ops.stack([ops.moveaxis(_edges(x), -1, 1) for x in (truth, prediction)], 2)
+    rank = len(edges.shape)
+    steps = [spacing[:, axis] for axis in range(rank - 3)]
+    distances = merge_axes(distance_to(ops.flip(edges, 2), range(3, rank), steps), 3, rank)
+    edges = merge_axes(edges, 3, rank)
+    counts = ops.sum(cast(edges, "int32"), -1)
+    near = edges & (distances <= constant(tuple(limits.tolist()), distances)[:, None, None])
+    distances = keep(distances, edges & (distances < math.inf))
+    total = ops.sum(ops.sum(distances, -1), -1)
+    if question.percentile == 100:
+        percentile = ops.highest(merge_axes(distances, 2, 4))
+    elif question.pooled:
+        percentile = _percentile(merge_axes(distances, 2, 4), ops.sum(counts, -1), question)
+    else:
+        percentile = ops.highest(_percentile(distances, counts, question))
+    within = ops.sum(cast(near, "int32"), (2, 3))
+    parts = counts[..., 0], counts[..., 1], total, within, percentile
+    return Summary(*(cast(x, "float32") for x in parts))
+
+
+def _percentile(distances: Tensor, counts: Tensor, question: Question) -> Tensor:
+    """Of the `counts` largest along the last axis, since all others are 0."""
+    descending = -ops.sort(-distances, -1)
+    rank = cast(ops.maximum(counts - 1, 0), "float32") * (1 - question.percentile / 100)
+    above, below = (
+        ops.take_along_axis(descending, cast(index, "int32")[..., None], -1)[..., 0]
+        for index in (ops.floor(rank), ops.ceil(rank))
+    )
+    return above + (below - above) * (rank - ops.floor(rank))

@@ -1,0 +1,1 @@
+"""Attention, position biases, pooling and classification heads."""

@@ -1,0 +1,212 @@
+"""Heads that classify a whole sequence, or each of its tokens."""
+
+from typing import Any
+
+import keras
+
+from kerasx.classification.crossentropy import (
+    WeightedBinaryCrossentropy,
+    WeightedCategoricalCrossentropy,
+)
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import keep
+from kerasx.core.options import option, register
+from kerasx.core.weights import attach_mask
+from kerasx.runtime import Tensor
+from kerasx.sequences.padding import sequence_width
+from kerasx.sequences.sequence_pooling import PaddedSequenceLayer, SequencePooling, pooling_mode
+
+
+class Head(PaddedSequenceLayer):
+    """An optional hidden layer, dropout, and the projection to classes."""
+
+    num_classes: int = option(parser=parsers.integer(1), kw_only=False)
+    hidden_dim: int | None = option(None, parser=parsers.optional(parsers.integer(1)))
+    hidden_activation: Any = option("tanh", parser=parsers.activation)
+    dropout: float = option(0.0, parser=parsers.rate)
+    use_bias: bool = option(True, parser=parsers.flag)
+    activation: Any = option(None, parser=parsers.activation)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_classes == 1 and self._ends_in("softmax", "log_softmax"):
+            raise Checks(self._owner).error(
+                "a softmax over one class is constant. Use activation='sigmoid', or two classes."
+            )
+        if self.hidden_dim is not None:
+            self.hidden = self._dense(
+                "hidden", self.hidden_dim, self.hidden_activation, self.dtype_policy
+            )
+        self._drop = keras.layers.Dropout(self.dropout, name="dropout", dtype=self.dtype_policy)
+        self.classifier = self._dense(
+            "classifier", self.num_classes, self.activation, self._wide_dtype
+        )
+
+    def _dense(self, name: str, units: int, activation: Any, dtype: Any) -> keras.layers.Dense:
+        return keras.layers.Dense(units, activation, self.use_bias, name=name, dtype=dtype)
+
+    @property
+    def _output_dtype(self) -> str:
+        return self._wide_dtype
+
+    def build(self, states_shape: Any) -> None:
+        width = sequence_width(states_shape, "states", Checks(self._owner))
+        if self.hidden_dim is not None:
+            self.hidden.build((None, width))
+        self.classifier.build((None, self.hidden_dim or width))
+
+    def _classify(self, features: Tensor, training: bool | None, checks: Checks) -> Tensor:
+        if self.hidden_dim is not None:
+            features = self.hidden(features)
+        scores = self.classifier(self._drop(features, training=training))
+        # Last, so that after a failed check no gradient reaches the head's own weights either.
+        return checks.mark(checks.enforce(scores))
+
+    def _ends_in(self, *names: str) -> bool:
+        return keras.activations.get(self.activation) in map(keras.activations.get, names)
+
+    def _crossentropy(self, multilabel: bool | None, options: dict[str, Any]) -> keras.losses.Loss:
+        multilabel = parsers.parse(
+            self._owner, "multilabel", multilabel, parsers.optional(parsers.flag)
+        )
+        if multilabel is None:
+            multilabel = self._ends_in("sigmoid")
+        yes_no = multilabel or self.num_classes == 1
+        probabilities = "sigmoid" if yes_no else "softmax"
+        logits = ("linear",) if yes_no else ("linear", "log_softmax")
+        if not self._ends_in(probabilities, *logits):
+            raise Checks(self._owner).error(
+                f"no cross-entropy of {'yes/no labels' if yes_no else 'exclusive classes'} matches "
+                f"activation={self.activation!r}. Give the head activation=None or "
+                f"{probabilities!r}."
+            )
+        loss = WeightedBinaryCrossentropy if yes_no else WeightedCategoricalCrossentropy
+        return loss(from_logits=self._ends_in(*logits), multilabel=multilabel, **options)
+
+
+@register
+class SequenceClassificationHead(Head):
+    """Pools (batch, length, features), then projects to (batch, num_classes).
+
+    It is called like `SequencePooling`, and runs pooling, `pooled_dropout`, the hidden layer,
+    `dropout` and the projection. The output is float32 under mixed precision too. The two `Dense`
+    layers are `head.hidden` and `head.classifier`.
+
+    Args:
+        num_classes: The number of outputs: 1 for one binary logit, or for one regression target.
+        pooling: A mode of `SequencePooling`.
+        pad_token_id: The id that pads `token_ids`.
+        hidden_dim: The width of the hidden layer; None for no such layer.
+        hidden_activation: That layer's activation.
+        dropout: The rate before the projection.
+        pooled_dropout: The rate before the hidden layer, as in RoBERTa.
+        use_bias: Whether the hidden layer and the projection have a bias.
+        activation: Applied to the logits.
+        check_values: False skips the check that a numeric mask holds only 0 and 1.
+
+    >>> head = kerasx.SequenceClassificationHead(3, pooling="mean")
+    >>> tuple(head(np.ones((2, 4, 8)), padding_mask=np.array([[1, 1, 0, 0], [1, 1, 1, 1]])).shape)
+    (2, 3)
+    """
+
+    pooling: str = option("last", parser=pooling_mode)
+    pooled_dropout: float = option(0.0, parser=parsers.rate)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pooled_dropout and self.hidden_dim is None:
+            raise Checks(self._owner).error(
+                "pooled_dropout comes before the hidden layer, but hidden_dim is None. Use dropout."
+            )
+        self.pooler = SequencePooling(self.pooling, name="pooler", dtype=self.dtype_policy)
+        self._drop_pooled = keras.layers.Dropout(
+            self.pooled_dropout, name="pooled_dropout", dtype=self.dtype_policy
+        )
+
+    def build(self, states_shape: Any) -> None:
+        super().build(states_shape)
+        self.pooler.build(states_shape)
+
+    def compute_output_shape(self, states_shape: Any) -> tuple[Any, ...]:
+        return states_shape[0], self.num_classes
+
+    def compute_mask(self, states: Any, previous_mask: Any) -> None:
+        return None
+
+    def call(
+        self,
+        states: Tensor,
+        padding_mask: Any = None,
+        token_ids: Any = None,
+        training: bool | None = None,
+    ) -> Tensor:
+        checks = Checks(self._owner, self.check_values)
+        warn = self.pooling != "first"
+        real = self._real_tokens(states, padding_mask, token_ids, checks, warn=warn)
+        pooled = self._drop_pooled(self.pooler._pool(states, real), training=training)
+        return self._classify(pooled, training, checks)
+
+    def default_loss(
+        self, *, multilabel: bool | None = None, regression: bool = False, **options: Any
+    ) -> keras.losses.Loss:
+        """The loss that matches this head's `num_classes` and `activation`.
+
+        That is categorical cross-entropy, or binary cross-entropy for one output.
+
+        Args:
+            multilabel: The outputs are independent yes/no labels. By default, only under a sigmoid.
+            regression: The outputs are numbers, and the loss is their mean squared error.
+            **options: Passed to the loss, such as `class_weights` or `label_smoothing`.
+        """
+        if not parsers.parse(self._owner, "regression", regression, parsers.flag):
+            return self._crossentropy(multilabel, options)
+        if multilabel:
+            raise Checks(self._owner).error("pass multilabel=True or regression=True, not both.")
+        return keras.losses.MeanSquaredError(**{"dtype": self._wide_dtype, **options})
+
+
+@register
+class TokenClassificationHead(Head):
+    """Projects (batch, length, features) to (batch, length, num_classes).
+
+    It is called like `SequencePooling`. The real tokens become the output's Keras mask, so that
+    kerasx's losses and metrics leave the padding out. The options are those of
+    `SequenceClassificationHead`, without `pooling` and `pooled_dropout`.
+
+    >>> head = kerasx.TokenClassificationHead(2)
+    >>> logits = head(np.zeros((1, 3, 8)), padding_mask=np.array([[1, 1, 0]]))
+    >>> round(float(head.default_loss()([[1, -100, 99]], logits)), 4)
+    0.6931
+    """
+
+    def compute_output_shape(self, states_shape: Any) -> tuple[Any, ...]:
+        return *states_shape[:2], self.num_classes
+
+    def compute_mask(self, states: Any, previous_mask: Any) -> Any:
+        return previous_mask
+
+    def call(
+        self,
+        states: Tensor,
+        padding_mask: Any = None,
+        token_ids: Any = None,
+        training: bool | None = None,
+    ) -> Tensor:
+        checks = Checks(self._owner, self.check_values)
+        real = self._real_tokens(states, padding_mask, token_ids, checks, warn=False)
+        if real is None:
+            return self._classify(states, training, checks)
+        return attach_mask(self._classify(keep(states, real[..., None]), training, checks), real)
+
+    def default_loss(
+        self, *, multilabel: bool | None = None, ignore_class: Any = -100, **options: Any
+    ) -> keras.losses.Loss:
+        """The cross-entropy that matches this head's `num_classes` and `activation`.
+
+        Args:
+            multilabel: The outputs are independent yes/no labels. By default, only under a sigmoid.
+            ignore_class: The label of tokens that do not count, such as a word's later pieces.
+            **options: Passed to the loss, such as `class_weights` or `label_smoothing`.
+        """
+        return self._crossentropy(multilabel, {"ignore_class": ignore_class, **options})

@@ -1,0 +1,54 @@
+"""One vector per sequence, from its real tokens.
+
+`states` is (batch, length, features), `real` is (batch, length) booleans. What lies under padding
+reaches neither value nor gradient, and a row of only padding gives zeros.
+"""
+
+import math
+
+from kerasx.core.arithmetic import ratio
+from kerasx.core.convert import cast, dtype_of, keep
+from kerasx.runtime import Tensor, ops
+
+
+def _ranks(flags: Tensor) -> tuple[Tensor, Tensor]:
+    """The count of true flags up to and with each position, and in the whole row."""
+    ones = cast(flags, "int32")
+    return ops.cumsum(ones, axis=1), ops.sum(ones, axis=1, keepdims=True)
+
+
+def first_to_last(flags: Tensor) -> Tensor:
+    """True from each row's first true flag to its last."""
+    rank, count = _ranks(flags)
+    return flags | ((rank > 0) & (rank < count))
+
+
+def _total(states: Tensor, chosen: Tensor) -> Tensor:
+    return ops.sum(keep(states, chosen[..., None]), axis=1)
+
+
+def first(states: Tensor, real: Tensor) -> Tensor:
+    return _total(states, real & ops.equal(_ranks(real)[0], 1))
+
+
+def last(states: Tensor, real: Tensor) -> Tensor:
+    return _total(states, real & ops.equal(*_ranks(real)))
+
+
+def mean(states: Tensor, real: Tensor) -> Tensor:
+    count = ops.sum(cast(real, dtype_of(states)), axis=1, keepdims=True)
+    return ratio(_total(states, real), count)
+
+
+def maximum(states: Tensor, real: Tensor) -> Tensor:
+    candidates = ops.where(real[..., None], states, -math.inf)
+    highest = ops.highest(ops.transpose(candidates, (0, 2, 1)))
+    return keep(highest, ops.any(real, axis=1, keepdims=True))
+
+
+def attend(states: Tensor, real: Tensor, scores: Tensor) -> Tensor:
+    """The mean under the softmax of `scores`, which is (batch, length, 1)."""
+    shifted = scores - ops.stop_gradient(maximum(scores, real))[:, None]
+    weights = keep(ops.exp(keep(shifted, real[..., None])), real[..., None])
+    total = ops.sum(keep(states, real[..., None]) * weights, axis=1)
+    return ratio(total, ops.sum(weights, axis=1))

@@ -1,1 +1,0 @@
-"""What input means: label forms, weights and masks, and the checks on them."""

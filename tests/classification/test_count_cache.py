@@ -1,0 +1,78 @@
+"""Metrics on one output share their counts, but never counts that differ."""
+
+import numpy as np
+import pytest
+from keras import ops
+from sklearn import metrics
+from support import BACKEND, close
+
+import kerasx
+from kerasx.classification import counts
+from kerasx.kernels.confusion import confusion
+from kerasx.runtime import execution
+from kerasx.testing.common import tensor
+from kerasx.testing.label_checks import masked
+
+TRUTH = np.array([0, 1, 2, 2, 1, 0], "int32")
+PREDICTED = np.array([0, 2, 2, 1, 1, 2])
+SCORES = np.eye(3, dtype="float32")[PREDICTED]
+
+
+def model_output():
+    """In memory of its own, and not NumPy's."""
+    return tensor(SCORES) + 0
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="XLA merges the equal work itself")
+def test_three_metrics_take_one_argmax(monkeypatch):
+    calls = []
+    monkeypatch.setattr(counts, "confusion", lambda *x: calls.append(x) or confusion(*x))
+    batch = tensor(TRUTH), model_output()
+    peers = {
+        kerasx.F1Score(): metrics.f1_score,
+        kerasx.Recall(): metrics.recall_score,
+        kerasx.JaccardScore(): metrics.jaccard_score,
+    }
+
+    def update(*batch):
+        for metric in peers:
+            metric.update_state(*batch)
+
+    for metric in peers:
+        metric.update_state(TRUTH, SCORES)  # makes the state
+    calls.clear()
+    execution.call_with_unknown_sizes(update, *batch)
+    assert len(calls) == 1
+    for metric, peer in peers.items():
+        close(metric.result(), peer(TRUTH, PREDICTED, average="macro"))
+
+
+def test_other_options_weights_masks_and_values_are_not_shared():
+    labels, kept = TRUTH.copy(), np.arange(6) < 3
+    batch = ops.convert_to_tensor(labels), model_output()
+    alive = [kerasx.HammingDistance() for _ in range(5)]
+    close(alive[0](*batch), 3 / 6)
+    with pytest.raises(ValueError, match="num_classes is 4"):
+        kerasx.HammingDistance(num_classes=4)(*batch)
+    close(alive[1](*batch, tensor(kept * 1.0)), 1 / 3)
+    close(alive[2](*batch), 3 / 6)
+    labels[:] = PREDICTED  # a backend's tensor may share this memory
+    close(alive[3](*batch), np.mean(ops.convert_to_numpy(batch[0]) != PREDICTED))
+    batch = tensor(TRUTH), batch[1]
+    close(kerasx.HammingDistance()(*batch), 3 / 6)
+    close(alive[4](batch[0], masked(batch[1], kept)), 1 / 3)
+
+
+def test_metrics_with_statistics_of_their_own():
+    batch = tensor(TRUTH), model_output()
+    kappas = {weights: kerasx.CohenKappa(weighting=weights) for weights in (None, "linear")}
+    for weights, kappa in kappas.items():
+        close(kappa(*batch), metrics.cohen_kappa_score(TRUTH, PREDICTED, weights=weights))
+
+
+def test_a_prediction_that_numpy_overwrites_is_read_again():
+    scores, first, second = SCORES.copy(), kerasx.HammingDistance(), kerasx.HammingDistance()
+    batch = tensor(TRUTH), ops.convert_to_tensor(scores)
+    close(first(*batch), 3 / 6)
+    scores[:] = np.eye(3)[TRUTH]
+    close(second(*batch), np.mean(ops.convert_to_numpy(batch[1]).argmax(-1) != TRUTH))

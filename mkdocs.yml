@@ -4,9 +4,23 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from another site
-markdown_extensions: [attr_list]
 extra_css: [wide.css]
-hooks: [tools/manual.py, tools/messages.py]
+plugins:
+  - search
+  - include-markdown
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [tools/runtime_docstrings.py]
+            docstring_section_style: list
+            # Options are fields and generated entries, which a static signature does not show.
+            docstring_options: {warnings: false}
+            filters: public
+            show_bases: false
+            show_root_heading: true
+            show_source: false
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -17,7 +31,6 @@ nav:
       - choosing.md
       - input.md
       - errors.md
-      - messages.md
       - gpu.md
       - migration.md
       - segmentation-demo.md
@@ -42,6 +55,7 @@ nav:
       - plots.md
       - nested.md
       - scientific.md
+      - extending.md
       - testing.md
   - The project:
       - reference.md

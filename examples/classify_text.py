@@ -15,7 +15,7 @@ import keras
 import numpy as np
 import torch
 import transformers
-from labelled_text import LabelledText, TableError, read_labelled_text
+from labelled_text import DEFAULT_ENCODING, LabelledText, TableError, read_labelled_text
 
 import kerasx
 
@@ -119,7 +119,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("table", type=Path, metavar="CSV")
     parser.add_argument("--text-column", metavar="NAME")
     parser.add_argument("--label-column", metavar="NAME")
-    parser.add_argument("--encoding", help="for a file in neither Unicode nor Windows-1252")
+    parser.add_argument("--encoding", default=DEFAULT_ENCODING, help="for a file that is not UTF-8")
     parser.add_argument("--encoder", default=ENCODER, help="a name on huggingface.co, or a folder")
     parser.add_argument(
         "--pooling", default="mean", choices=("mean", "max", "first", "last", "attention")

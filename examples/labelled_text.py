@@ -1,8 +1,6 @@
 """Reads a table of texts and labels, as people and spreadsheets save it."""
 
-import codecs
 import csv
-import io
 import re
 import unicodedata
 from collections import Counter
@@ -10,22 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+# This is UTF-8, with or without the mark that spreadsheets put first.
+DEFAULT_ENCODING = "utf-8-sig"
 SEPARATORS = ",;\t|"
 TEXT_NAMES = ("text", "sentence", "review", "message", "comment", "content")
 LABEL_NAMES = ("label", "class", "category", "topic", "sentiment", "target")
 MISSING = ("", "#n/a", "n/a", "na", "nan", "null", "\\n")
-# Terminal colour codes, NUL and zero-width spaces.
-INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0\u200b]")
+# Terminal colour codes, NUL, the end-of-file mark of DOS, and zero-width spaces.
+INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0\x1a\u200b\ufeff]")
 # The header may come under a title and notes.
 HEADER_LINES = 50
-# UTF-32's mark begins like UTF-16's.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 
 
 class TableError(ValueError):
@@ -50,50 +42,25 @@ def read_labelled_text(
     path: Path,
     text_column: str | None = None,
     label_column: str | None = None,
-    encoding: str | None = None,
+    encoding: str = DEFAULT_ENCODING,
 ) -> LabelledText:
     """The table's rows in order. Runs of white space become one space."""
     notes: list[str] = []
     try:
-        content = _decode(path.read_bytes(), encoding, notes)
-        lines = io.StringIO(content, newline=None).readlines()
+        with path.open(encoding=encoding) as file:
+            lines = file.readlines()
         header = _find_header(lines, text_column, label_column)
         texts, labels = _read_rows(lines, header, notes)
     except OSError as error:
         raise TableError(f"cannot read {path}: {error.strerror}.") from None
+    except (LookupError, UnicodeError) as error:
+        raise TableError(
+            f"{path}: {error}. Save the table as CSV in UTF-8, or name its encoding with "
+            "--encoding, such as utf-16 or cp1252."
+        ) from None
     except TableError as error:
         raise TableError(f"{path}: {error}") from None
     return LabelledText(texts, _unify(labels, notes), notes)
-
-
-def _decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise TableError("this is a workbook or an archive. Save the table as CSV.")
-    encoding = encoding or _guess_encoding(data, notes)
-    try:
-        return data.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
-    except LookupError:
-        raise TableError(f"there is no encoding called {encoding!r}.") from None
-    except UnicodeError as error:
-        raise TableError(f"{error}. Name the file's encoding with --encoding.") from None
-
-
-def _guess_encoding(data: bytes, notes: list[str]) -> str:
-    for mark, encoding in MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:20]:
-        return "utf-16-be" if data[0:20:2].count(0) > data[1:20:2].count(0) else "utf-16-le"
-    as_utf8 = data.decode("utf-8", "replace")
-    broken = as_utf8.count("\ufffd") - data.count("\ufffd".encode())
-    # In a Western language accents stand among plain letters. Other scripts, and UTF-8 with a few
-    # stray bytes, fail as UTF-8 and so ask for --encoding.
-    accents = len(re.findall(rb"[\x80-\xff]", data))
-    in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{3,}", data)))
-    if broken <= accents / 2 or in_runs > accents / 2:
-        return "utf-8"
-    notes.append("The file is not UTF-8, and was read as Windows-1252. If not, pass --encoding.")
-    return "cp1252"
 
 
 def _clean(cell: str) -> str:

@@ -1,7 +1,10 @@
 """Checked, fast losses, metrics and layers for Keras 3, on TensorFlow, JAX and torch."""
 
-# First, so that a missing backend gets its explanation.
+# This comes first, so that a missing backend gets its explanation.
 from kerasx import runtime as _runtime  # noqa: F401
+
+# isort: split
+from kerasx import extend as extend
 from kerasx.classification.agreement import (
     BalancedAccuracy,
     CohenKappa,
@@ -29,17 +32,13 @@ from kerasx.classification.class_scores import (
 )
 from kerasx.classification.confusion_table import ConfusionMatrix, confusion_matrix
 from kerasx.classification.crossentropy import (
-    DiceCrossentropyLoss,
-    FocalLoss,
-    TopKCrossentropy,
     WeightedBinaryCrossentropy,
     WeightedCategoricalCrossentropy,
-    dice_crossentropy_loss,
-    focal_loss,
-    top_k_crossentropy,
     weighted_binary_crossentropy,
     weighted_categorical_crossentropy,
 )
+from kerasx.classification.dice_crossentropy import DiceCrossentropyLoss, dice_crossentropy_loss
+from kerasx.classification.focal import FocalLoss, focal_loss
 from kerasx.classification.label_helpers import balanced_class_weights, one_hot
 from kerasx.classification.overlap_losses import (
     DiceLoss,
@@ -56,10 +55,10 @@ from kerasx.classification.overlap_losses import (
     tversky_loss,
 )
 from kerasx.classification.ranking import AUROC, AveragePrecision, auroc, average_precision
+from kerasx.classification.top_k import TopKCrossentropy, top_k_crossentropy
 from kerasx.core.loss_sums import WeightedSumLoss
-from kerasx.core.matching import match_points
-from kerasx.core.nested import flatten_tensors, has_tensors, to_numpy
-from kerasx.core.specs import TensorSpec, check_structure, infer_spec, to_tensors
+from kerasx.core.specs import TensorSpec
+from kerasx.detection.point_matching import match_points
 from kerasx.detection.spot_encoding import decode_spots, encode_spots
 from kerasx.detection.spot_losses import (
     SpotLoss,
@@ -71,41 +70,31 @@ from kerasx.detection.spot_losses import (
     spot_rmse,
 )
 from kerasx.detection.spot_metric import SpotF1Score, spot_f1_score
-from kerasx.federated.metric_state import merge_metric_states, metric_state
-from kerasx.federated.model_weights import ModelWeights, average_weights
-from kerasx.images.area_integrals import area_resample
-from kerasx.images.feature_maps import AttentionGate, ConvolutionalBlockAttention, SqueezeExcitation
-from kerasx.images.image_loss import (
-    AreaErrorLoss,
+from kerasx.federated.metric_merging import merge_metric_states
+from kerasx.federated.metric_state import metric_state
+from kerasx.federated.model_weights import ModelWeights
+from kerasx.federated.weight_averaging import average_weights
+from kerasx.images.area_error import AreaError, AreaErrorLoss, area_error, area_error_loss
+from kerasx.images.area_resample import area_resample
+from kerasx.images.attention_gate import AttentionGate
+from kerasx.images.channel_attention import ConvolutionalBlockAttention, SqueezeExcitation
+from kerasx.images.local_correlation import LocalCorrelationLoss, local_correlation_loss
+from kerasx.images.pixel_losses import (
     CharbonnierLoss,
     GradientDifferenceLoss,
-    LocalCorrelationLoss,
-    MultiScaleSSIMLoss,
-    SSIMLoss,
-    area_error_loss,
     charbonnier_loss,
     gradient_difference_loss,
-    local_correlation_loss,
-    ms_ssim_loss,
-    ssim_loss,
 )
-from kerasx.images.image_metric import (
-    PSNR,
-    SSIM,
-    AreaError,
-    MultiScaleSSIM,
-    area_error,
-    ms_ssim,
-    psnr,
-    ssim,
-    ssim_map,
-)
+from kerasx.images.psnr import PSNR, psnr
+from kerasx.images.ssim_losses import MultiScaleSSIMLoss, SSIMLoss, ms_ssim_loss, ssim_loss
+from kerasx.images.ssim_metrics import SSIM, MultiScaleSSIM, ms_ssim, ssim, ssim_map
 from kerasx.plots.attention import plot_attention
 from kerasx.plots.calibration import plot_calibration
 from kerasx.plots.confusion import plot_confusion_matrix
 from kerasx.plots.segmentation import plot_segmentation
-from kerasx.quantization.activations import FakeQuantization, FakeQuantizedWeights
-from kerasx.quantization.levels import fake_quantize
+from kerasx.quantization.activations import FakeQuantization
+from kerasx.quantization.fake_quantize import fake_quantize
+from kerasx.quantization.kernel_weights import FakeQuantizedWeights
 from kerasx.scientific.autocorrelation import autocorrelation_time
 from kerasx.scientific.autocorrelation_plot import plot_autocorrelation_time
 from kerasx.scientific.log_normalization import LogNormalization
@@ -133,10 +122,14 @@ from kerasx.segmentation.surface_metrics import (
     surface_dice,
 )
 from kerasx.segmentation.surface_search import surface_distances
-from kerasx.sequences.attention import CrossAttention, SelfAttention
+from kerasx.sequences.cross_attention import CrossAttention
 from kerasx.sequences.heads import SequenceClassificationHead, TokenClassificationHead
 from kerasx.sequences.position_bias import ALiBiBias, RelativePositionBias
+from kerasx.sequences.self_attention import SelfAttention
 from kerasx.sequences.sequence_pooling import SequencePooling
+from kerasx.structures.checking import check_structure, infer_spec
+from kerasx.structures.conversion import to_tensors
+from kerasx.structures.tensors import flatten_tensors, has_tensors, to_numpy
 from kerasx.training.gan import GAN
 from kerasx.training.loss_weights import LossWeightScheduler
 from kerasx.training.multi_optimizer import MultiOptimizerModel

@@ -10,8 +10,10 @@ import numpy as np
 
 from kerasx.core import parsers
 from kerasx.core.convert import to_numpy
-from kerasx.federated.metric_state import merge_metric_states, metric_state
-from kerasx.federated.model_weights import ModelWeights, average_weights
+from kerasx.federated.metric_merging import merge_metric_states
+from kerasx.federated.metric_state import metric_state
+from kerasx.federated.model_weights import ModelWeights
+from kerasx.federated.weight_averaging import average_weights
 
 try:
     from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
@@ -44,14 +46,32 @@ _STATE = "kerasx"
 
 
 def weights_record(model: keras.Model) -> ArrayRecord:
-    """The model's weights as Flower sends them, such as a strategy's `initial_arrays`."""
+    """Returns the model's weights as Flower sends them, such as a strategy's `initial_arrays`.
+
+    Args:
+        model: A built model.
+
+    Examples:
+        >>> model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+        >>> [x.shape for x in kerasx.flower.weights_record(model).to_numpy_ndarrays()]
+        [(3, 1), (1,)]
+    """
     arrays = ModelWeights.from_model(model).to_list()
     # Flower uses NumPy's file format, which knows no bfloat16.
     return ArrayRecord([x.astype(np.float32) if x.dtype.kind == "V" else x for x in arrays])
 
 
 def assign_record(model: keras.Model, record: ArrayRecord) -> None:
-    """Writes weights from Flower into the model: all, or none if any does not fit."""
+    """Writes weights from Flower into the model: all, or none if any does not fit.
+
+    Args:
+        model: A built model.
+        record: Arrays in the order and shapes of its `get_weights()`.
+
+    Examples:
+        >>> model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+        >>> kerasx.flower.assign_record(model, kerasx.flower.weights_record(model))
+    """
     ModelWeights.from_list(record.to_numpy_ndarrays(), like=model).assign_to(model)
 
 
@@ -67,6 +87,16 @@ def train_handler(build_model: BuildModel, load_data: LoadData, **fit_options: A
         load_data: Takes Flower's `Context`. Returns a tuple `(x, y)` or `(x, y, sample_weight)`
             of arrays, or a dataset of such batches.
         **fit_options: For `fit()`, but for validation, which would replace the metric state.
+
+    Examples:
+        >>> from flwr.clientapp import ClientApp
+        >>> def build_model():
+        ...     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+        ...     model.compile("sgd", "mse")
+        ...     return model
+        >>> def load_data(context):
+        ...     return np.ones((8, 3)), np.ones((8, 1))
+        >>> _ = ClientApp().train()(kerasx.flower.train_handler(build_model, load_data))
     """
     if refused := [name for name in fit_options if name.startswith("validation_")]:
         raise ValueError(f"train_handler: drop {refused[0]}, and validate with evaluate_handler.")
@@ -89,8 +119,22 @@ def evaluate_handler(
 ) -> Handler:
     """A function for `ClientApp.evaluate()`, which replies with metric state, not with scores.
 
-    The arguments are as for `train_handler`. "batch-size" in the strategy's `evaluate_config`
-    overrides the option.
+    "batch-size" in the strategy's `evaluate_config` overrides the option.
+
+    Args:
+        build_model: As for `train_handler`.
+        load_data: Likewise.
+        **evaluate_options: For `evaluate()`.
+
+    Examples:
+        >>> from flwr.clientapp import ClientApp
+        >>> def build_model():
+        ...     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+        ...     model.compile("sgd", "mse")
+        ...     return model
+        >>> def load_data(context):
+        ...     return np.ones((8, 3)), np.ones((8, 1))
+        >>> _ = ClientApp().evaluate()(kerasx.flower.evaluate_handler(build_model, load_data))
     """
 
     def evaluate(message: Message, context: Context) -> Message:
@@ -114,6 +158,14 @@ def metrics_aggregator(
         model: A model compiled as the clients' are. Its weights do not matter.
         example: A batch `(x, y)`, since Keras makes a model's metrics only when it sees one. A
             made-up example will do, and counts nowhere.
+
+    Examples:
+        >>> from flwr.serverapp.strategy import FedAdam
+        >>> model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+        >>> model.compile("sgd", "mse")
+        >>> example = np.ones((1, 3)), np.ones((1, 1))
+        >>> aggregate = kerasx.flower.metrics_aggregator(model, example)
+        >>> strategy = FedAdam(evaluate_metrics_aggr_fn=aggregate)
     """
     _check_compiled(model, "metrics_aggregator")
     if not isinstance(example, tuple):
@@ -150,6 +202,16 @@ class FedAvg(strategy.FedAvg):  # type: ignore[misc]
         model: As for `metrics_aggregator`.
         example: Likewise.
         **options: For Flower's class, such as `fraction_train` or `min_available_nodes`.
+
+    Examples:
+        >>> model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+        >>> model.compile("sgd", "mse")
+        >>> example = np.ones((1, 3)), np.ones((1, 1))
+        >>> kerasx.flower.FedAvg(model, example, fraction_train=0.5).fraction_train
+        0.5
+
+    References:
+        McMahan et al., "Communication-efficient learning of deep networks", 2017.
     """
 
     def __init__(self, model: keras.Model, example: tuple[Any, ...], **options: Any) -> None:
@@ -160,7 +222,12 @@ class FedAvg(strategy.FedAvg):  # type: ignore[misc]
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """The mean weights and the pooled training metrics of the clients that did not fail."""
+        """Returns the mean weights and the pooled training metrics of the clients that answered.
+
+        Args:
+            server_round: The round's number.
+            replies: The clients' messages. Those with an error are logged and left out.
+        """
         answers = {}
         for reply in replies:
             node = str(reply.metadata.src_node_id)

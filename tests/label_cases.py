@@ -84,7 +84,7 @@ class Case:
     def scores(self, dtype=None):
         return as_tensor(self.arrays()[1], dtype or self.dtype)
 
-    def batch(self, scores, dtype="float32", *, under_log=False):
+    def batch(self, scores, dtype="float32", *, normalized=False):
         truth, _, weights, mask = self.arrays()
         options = LabelOptions(
             from_logits=self.from_logits,
@@ -98,7 +98,7 @@ class Case:
         )
         truth, checks = as_tensor(truth, str(truth.dtype)), Checks("test")
         return read_batch(
-            options, truth, masked(scores, mask), weights, checks, under_log=under_log
+            options, truth, masked(scores, mask), weights, checks, normalized=normalized
         )
 
 

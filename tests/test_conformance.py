@@ -14,7 +14,7 @@ from kerasx import testing
 from kerasx.core.convert import dtype_of
 from kerasx.testing.common import assert_same
 
-PER_IMAGE_TWINS = {"SSIM", "MultiScaleSSIM", "PSNR", "AreaError"}
+PER_IMAGE_FUNCTIONS = {"SSIM", "MultiScaleSSIM", "PSNR", "AreaError"}
 KINDS = {
     keras.losses.Loss: (testing.check_loss, testing.LOSS_CHECKS),
     keras.metrics.Metric: (testing.check_metric, testing.METRIC_CHECKS),
@@ -69,23 +69,23 @@ def test_registered_name(name):
 
 
 @pytest.mark.parametrize("name", sorted(set(EXAMPLES) - {"WeightedSumLoss"}))
-def test_twin(name):
+def test_function(name):
     options, batch = EXAMPLES[name]
     instance = PUBLIC[name](**options)
     snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
     snake_case = snake_case.replace("multi_scale", "ms").replace("spot_offset_loss", "spot_rmse")
-    twin = PUBLIC[instance.name]
-    assert twin.__name__ == instance.name == snake_case == PUBLIC[name](**options).name
-    assert inspect.getdoc(PUBLIC[name]) in twin.__doc__
+    function = PUBLIC[instance.name]
+    assert function.__name__ == instance.name == snake_case == PUBLIC[name](**options).name
+    assert inspect.getdoc(PUBLIC[name]) in function.__doc__
     parameters = {"y_true", "y_pred", "sample_weight", *instance.get_config()}
-    assert set(inspect.signature(twin).parameters) == parameters
+    assert set(inspect.signature(function).parameters) == parameters
     if options.get("per_sample") and options.get("average", "") is None:
-        return  # the twin gives the table of samples, which test_per_sample covers
+        return  # the function gives the table of samples, which test_per_sample covers
     expected = instance(*batch)
     expected = keras.ops.stack(list(expected.values())) if isinstance(expected, dict) else expected
-    actual = twin(*batch, **options)
+    actual = function(*batch, **options)
     close(
-        keras.ops.mean(actual) if name in PER_IMAGE_TWINS else actual,
+        keras.ops.mean(actual) if name in PER_IMAGE_FUNCTIONS else actual,
         keras.ops.convert_to_numpy(expected),
     )
 

@@ -4,27 +4,30 @@ from typing import Any
 
 from kerasx.classification import scores
 from kerasx.classification.count_metric import CountMetric, count_statistics
-from kerasx.classification.counts import Counts
+from kerasx.classification.counts import Counts, checked_counts
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
-from kerasx.core.labels.batch import Batch
+from kerasx.core.function_forms import as_function
 from kerasx.core.labels.decisions import checked_decisions
-from kerasx.core.metric import Statistics, metric_function
+from kerasx.core.labels.selection import refuse_class_choice
+from kerasx.core.metric import Statistics
 from kerasx.core.options import option, register
 from kerasx.kernels.confusion import Request, indexed
 from kerasx.runtime import Tensor, ops
 
 
 class TableMetric(CountMetric):
-    """Mutually exclusive classes make one table, and each yes/no channel one of its own.
+    """A score of a confusion table: one for all exclusive classes, or one per yes/no channel.
 
     With `average=None`, each of several exclusive classes is scored against the rest.
     """
 
+    direction = "up"
+
     def _table_formula(self, table: Counts) -> Tensor:
         raise NotImplementedError
 
-    def _formula(self, counts: Counts) -> Tensor:
+    def formula(self, counts: Counts) -> Tensor:
         return self._table_formula(scores.two_class_tables(counts))
 
     def _is_one_table(self, channels: int) -> bool:
@@ -32,7 +35,7 @@ class TableMetric(CountMetric):
 
     def _scored_names(self, channels: int) -> tuple[Any, ...]:
         if self._is_one_table(channels):
-            self._refuse_class_choice(self.average)
+            refuse_class_choice(self, self.average)
         return super()._scored_names(channels)
 
     def _score_counts(self, counts: Counts) -> Tensor:
@@ -47,15 +50,19 @@ class BalancedAccuracy(TableMetric):
 
     A yes/no channel has two classes, so its score is the mean of sensitivity and specificity.
 
-    >>> float(kerasx.balanced_accuracy([1, 1, 0, 0], [0.9, 0.2, 0.1, 0.1]))
-    0.75
+    Examples:
+        >>> float(kerasx.balanced_accuracy([1, 1, 0, 0], [0.9, 0.2, 0.1, 0.1]))
+        0.75
+
+    References:
+        Brodersen et al., "The balanced accuracy and its posterior distribution", 2010.
     """
 
     def _table_formula(self, table: Counts) -> Tensor:
         return scores.mean_recall(table)
 
     def _occurs(self, counts: Counts) -> Tensor:
-        # Without a single yes, the score is that of the noes.
+        # If the truth holds no yes, the score is the recall of the no class.
         return counts.total > 0
 
 
@@ -65,8 +72,12 @@ class MatthewsCorrelation(TableMetric):
 
     For several mutually exclusive classes it is Gorodkin's generalisation.
 
-    >>> round(float(kerasx.matthews_correlation([1, 1, 0, 0], [0.9, 0.2, 0.1, 0.1])), 4)
-    0.5774
+    Examples:
+        >>> round(float(kerasx.matthews_correlation([1, 1, 0, 0], [0.9, 0.2, 0.1, 0.1])), 4)
+        0.5774
+
+    References:
+        Matthews, 1975; Gorodkin, 2004.
     """
 
     def _table_formula(self, table: Counts) -> Tensor:
@@ -77,16 +88,21 @@ class MatthewsCorrelation(TableMetric):
 class CohenKappa(TableMetric):
     """Cohen's agreement beyond chance; 0 if chance alone would agree everywhere.
 
-    Args:
-        weighting: For ordered classes, `"linear"` or `"quadratic"`: a mistake costs the distance
-            between the two ids, or its square. With None all mistakes cost the same.
+    Examples:
+        >>> options = dict(sparse_y_pred=True, num_classes=3, weighting="quadratic")
+        >>> round(float(kerasx.cohen_kappa([0, 1, 2, 2], [0, 2, 2, 1], **options)), 4)
+        0.6364
 
-    >>> options = dict(sparse_y_pred=True, num_classes=3, weighting="quadratic")
-    >>> round(float(kerasx.cohen_kappa([0, 1, 2, 2], [0, 2, 2, 1], **options)), 4)
-    0.6364
+    References:
+        Cohen, "A coefficient of agreement for nominal scales", 1960.
     """
 
-    weighting: str | None = option(None, parser=parsers.one_of(None, "linear", "quadratic"))
+    weighting: str | None = option(
+        None,
+        doc='For ordered classes, `"linear"` or `"quadratic"`: a mistake costs the distance '
+        "between the two ids, or its square. With None, all mistakes cost the same.",
+        parser=parsers.one_of(None, "linear", "quadratic"),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,9 +115,12 @@ class CohenKappa(TableMetric):
     def _table_formula(self, table: Counts) -> Tensor:
         return scores.kappa(table)
 
-    def _measure_pooled(self, batch: Batch, cutoff: float, checks: Checks) -> Statistics:
-        if not self.weighting or batch.yes_no:
-            return super()._measure_pooled(batch, cutoff, checks)
+    def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+        if not self.weighting:
+            return super().measure(y_true, y_pred, sample_weight, checks)
+        batch, cutoff = self._read(y_true, y_pred, sample_weight, checks)
+        if batch.yes_no:
+            return count_statistics(checked_counts(batch, Request(cutoff), checks))
         # The counts per class do not say how far apart the two ids of a mistake are.
         labels = checked_decisions(batch, cutoff, checks).pooled()
         weighted, apart = Request(cutoff).is_weighted(batch), abs(labels.truth - labels.prediction)
@@ -109,9 +128,9 @@ class CohenKappa(TableMetric):
         distances = indexed.count_by_id(labels, apart, labels.classes, weighted=weighted)
         return {**statistics, "distances": distances[0]}
 
-    def _score(self, totals: Statistics) -> Tensor:
+    def score(self, totals: Statistics) -> Tensor:
         if "distances" not in totals:
-            return super()._score(totals)
+            return super().score(totals)
         table = Counts(*ops.unstack(totals["counts"]))
         exponent = 1 if self.weighting == "linear" else 2
         return scores.weighted_kappa(table, totals["distances"], exponent)
@@ -121,21 +140,23 @@ class CohenKappa(TableMetric):
 class HammingDistance(TableMetric):
     """The share of wrong decisions: of positions, or with `multilabel` of single entries.
 
-    >>> float(kerasx.hamming_distance([[1, 0], [1, 1]], [[0.9, 0.2], [0.1, 0.7]], multilabel=True))
-    0.25
+    Examples:
+        >>> y_true, y_pred = [[1, 0], [1, 1]], [[0.9, 0.2], [0.1, 0.7]]
+        >>> float(kerasx.hamming_distance(y_true, y_pred, multilabel=True))
+        0.25
     """
 
-    _direction = "down"
+    direction = "down"
 
     def _table_formula(self, table: Counts) -> Tensor:
         return scores.error_rate(table)
 
     def _occurs(self, counts: Counts) -> Tensor:
-        # A label that is rightly absent everywhere is as many right decisions.
+        # A label that is correctly absent everywhere counts as that many correct decisions.
         return counts.total > 0
 
 
-balanced_accuracy = metric_function(BalancedAccuracy, "balanced_accuracy")
-matthews_correlation = metric_function(MatthewsCorrelation, "matthews_correlation")
-cohen_kappa = metric_function(CohenKappa, "cohen_kappa")
-hamming_distance = metric_function(HammingDistance, "hamming_distance")
+balanced_accuracy = as_function(BalancedAccuracy)
+matthews_correlation = as_function(MatthewsCorrelation)
+cohen_kappa = as_function(CohenKappa)
+hamming_distance = as_function(HammingDistance)

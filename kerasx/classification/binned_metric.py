@@ -4,9 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
-from kerasx.classification import scores
+from kerasx.classification.averaging import mean_over_classes
 from kerasx.classification.classwise_metric import ClasswiseMetric
-from kerasx.classification.counts import Counts
 from kerasx.classification.histograms import histogram
 from kerasx.core.arithmetic import constant
 from kerasx.core.checks import Checks
@@ -20,7 +19,7 @@ from kerasx.runtime import Tensor, ops
 
 
 class BinnedMetric(ClasswiseMetric):
-    """Its statistics hold "negatives" and "positives", of shape (channels, bins)."""
+    """A score of two histograms, "negatives" and "positives", of shape (channels, bins)."""
 
     def _formula(self, tables: Statistics) -> Tensor:
         """One score for each row of the histograms."""
@@ -33,9 +32,9 @@ class BinnedMetric(ClasswiseMetric):
     def _read(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks, *, normalized: bool
     ) -> Labels:
-        """The pooled batch, with hard truth: ids, or 0 and 1 in yes/no channels."""
-        labels = read_scores(self, y_true, y_pred, sample_weight, checks, under_log=normalized)
-        self._scored_names(labels.classes)  # to fail now, and not at the first result
+        """Reads the batch as one sample, with hard truth: ids, or 0 and 1 in yes/no channels."""
+        labels = read_scores(self, y_true, y_pred, sample_weight, checks, normalized=normalized)
+        self._scored_names(labels.classes)  # Bad options raise now, not in `result`.
         labels = labels.pooled()
         truth = labels.truth
         if labels.yes_no:
@@ -50,7 +49,7 @@ class BinnedMetric(ClasswiseMetric):
         return dataclasses.replace(labels, truth=truth, prediction=prediction)
 
     def _count(self, labels: Labels, ids: Tensor, bins: int, weighted: bool) -> Statistics:
-        """`ids` holds the bin of each entry of the prediction."""
+        """Fills the histograms. `ids` holds the bin of each entry of the prediction."""
         cells = ids + cast(dense_truth(labels), ops.id_dtype()) * bins
         counts = histogram(cells, 2 * bins, labels.weights if weighted else None, labels.valid)
         return {
@@ -59,7 +58,7 @@ class BinnedMetric(ClasswiseMetric):
             "weight": ops.max(ops.sum(counts, axis=-1)),
         }
 
-    def _score(self, totals: Statistics) -> Tensor:
+    def score(self, totals: Statistics) -> Tensor:
         selection = self._select(totals["positives"].shape[0])
         rows = constant(selection.channels, totals["weight"], "int32")
         tables = {name: ops.take(x, rows, axis=0) for name, x in totals.items() if name != "weight"}
@@ -76,9 +75,8 @@ class BinnedMetric(ClasswiseMetric):
             defined = defined | (negatives + positives > 0)
         if self.average is None:
             return ops.where(defined, values, math.nan)
-        nothing = ops.zeros_like(positives)
-        counts = Counts(positives, nothing, nothing, nothing)
-        return scores.average_classes(lambda _: values, counts, selection, self.average, defined)
+        support = positives if self.average == "weighted" else None
+        return mean_over_classes(values, selection, support, defined)
 
     def _channels(self, totals: Statistics) -> int:
         return int(totals["positives"].shape[0])

@@ -12,8 +12,9 @@ from kerasx.classification.histograms import calibration_gap, even_bins, histogr
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast
+from kerasx.core.function_forms import as_function
 from kerasx.core.labels.cleaning import Labels
-from kerasx.core.metric import Statistics, metric_function
+from kerasx.core.metric import Statistics
 from kerasx.core.options import option, register
 from kerasx.runtime import Tensor, ops
 
@@ -34,23 +35,32 @@ class CalibrationError(BinnedMetric):
     For mutually exclusive classes, the confidence is the highest probability, and it comes true if
     that class is right. For a yes/no channel, it is the probability of a yes.
 
-    Args:
-        num_bins: The number of bins from 0 to 1. Each includes its upper edge.
-        norm: `"l1"` is the expected calibration error, in which bins count by their weight;
-            `"l2"` is the root of the mean squared gap, and `"max"` the largest gap.
-        classwise: Score each of the mutually exclusive classes against the rest.
+    Examples:
+        >>> round(float(kerasx.calibration_error([1, 1, 0, 0], [0.9, 0.9, 0.9, 0.1])), 4)
+        0.2
 
-    >>> round(float(kerasx.calibration_error([1, 1, 0, 0], [0.9, 0.9, 0.9, 0.1])), 4)
-    0.2
-
-    Guo, Pleiss, Sun and Weinberger, "On calibration of modern neural networks", 2017.
+    References:
+        Guo, Pleiss, Sun and Weinberger, "On calibration of modern neural networks", 2017.
     """
 
-    num_bins: int = option(15, parser=parsers.integer(1, 1 << 22))
-    norm: str = option("l1", parser=parsers.one_of("l1", "l2", "max"))
-    classwise: bool = option(False, parser=parsers.flag)
+    num_bins: int = option(
+        15,
+        doc="The number of bins from 0 to 1. Each includes its upper edge.",
+        parser=parsers.integer(1, 1 << 22),
+    )
+    norm: str = option(
+        "l1",
+        doc='`"l1"` is the expected calibration error, in which bins count by their weight. `"l2"` '
+        'is the root of the mean squared gap, and `"max"` the largest gap.',
+        parser=parsers.one_of("l1", "l2", "max"),
+    )
+    classwise: bool = option(
+        False,
+        doc="Score each of the mutually exclusive classes against the rest.",
+        parser=parsers.flag,
+    )
 
-    _direction = "down"
+    direction = "down"
 
     def reliability(self) -> Reliability:
         """The table behind the score, as NumPy arrays: `confidence`, `frequency` and `weight`."""
@@ -74,7 +84,7 @@ class CalibrationError(BinnedMetric):
             names = [key.removeprefix(f"{self.name}_") for key in self._keys(channels)]
         return Reliability(confidence / divisor, positives / divisor, weight, tuple(names))
 
-    def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+    def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         labels = self._read(y_true, y_pred, sample_weight, checks, normalized=True)
         if labels.yes_no or self.classwise:
             labels = as_probabilities(labels)
@@ -87,7 +97,7 @@ class CalibrationError(BinnedMetric):
         return {**statistics, "confidence": histogram(ids, self.num_bins, weighted)}
 
     def _top_label(self, labels: Labels, checks: Checks) -> Labels:
-        """As binary labels: is the most probable class right?"""
+        """Makes binary labels that say whether the most probable class is the true one."""
         if self.average != "macro" or self.target_class_ids or self.class_weights:
             raise checks.error(
                 "the most probable class has one score for all classes, so average, "
@@ -110,4 +120,4 @@ class CalibrationError(BinnedMetric):
         return negatives + positives > 0
 
 
-calibration_error = metric_function(CalibrationError, "calibration_error")
+calibration_error = as_function(CalibrationError)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from kerasx.classification.scores import select
+from kerasx.classification.averaging import select_classes
 from kerasx.core.labels.cleaning import Labels
 from kerasx.core.labels.dense import dense_probabilities, dense_truth
 from kerasx.core.labels.selection import Selection
@@ -14,15 +14,15 @@ def as_probabilities(labels: Labels) -> Labels:
 
 
 def as_channels(labels: Labels, selection: Selection) -> Labels:
-    """Flat labels as a yes/no channel for each selected class. A softmax must come first."""
+    """Turns flat labels into a yes/no channel per selected class. Apply any softmax first."""
 
     def selected(x: Tensor | None) -> Tensor | None:
-        return x if x is None or x.shape[-1] == 1 else select(x, selection)
+        return x if x is None or x.shape[-1] == 1 else select_classes(x, selection)
 
     return dataclasses.replace(
         labels,
-        truth=select(dense_truth(labels), selection),
-        prediction=select(labels.prediction, selection),
+        truth=select_classes(dense_truth(labels), selection),
+        prediction=select_classes(labels.prediction, selection),
         valid=selected(labels.valid),
         weights=selected(labels.weights),
         classes=len(selection.channels),
@@ -31,7 +31,7 @@ def as_channels(labels: Labels, selection: Selection) -> Labels:
 
 
 def labelled_channels(labels: Labels) -> Tensor | None:
-    """(samples, channels): which have an entry that is not ignored. None if they all agree."""
+    """(samples, channels): whether a channel has a valid entry. None if all channels are alike."""
     if labels.valid is None or labels.valid.shape[-1] == 1:
         return None
     return ops.any(labels.valid, axis=1)

@@ -1,7 +1,8 @@
 """The base of metrics that can report each class under a key of its own."""
 
-from typing import Any
+from typing import Any, ClassVar
 
+from kerasx.classification.averaging import AVERAGE_DOC, AVERAGES
 from kerasx.core import parsers
 from kerasx.core.convert import keep
 from kerasx.core.labels.selection import ClassOptions
@@ -11,16 +12,35 @@ from kerasx.runtime import Tensor, ops
 
 
 class ClasswiseMetric(ClassOptions, Metric):
-    average: str | None = option("macro", parser=parsers.one_of("macro", "micro", "weighted", None))
-    empty_score: float | None = option(None, parser=parsers.optional(parsers.finite))
-    class_names: Any = option(
-        None, parser=parsers.optional(parsers.sequence(parsers.text, distinct=True))
+    """A metric that scores each class, and reports their average or each one by name."""
+
+    average: str | None = option(
+        "macro",
+        doc=f"{AVERAGE_DOC} None reports each class.",
+        parser=parsers.one_of(*AVERAGES, None),
     )
+    empty_score: float | None = option(
+        None,
+        doc="The score of a class that is in neither the truth nor the prediction. By default such "
+        "a class is left out of the average, and is NaN with `average=None`.",
+        parser=parsers.optional(parsers.finite),
+    )
+    class_names: Any = option(
+        None,
+        doc="With `average=None`, names for the result's keys: of all classes, or of the scored.",
+        parser=parsers.optional(parsers.sequence(parsers.text, distinct=True)),
+    )
+
+    _result_doc: ClassVar[str] = """
+    Returns:
+        A scalar tensor. With `average=None`, a dict with a scalar per class; the function gives
+        `(classes,)` instead, or `(batch, classes)` if it scores per sample.
+    """
 
     def _channels(self, totals: Statistics) -> int:
         return int(totals["channels"].shape[0])
 
-    def _label(self, score: Tensor, totals: Statistics | None) -> Any:
+    def _as_logged(self, score: Tensor, totals: Statistics | None) -> Any:
         # Before the first update it is not known which classes there are.
         if self.average is not None or totals is None:
             return score
@@ -38,7 +58,7 @@ class ClasswiseMetric(ClassOptions, Metric):
     def _per_scored_class(
         self, role: str, given: tuple[Any, ...], channels: int
     ) -> tuple[Any, ...]:
-        """Of an option that has an item for every class, or for every scored one."""
+        """The scored classes' items of an option that lists either all classes or just those."""
         ids, classes = self._select(channels).ids, 2 if self._is_binary(channels) else channels
         if len(given) == classes:
             return tuple(given[class_id] for class_id in ids)

@@ -1,7 +1,7 @@
 """The confusion matrix."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,9 @@ from kerasx.core import parsers
 from kerasx.core.arithmetic import ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast
-from kerasx.core.labels.decisions import DecisionOptions, read_undecided
-from kerasx.core.metric import Metric, Statistics, metric_function
+from kerasx.core.function_forms import as_function
+from kerasx.core.labels.decisions import DecisionOptions, read_batch_and_cutoff
+from kerasx.core.metric import Metric, Statistics
 from kerasx.core.options import option, register
 from kerasx.kernels.confusion import Request
 from kerasx.runtime import Tensor, ops
@@ -29,16 +30,23 @@ class ConfusionMatrix(DecisionOptions, Metric):
     Binary input gives 2 x 2, and `multilabel` one such table per channel. The result is not one
     number, so no callback can monitor it, and the progress bar shows only its mean.
 
-    Args:
-        normalize: `"true"` makes each row sum to 1, `"pred"` each column, `"all"` the table.
-
-    >>> metric = kerasx.ConfusionMatrix()
-    >>> metric.update_state([1, 1, 0], [0.9, 0.2, 0.1])
-    >>> metric.counts().tolist()
-    [[1.0, 0.0], [1.0, 1.0]]
+    Examples:
+        >>> metric = kerasx.ConfusionMatrix()
+        >>> metric.update_state([1, 1, 0], [0.9, 0.2, 0.1])
+        >>> metric.counts().tolist()
+        [[1.0, 0.0], [1.0, 1.0]]
     """
 
-    normalize: str | None = option(None, parser=parsers.one_of(None, *_SUMMED_AXES))
+    normalize: str | None = option(
+        None,
+        doc='`"true"` makes each row sum to 1, `"pred"` each column, and `"all"` the whole table.',
+        parser=parsers.one_of(None, *_SUMMED_AXES),
+    )
+
+    _result_doc: ClassVar[str] = """
+    Returns:
+        `(classes, classes)`, or `(channels, 2, 2)` with `multilabel`.
+    """
 
     def counts(self) -> NDArray[np.float64]:
         """The matrix in float64, never normalised: exact where `result()` rounds to float32."""
@@ -47,8 +55,8 @@ class ConfusionMatrix(DecisionOptions, Metric):
         counts = self._exact_total("cells")
         return np.full_like(counts, np.nan) if np.isnan(self._exact_total("weight")) else counts
 
-    def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        batch, cutoff = read_undecided(self, y_true, y_pred, sample_weight, checks)
+    def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+        batch, cutoff = read_batch_and_cutoff(self, y_true, y_pred, sample_weight, checks)
         if batch.classes > _MOST_CLASSES and not batch.yes_no:
             raise checks.error(
                 f"a matrix of {batch.classes} classes is too large; the limit is {_MOST_CLASSES}. "
@@ -62,11 +70,11 @@ class ConfusionMatrix(DecisionOptions, Metric):
             cells = cells[0]
         return {"cells": cells, "weight": ops.sum(cast(cells, self._sum_dtype))}
 
-    def _score(self, totals: Statistics) -> Tensor:
+    def score(self, totals: Statistics) -> Tensor:
         cells = totals["cells"]
         if self.normalize is None:
             return cells
         return ratio(cells, ops.sum(cells, axis=_SUMMED_AXES[self.normalize], keepdims=True))
 
 
-confusion_matrix = metric_function(ConfusionMatrix, "confusion_matrix")
+confusion_matrix = as_function(ConfusionMatrix)

@@ -1,40 +1,50 @@
-"""Lets the metrics on one output measure a batch once, if they would all measure the same."""
+"""Lets the count metrics of one output share a batch's counts, which saves a pass over the scores.
+
+Keras updates each metric on its own with the same tensors, so the cache holds only the last batch.
+"""
 
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from kerasx.core.metric import Statistics
 from kerasx.runtime import Tensor, execution, ops
 
 
 class _LastBatch(threading.local):
     key: Any = None
+    # The references are weak, so that the cache keeps no batch or metric alive.
     tensors: Sequence[weakref.ref[Tensor]] = ()
-    readers: tuple[int, ...] = ()
-    result: Any = None
+    served: Sequence[weakref.ref[Any]] = ()
+    counts: Statistics
 
 
 _last = _LastBatch()
 
 
-def measured_once(
-    reader: object, method: Hashable, y_pred: Any, others: Sequence[Any], measure: Callable[[], Any]
-) -> Any:
-    """`measure()`, or its result for another `reader` with this `method` and these very tensors."""
+def cached_counts(
+    metric: object,
+    options: Hashable,
+    y_pred: Any,
+    others: Sequence[Any],
+    count: Callable[[], Statistics],
+) -> Statistics:
+    """Returns `count()`, or what another metric with equal `options` got for the same tensors."""
     tensors, revisions = [y_pred, *(x for x in others if x is not None)], []
     for x in tensors:
-        # A copy of the prediction would cost as much as the work that it saves.
-        revisions.append(
-            execution.revision(x, may_copy=x is not y_pred) if ops.is_tensor(x) else None
-        )
-        if revisions[-1] is None:
-            return measure()
-    key = (method, [x is None for x in others], revisions)
-    seen = [id(reference()) for reference in _last.tensors]
-    # A reader that comes again does the work again, as a benchmark must.
-    if seen != list(map(id, tensors)) or _last.key != key or id(reader) in _last.readers:
-        _last.result = measure()
-        _last.key, _last.tensors, _last.readers = key, list(map(weakref.ref, tensors)), ()
-    _last.readers += (id(reader),)
-    return _last.result
+        # A copy of the prediction would cost as much as the work that the cache saves.
+        revision = execution.revision(x, may_copy=x is not y_pred) if ops.is_tensor(x) else None
+        if revision is None:
+            return count()
+        revisions.append(revision)
+    key = (options, [x is None for x in others], revisions)
+    is_same_batch = _last.key == key and all(
+        last() is x for last, x in zip(_last.tensors, tensors, strict=True)
+    )
+    # A metric that comes again counts again, so that timing one in a loop measures real work.
+    if not is_same_batch or any(served() is metric for served in _last.served):
+        _last.counts = count()
+        _last.key, _last.tensors, _last.served = key, list(map(weakref.ref, tensors)), ()
+    _last.served = (*_last.served, weakref.ref(metric))
+    return _last.counts

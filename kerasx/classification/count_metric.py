@@ -1,101 +1,132 @@
 """The base of metrics that count decisions per class."""
 
+import functools
 import math
 import operator
-from collections.abc import Hashable
 from typing import Any
 
-from kerasx.classification import scores
+from kerasx.classification.averaging import average_formula, select_counts
 from kerasx.classification.classwise_metric import ClasswiseMetric
+from kerasx.classification.count_cache import cached_counts
 from kerasx.classification.counts import Counts, checked_counts
 from kerasx.core import parsers
 from kerasx.core.arithmetic import constant, ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, keep
 from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.decisions import DecisionOptions, read_undecided
+from kerasx.core.labels.decisions import DecisionOptions, read_batch_and_cutoff
+from kerasx.core.masks import read_mask
 from kerasx.core.metric import Statistics
 from kerasx.core.options import option
 from kerasx.kernels.confusion import Request
-from kerasx.runtime import Tensor, execution, ops
+from kerasx.runtime import Tensor, ops
 
 
 def count_statistics(counts: Tensor) -> Statistics:
-    """From the kernel's counts of a pooled batch."""
+    """Turns the kernel's counts of a pooled batch into a metric's statistics."""
     counts = ops.reshape(counts, (4, counts.shape[-1]))
     return {"counts": counts, "weight": ops.highest(ops.sum(counts, 0))}
 
 
 class CountMetric(ClasswiseMetric, DecisionOptions):
-    """A score per class, from its four counts. A subclass is one formula."""
+    """The base of metrics that count decisions. A subclass defines `formula`.
 
-    per_sample: bool = option(False, parser=parsers.flag)
+    Set `direction` to `"up"` or `"down"`, so that Keras's callbacks know which way it improves.
+
+    Examples:
+        >>> class FalseOmissionRate(kerasx.extend.CountMetric):
+        ...     direction = "down"
+        ...
+        ...     def formula(self, counts):
+        ...         return counts.fn / (counts.fn + counts.tn)
+        >>> float(FalseOmissionRate()([1, 1, 0], [0.9, 0.2, 0.1]))
+        0.5
+    """
+
+    per_sample: bool = option(
+        False,
+        doc="True scores each sample alone and averages the scores. False pools all counts.",
+        parser=parsers.flag,
+    )
 
     # The score when every class is empty in both truth and prediction.
-    _score_of_nothing = 0.0
+    _score_if_all_empty = 0.0
 
-    def _formula(self, counts: Counts) -> Tensor:
-        raise NotImplementedError
+    def formula(self, counts: Counts) -> Tensor:
+        """Returns the score of each class, in the shape of the counts. 0 / 0 counts as 0.
+
+        Args:
+            counts: Counts of shape `(classes,)`, or `(samples, classes)` with `per_sample`.
+        """
+        raise NotImplementedError(f"{self._owner} must define formula().")
+
+    def _defined_scores(self, counts: Counts) -> Tensor:
+        scores = self.formula(counts)
+        return ops.where(ops.isnan(scores), 0.0, scores)
 
     def _occurs(self, counts: Counts) -> Tensor:
         """Whether each class has a part in the average."""
         return counts.support + counts.fp > 0
 
     def _class_scores(self, counts: Counts) -> Tensor:
-        """NaN for a class without a score."""
+        """The result for `average=None`, in which a class without a score is NaN."""
         return ops.where(self._has_score(counts), self._filled_scores(counts), math.nan)
 
     def _has_score(self, counts: Counts) -> Tensor:
         return self._occurs(counts) if self.empty_score is None else counts.total > 0
 
     def _filled_scores(self, counts: Counts) -> Tensor:
-        empty = self._score_of_nothing if self.empty_score is None else self.empty_score
-        return ops.where(self._occurs(counts), self._formula(counts), empty)
+        """The scores, with the fixed one for each class that does not occur."""
+        empty = self._score_if_all_empty if self.empty_score is None else self.empty_score
+        return ops.where(self._occurs(counts), self._defined_scores(counts), empty)
 
     def _score_counts(self, counts: Counts) -> Tensor:
         """One score, or one per selected class if `average` is None."""
         selection = self._select(counts.tp.shape[-1])
-        counts = counts.map(lambda count: scores.select(count, selection))
+        counts = select_counts(counts, selection)
         if self.average is None:
             return self._class_scores(counts)
         counted = self._has_score(counts)
         if self.average == "macro" and selection.is_uniform:
-            # The usual case, in half the operations.
+            # This is the usual case, and it needs only half the operations.
             values = (
-                self._formula(counts) if self.empty_score is None else self._filled_scores(counts)
+                self._defined_scores(counts)
+                if self.empty_score is None
+                else self._filled_scores(counts)
             )
             total, classes = ops.sum(keep(values, counted), -1), ops.sum(counted, -1)
             return ops.where(
-                classes > 0, total / cast(classes, self._sum_dtype), self._score_of_nothing
+                classes > 0, total / cast(classes, self._sum_dtype), self._score_if_all_empty
             )
-        mean = scores.average_classes(self._filled_scores, counts, selection, self.average, counted)
+        mean = average_formula(self._filled_scores, counts, selection, self.average, counted)
         any_counted = ops.any(counted & (constant(selection.weights, mean) > 0), axis=-1)
-        return ops.where(any_counted, mean, self._score_of_nothing)
+        return ops.where(any_counted, mean, self._score_if_all_empty)
 
-    def _method(self) -> Hashable | None:
-        # A subclass's own way of measuring may depend on its own options.
-        return None if self.per_sample or _measures_itself(type(self)) else _decision_options(self)
+    def _statistics_to_add(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
+        measure = functools.partial(self._checked_statistics, y_true, y_pred, sample_weight)
+        # A subclass's own `measure` may depend on options that the cache key lacks.
+        if self.per_sample or type(self).measure is not CountMetric.measure:
+            return measure()
+        others = y_true, sample_weight, read_mask(y_pred)
+        return cached_counts(self, _cache_key(self), y_pred, others, measure)
 
-    def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+    def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         batch, cutoff = self._read(y_true, y_pred, sample_weight, checks)
         if not self.per_sample:
-            return self._measure_pooled(batch, cutoff, checks)
+            return count_statistics(checked_counts(batch, Request(cutoff), checks))
         return self._sum_samples(*self._score_samples(batch, cutoff, checks), batch.classes)
 
     def _read(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
     ) -> tuple[Batch, float]:
-        batch, cutoff = read_undecided(self, y_true, y_pred, sample_weight, checks)
-        self._scored_names(batch.classes)  # to fail now, and not at the first result
+        batch, cutoff = read_batch_and_cutoff(self, y_true, y_pred, sample_weight, checks)
+        self._scored_names(batch.classes)  # Bad options raise now, not in `result`.
         if self.per_sample and len(batch.prediction.shape) == 2:
             raise checks.error(
                 "per_sample=True scores each sample's positions, but y_pred has no position axes. "
                 "Leave per_sample out."
             )
         return batch, cutoff
-
-    def _measure_pooled(self, batch: Batch, cutoff: float, checks: Checks) -> Statistics:
-        return count_statistics(checked_counts(batch, Request(cutoff), checks))
 
     def _score_samples(self, batch: Batch, cutoff: float, checks: Checks) -> tuple[Tensor, Tensor]:
         """Each sample's score, and its weight: 0 if none of its positions counts."""
@@ -105,14 +136,14 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         weights = cast(counted, self._sum_dtype) if weights is None else keep(weights, counted)
         return self._score_counts(counts), weights
 
-    def _score(self, totals: Statistics) -> Tensor:
+    def score(self, totals: Statistics) -> Tensor:
         if self.per_sample:
             return ratio(totals["scores"], totals["scored"], math.nan)
         return self._score_counts(Counts(*ops.unstack(totals["counts"])))
 
-    def _score_once(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+    def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
         if self.average or not self.per_sample:
-            return super()._score_once(y_true, y_pred, sample_weight)
+            return super()._score_batch(y_true, y_pred, sample_weight)
         checks = Checks(self._owner, self.check_values)
         table, weights = self._score_samples(
             *self._read(y_true, y_pred, sample_weight, checks), checks
@@ -123,12 +154,5 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         return int(totals["channels" if self.per_sample else "counts"].shape[-1])
 
 
-_decision_options = operator.attrgetter(
-    *(x.name for x in DecisionOptions._options() if x.name != "name")
-)
-
-
-@execution.remembered
-def _measures_itself(cls: type) -> bool:
-    steps = ("_measure", "_read", "_measure_pooled")
-    return any(getattr(cls, step) is not vars(CountMetric)[step] for step in steps)
+# Metrics with equal values of these options count a batch in the same way.
+_cache_key = operator.attrgetter(*(x.name for x in DecisionOptions._options() if x.name != "name"))

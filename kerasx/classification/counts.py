@@ -13,7 +13,20 @@ from kerasx.runtime import Tensor, ops
 
 
 class Counts(NamedTuple):
-    """Each class against the rest. The classes lie along the last axis."""
+    """The four outcomes of each class against the rest, as float tensors of shape `(..., classes)`.
+
+    A metric counts decisions. For a loss they are soft: a probability counts as that much of a yes.
+
+    Args:
+        tp: True positives.
+        fp: False positives.
+        fn: False negatives.
+        tn: True negatives.
+
+    Examples:
+        >>> kerasx.extend.Counts(tp=3.0, fp=1.0, fn=2.0, tn=4.0).support
+        5.0
+    """
 
     tp: Tensor
     fp: Tensor
@@ -22,21 +35,24 @@ class Counts(NamedTuple):
 
     @property
     def support(self) -> Tensor:
+        """`tp + fn`: how often the class is true."""
         return self.tp + self.fn
 
     @property
     def total(self) -> Tensor:
+        """The sum of all four."""
         return self.tp + self.fp + self.fn + self.tn
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Counts":
-        return Counts(*[function(count) for count in self])
 
-    def pooled(self, sample_weights: Tensor | None) -> "Counts":
-        """The weighted sum over the samples, as a batch of one."""
-        weighted = (
-            self if sample_weights is None else self.map(lambda x: x * sample_weights[:, None])
-        )
-        return weighted.map(lambda count: ops.sum(count, 0, keepdims=True))
+def map_counts(function: Callable[[Tensor], Tensor], counts: Counts) -> Counts:
+    return Counts(*[function(count) for count in counts])
+
+
+def pool_samples(counts: Counts, sample_weights: Tensor | None) -> Counts:
+    """The weighted sum over the samples, as a batch of one."""
+    if sample_weights is not None:
+        counts = map_counts(lambda count: count * sample_weights[:, None], counts)
+    return map_counts(lambda count: ops.sum(count, 0, keepdims=True), counts)
 
 
 def soft_counts(sums: Sums, positions: Any) -> Counts:

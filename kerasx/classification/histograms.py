@@ -14,7 +14,7 @@ _HUGE_LOGIT = 1e9
 
 
 def log_odds(labels: Labels, complement: Tensor | None = None) -> Tensor:
-    """Of each class against the rest. Logits never pass through a probability that rounds to 1."""
+    """Each class's log-odds against the rest, without a probability that could round to 1."""
     scores = labels.prediction
     if not labels.from_logits:
         probability = ops.clip(scores, 0, 1)
@@ -38,19 +38,19 @@ def logit_bins(logits: Tensor, bins: int) -> Tensor:
 
 
 def even_bins(probabilities: Tensor, bins: int) -> Tensor:
-    """Each bin includes its upper edge."""
+    """The bin of each probability. Each bin includes its upper edge."""
     return _in_range(ops.ceil(probabilities * bins) - 1, bins)
 
 
 def _in_range(places: Tensor, bins: int) -> Tensor:
-    """Also for NaN, since backends treat an index out of range differently."""
+    """Clips to valid bins, NaN too, since backends treat an index out of range differently."""
     return cast(ops.minimum(keep(places, places > 0), bins - 1), ops.id_dtype())
 
 
 def histogram(
     ids: Tensor, bins: int, weights: Tensor | None = None, valid: Tensor | None = None
 ) -> Tensor:
-    """(channels, bins) from (1, positions, channels): int32 counts, or the sums of `weights`."""
+    """Turns bin ids of (1, positions, channels) into (channels, bins) counts or sums of weights."""
     channels = ids.shape[-1]
     size = channels * bins
     cells = ids + ops.arange(0, size, bins, dtype=dtype_of(ids))
@@ -73,7 +73,7 @@ def area_under_roc(negatives: Tensor, positives: Tensor) -> Tensor:
 
 
 def mean_precision(negatives: Tensor, positives: Tensor) -> Tensor:
-    """Over the positives, the precision of taking their bin and all higher ones."""
+    """The mean, over the positives, of the precision with a threshold at their bin."""
     negatives, positives = ops.flip(negatives, -1), ops.flip(positives, -1)
     hits = ops.cumsum(positives, axis=-1)
     precision = ratio(hits, hits + ops.cumsum(negatives, axis=-1))
@@ -81,7 +81,10 @@ def mean_precision(negatives: Tensor, positives: Tensor) -> Tensor:
 
 
 def calibration_gap(negatives: Tensor, positives: Tensor, confidence: Tensor, norm: str) -> Tensor:
-    """Between the bins' mean confidence and their share of positives. `confidence` is a sum."""
+    """The gap between the bins' mean confidence and their share of positives.
+
+    `confidence` holds each bin's sum, not its mean.
+    """
     counts = negatives + positives
     gaps = ops.abs(ratio(confidence - positives, counts))
     if norm == "max":

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-import keras
 import numpy as np
 from numpy.typing import NDArray
 
 from kerasx.core import parsers
+from kerasx.core.batches import batches_in, is_endless, is_record
 from kerasx.core.checks import ROUNDING, Checks
 from kerasx.core.convert import to_numpy, to_tensor
 from kerasx.core.labels.batch import ignored_ids
@@ -31,11 +31,12 @@ def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
         ignore_class: One id or several that mark unlabelled positions.
 
     Returns:
-        A float32 tensor.
+        A float32 tensor of shape `(..., num_classes)`.
 
-    >>> rows = kerasx.one_hot([1, 255], 2, ignore_class=255)
-    >>> keras.ops.convert_to_numpy(rows).tolist()
-    [[0.0, 1.0], [0.0, 0.0]]
+    Examples:
+        >>> rows = kerasx.one_hot([1, 255], 2, ignore_class=255)
+        >>> keras.ops.convert_to_numpy(rows).tolist()
+        [[0.0, 1.0], [0.0, 0.0]]
     """
     checks = Checks("one_hot")
     num_classes = parsers.parse(checks.owner, "num_classes", num_classes, parsers.integer(1))
@@ -67,8 +68,12 @@ def balanced_class_weights(
         ignore_class: One id or several that are not counted.
         power: Weights are proportional to `count ** -power`; 0.5 is a gentler choice.
 
-    >>> kerasx.balanced_class_weights([0, 0, 0, 1, 255], ignore_class=255).round(2).tolist()
-    [0.67, 2.0]
+    Returns:
+        A float64 array of shape `(classes,)`, for any `class_weights`.
+
+    Examples:
+        >>> kerasx.balanced_class_weights([0, 0, 0, 1, 255], ignore_class=255).round(2).tolist()
+        [0.67, 2.0]
     """
     checks = Checks("balanced_class_weights")
     whole = parsers.optional(parsers.integer(1))
@@ -118,26 +123,16 @@ def _ignored(checks: Checks, ignore_class: Any) -> tuple[int, ...]:
     return parsers.as_tuple(parsers.parse(checks.owner, "ignore_class", ignore_class, ignored_ids))
 
 
-def _is_table(value: Any) -> bool:
-    """Whether `value` is a list of numbers, or of equally long lists of them."""
-    if not isinstance(value, list | tuple):
-        return False
-    leaves = keras.tree.flatten(value)
-    return all(map(np.isscalar, leaves)) and len({np.shape(row) for row in value}) <= 1
-
-
 def _label_batches(labels: Any, checks: Checks) -> Iterator[Any]:
-    if hasattr(labels, "shape") or _is_table(labels):
-        yield labels
-        return
-    if isinstance(labels, keras.utils.PyDataset):
-        labels = map(labels.__getitem__, range(len(labels)))
-    for batch in labels:
-        # A torch DataLoader turns tuples into lists of tensors.
-        is_collated = isinstance(batch, list) and any(hasattr(part, "numpy") for part in batch)
-        is_record = isinstance(batch, tuple) and not all(map(np.isscalar, batch))
-        if (is_collated or is_record) and len(batch) not in (2, 3):
+    if is_endless(labels):
+        raise checks.error("labels is an endless PyDataset. Pass some of its batches.")
+    for batch in batches_in(labels):
+        # A single batch may be a tuple of rows, which is no record.
+        if batch is labels or not is_record(batch):
+            yield batch
+        elif len(batch) in (2, 3):
+            yield batch[1]
+        else:
             raise checks.error(
                 f"a batch has {len(batch)} parts, but must be y or (x, y[, weights])."
             )
-        yield batch[1] if is_collated or is_record else batch

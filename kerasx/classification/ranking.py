@@ -8,7 +8,8 @@ from kerasx.classification.binned_metric import BinnedMetric
 from kerasx.classification.histograms import area_under_roc, log_odds, logit_bins, mean_precision
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
-from kerasx.core.metric import Statistics, metric_function
+from kerasx.core.function_forms import as_function
+from kerasx.core.metric import Statistics
 from kerasx.core.nested import is_tensor
 from kerasx.core.options import option, register
 from kerasx.runtime import Tensor
@@ -17,9 +18,18 @@ from kerasx.runtime import Tensor
 class RankingMetric(BinnedMetric):
     """Bins the scores by their logits, so that those near 0 and 1 stay apart."""
 
-    num_bins: int = option(8192, parser=parsers.integer(2, 1 << 22))
+    num_bins: int = option(
+        8192,
+        doc="Scores in the same bin count as tied. The bins are spaced in logits.",
+        parser=parsers.integer(2, 1 << 22),
+    )
+    empty_score: float | None = option(
+        None, doc="The score of a class that has none by the formula. By default it is left out."
+    )
 
-    def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+    direction = "up"
+
+    def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         labels = self._read(y_true, y_pred, sample_weight, checks, normalized=False)
         complement = None
         if not self.from_logits and not is_tensor(y_pred):
@@ -39,12 +49,9 @@ class AUROC(RankingMetric):
     Mutually exclusive classes are scored one against the rest. A class without positives, or
     without negatives, has no area and is left out of the average; if none is left, it is 0.
 
-    Args:
-        num_bins: Scores in the same bin count as tied. The bins are spaced in logits.
-        empty_score: The score of a class that has no area.
-
-    >>> float(kerasx.auroc([0, 0, 1, 1], [0.9991, 0.9996, 0.9995, 0.9999]))
-    0.75
+    Examples:
+        >>> float(kerasx.auroc([0, 0, 1, 1], [0.9991, 0.9996, 0.9995, 0.9999]))
+        0.75
     """
 
     def _formula(self, tables: Statistics) -> Tensor:
@@ -61,12 +68,9 @@ class AveragePrecision(RankingMetric):
     Mutually exclusive classes are scored one against the rest. A class without positives is left
     out of the average; if none is left, it is 0.
 
-    Args:
-        num_bins: Scores in the same bin count as tied. The bins are spaced in logits.
-        empty_score: The score of a class without positives.
-
-    >>> round(float(kerasx.average_precision([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])), 4)
-    0.8333
+    Examples:
+        >>> round(float(kerasx.average_precision([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])), 4)
+        0.8333
     """
 
     def _formula(self, tables: Statistics) -> Tensor:
@@ -76,5 +80,5 @@ class AveragePrecision(RankingMetric):
         return positives > 0
 
 
-auroc = metric_function(AUROC, "auroc")
-average_precision = metric_function(AveragePrecision, "average_precision")
+auroc = as_function(AUROC)
+average_precision = as_function(AveragePrecision)

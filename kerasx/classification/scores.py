@@ -1,20 +1,25 @@
-"""Scores as functions of counts. A loss and the metric of the same name share one."""
+"""Scores as functions of counts. A loss and the metric of the same name share their formula."""
 
+import functools
 import math
-from collections.abc import Callable
 
-from kerasx.classification.counts import Counts
-from kerasx.core.arithmetic import constant, power, ratio
-from kerasx.core.convert import cast, dtype_of, keep
-from kerasx.core.labels.selection import Selection
+from kerasx.classification.counts import Counts, map_counts
+from kerasx.core import parsers
+from kerasx.core.arithmetic import power, ratio
+from kerasx.core.convert import cast, dtype_of
+from kerasx.core.options import option
 from kerasx.runtime import Tensor, ops
 
 # From here on, `smooth` keeps a float32 quotient and its gradient finite without a guard.
 _LEAST_SAFE_SMOOTH = 1e-15
 
+beta_option = functools.partial(
+    option, 1.0, doc="How many times as much recall matters as precision.", parser=parsers.positive
+)
+
 
 def tversky(counts: Counts, alpha: float, beta: float, smooth: float = 0.0) -> Tensor:
-    """`alpha` weighs false positives and `beta` false negatives. 1 if there is nothing to weigh."""
+    """`alpha` weights false positives and `beta` false negatives. It is 1 if all counts are 0."""
     hits = counts.tp + smooth if smooth else counts.tp
     if alpha == beta:
         mistakes = counts.fp + counts.fn if alpha == 1 else alpha * (counts.fp + counts.fn)
@@ -25,7 +30,7 @@ def tversky(counts: Counts, alpha: float, beta: float, smooth: float = 0.0) -> T
 
 
 def f_beta(counts: Counts, beta: float = 1.0, smooth: float = 0.0) -> Tensor:
-    """With `beta` 1, this is Dice."""
+    """The F-beta score, which is Dice for a `beta` of 1."""
     scale = 1 + beta**2
     return tversky(counts, 1 / scale, beta**2 / scale, smooth / scale)
 
@@ -45,7 +50,7 @@ def inverse_square_volume(support: Tensor) -> Tensor:
 
 
 def two_class_tables(counts: Counts) -> Counts:
-    """Makes of each class a table of its own, of "no" and "yes" along a new last axis."""
+    """Turns each class into a two-class problem, with "no" and "yes" along a new last axis."""
     tp, fp, fn, tn = counts
     return Counts(*(ops.stack(pair, -1) for pair in ([tn, tp], [fn, fp], [fp, fn], [tp, tn])))
 
@@ -53,11 +58,11 @@ def two_class_tables(counts: Counts) -> Counts:
 def _shares(table: Counts) -> Counts:
     """Counts as shares of the total, so that their products cannot overflow."""
     total = table.total
-    return table.map(lambda count: ratio(count, total))
+    return map_counts(lambda count: ratio(count, total), table)
 
 
 def _covariance(table: Counts) -> Tensor:
-    # Unlike "observed less expected", this form loses no digits when one class dominates.
+    # Unlike "observed minus expected", this form loses no digits when one class dominates.
     return ops.sum(table.tp * table.tn - table.fp * table.fn, axis=-1)
 
 
@@ -84,12 +89,12 @@ def weighted_kappa(table: Counts, distances: Tensor, exponent: int) -> Tensor:
     table = _shares(table)
     true, predicted = table.support, table.tp + table.fp
     if exponent == 1:
-        # The distance of two ids is the number of gaps between neighbours that part them.
-        def parted(below: Tensor, above: Tensor) -> Tensor:
+        # The distance of two ids is the number of gaps between neighbouring ids that separate them.
+        def gaps_between(below: Tensor, above: Tensor) -> Tensor:
             beyond = ops.flip(ops.cumsum(ops.flip(above[1:], 0)), 0)
             return ops.sum(ops.cumsum(below[:-1]) * beyond)
 
-        expected = parted(true, predicted) + parted(predicted, true)
+        expected = gaps_between(true, predicted) + gaps_between(predicted, true)
     else:
         means = ops.sum(true * ids), ops.sum(predicted * ids)
         spreads = true * (ids - means[0]) ** 2 + predicted * (ids - means[1]) ** 2
@@ -102,37 +107,6 @@ def error_rate(table: Counts) -> Tensor:
 
 
 def mean_recall(table: Counts) -> Tensor:
-    """Over the classes that occur in the truth."""
+    """The mean recall of the classes that occur in the truth."""
     occurs = cast(table.support > 0, dtype_of(table.tp))
     return ratio(ops.sum(ratio(table.tp, table.support), axis=-1), ops.sum(occurs, axis=-1))
-
-
-def select(values: Tensor, selection: Selection) -> Tensor:
-    """The scored classes of `values`, along its last axis."""
-    if selection.is_complete:
-        return values
-    return ops.take(values, constant(selection.channels, values, "int32"), axis=-1)
-
-
-def average_classes(
-    score: Callable[[Counts], Tensor],
-    counts: Counts,
-    selection: Selection,
-    average: str,
-    counted: Tensor | None = None,
-) -> Tensor:
-    """Combines the scores of selected `counts`, but for classes where `counted` is false."""
-    if counts.tp.shape[-1] == 1:
-        return score(counts)[..., 0]
-    if average == "macro" and selection.is_uniform and counted is None:
-        return ops.mean(score(counts), axis=-1)
-    weights = constant(selection.weights, counts.tp)
-    if average == "micro":
-        pooled = counts.map(lambda count: ops.sum(count * weights, axis=-1, keepdims=True))
-        return score(pooled)[..., 0]
-    weights = keep(weights, counted)
-    if average == "weighted":
-        by_support = weights * ops.stop_gradient(counts.support)
-        # With no true object at all, false alarms must still count.
-        weights = ops.where(ops.any(by_support > 0, axis=-1, keepdims=True), by_support, weights)
-    return ratio(ops.sum(score(counts) * weights, axis=-1), ops.sum(weights, axis=-1))

@@ -4,7 +4,7 @@ from kerasx.runtime import Tensor, ops
 
 
 def descending_order(values: Tensor) -> Tensor:
-    """Along the last axis. Equal values keep their order, so gradients agree between backends."""
+    """A stable argsort along the last axis, so that gradients at ties agree between backends."""
     return ops.argsort(-ops.stop_gradient(values), axis=-1)
 
 

@@ -10,7 +10,7 @@ from kerasx.core.convert import (
     flatten_positions,
     is_float,
     merge_axes,
-    per_class,
+    with_position_axes,
 )
 from kerasx.runtime import Tensor, execution, gradients, ops
 
@@ -19,7 +19,7 @@ _BLOCK = 128
 
 
 def only_channel(x: Tensor) -> Tensor:
-    """`x` without its last axis of 1."""
+    """Drops a last axis of size 1."""
     # On a CPU, XLA would move the slice past later operations, which it then cannot vectorise.
     return ops.cpu_barrier(x[..., 0])
 
@@ -29,7 +29,7 @@ def sum_classes(values: Tensor, by_class: Tensor | None = None) -> Tensor:
     if not execution.sums_by_matmul(values):
         if by_class is not None:
             # On a CPU, XLA would share the full-size broadcast between kernels, and store it.
-            values = values * per_class(ops.cpu_barrier(by_class), values)
+            values = values * with_position_axes(ops.cpu_barrier(by_class), values)
         return ops.sum(values, -1)
     if by_class is None:
         by_class = ops.ones((1, values.shape[-1]), dtype_of(values))
@@ -73,7 +73,7 @@ def count_true(flags: Tensor) -> Tensor:
 
 
 def mean_per_sample(values: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Over positions and channels. It is 0 for a sample whose weights all are."""
+    """The weighted mean over positions and channels, or 0 for a sample whose weights are all 0."""
     if weights is None:
         return ops.mean(merge_axes(values, 1, len(values.shape)), axis=1)
     return ratio(ops.mean(sum_positions(values, weights), axis=1), sum_positions(weights)[:, 0])
@@ -85,7 +85,7 @@ def magnitude(x: Tensor) -> Tensor:
 
 
 def constant(values: Hashable, like: Tensor, dtype: str | None = None) -> Tensor:
-    """A number or tuple on the device of `like`, and by default in its dtype."""
+    """A number or tuple as a tensor on the device of `like`, and by default in its dtype."""
     return ops.constant(_unchanged, values, like=like, dtype=dtype or dtype_of(like))
 
 
@@ -94,7 +94,20 @@ def _unchanged(values: Hashable) -> Hashable:
 
 
 def ratio(numerator: Tensor, denominator: Tensor, otherwise: Tensor = 0.0) -> Tensor:
-    """The quotient, or `otherwise` where the denominator is 0. The gradient is finite there."""
+    """Divides, and gives `otherwise` where the denominator is 0. The gradient is finite there too.
+
+    Args:
+        numerator: A float tensor.
+        denominator: A float tensor that broadcasts against it.
+        otherwise: A number, or a tensor that broadcasts likewise.
+
+    Returns:
+        A tensor of the broadcast shape.
+
+    Examples:
+        >>> float(kerasx.extend.ratio(keras.ops.zeros(()), keras.ops.zeros(()), 1.0))
+        1.0
+    """
     is_zero = denominator == 0
     if not gradients.needs_gradient(numerator) and not gradients.needs_gradient(denominator):
         return ops.where(is_zero, otherwise, numerator / denominator)
@@ -103,7 +116,7 @@ def ratio(numerator: Tensor, denominator: Tensor, otherwise: Tensor = 0.0) -> Te
 
 
 def mean_of(total: Tensor, count: Any) -> Tensor:
-    """`total / count` for a size, which may be 0 or known only at run time."""
+    """Divides `total` by a size, which may be 0 or known only at run time."""
     if isinstance(count, int):
         return total / max(count, 1)
     return total / ops.cast(ops.maximum(count, 1), dtype_of(total))

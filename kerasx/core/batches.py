@@ -1,22 +1,59 @@
-"""Walks through arrays or a dataset in the batches that `fit()` would make of them."""
+"""Walks through data in batches, whether it comes as arrays, a list, a generator or a dataset."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import keras
-import numpy as np
-from keras import ops
-
-_BATCH_SIZE = 32
 
 
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "shape") and hasattr(value, "__len__")
+def batches_in(data: Any, least_rank: int = 1) -> Iterator[Any]:
+    """Yields the batches of a dataset or other iterable. An array is a single batch.
+
+    So is a nested list of numbers, or a list of arrays with fewer axes than a batch's `least_rank`.
+    """
+    if isinstance(data, keras.utils.PyDataset):
+        count = batch_count(data)
+        return map(data.__getitem__, itertools.count() if count is None else range(count))
+    if isinstance(data, list | tuple):
+        return iter([data] if _is_table(data, least_rank) else data)
+    is_stream = isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    is_single = hasattr(data, "shape") or isinstance(data, Mapping | str) or not is_stream
+    return iter([data] if is_single else data)
 
 
-def _rows(array: Any, rows: slice) -> Any:
-    return getattr(array, "iloc", array)[rows]
+def batch_count(dataset: Any) -> int | None:
+    """The length of a dataset, or None if it is unknown."""
+    try:
+        return len(dataset)
+    except (TypeError, NotImplementedError):
+        return None
+
+
+def is_endless(data: Any) -> bool:
+    return isinstance(data, keras.utils.PyDataset) and batch_count(data) is None
+
+
+def is_record(batch: Any, least_rank: int = 1) -> bool:
+    """Whether a batch has parts, such as `(x, y)`, and is not a single array."""
+    if isinstance(batch, tuple):
+        return any(isinstance(x, Mapping) or _rank(x) >= least_rank for x in batch)
+    # A torch DataLoader turns tuples into lists of tensors. A list of arrays is a batch of samples.
+    return isinstance(batch, list) and any(
+        (hasattr(x, "numpy") or keras.ops.is_tensor(x)) and _rank(x) >= least_rank for x in batch
+    )
+
+
+def in_slices(arrays: Any, batch_size: int) -> tuple[Iterator[Any], int]:
+    """Cuts a structure of equally long arrays into batches, and also returns their number."""
+    length = next(len(x) for x in keras.tree.flatten(arrays) if x is not None)
+
+    def batch_at(start: int) -> Any:
+        rows = slice(start, start + batch_size)
+        return map_present(lambda x: x.iloc[rows] if hasattr(x, "iloc") else x[rows], arrays)
+
+    starts = range(0, length, batch_size)
+    return map(batch_at, starts), len(starts)
 
 
 def map_present(function: Any, structure: Any) -> Any:
@@ -24,39 +61,15 @@ def map_present(function: Any, structure: Any) -> Any:
     return keras.tree.map_structure(lambda x: None if x is None else function(x), structure)
 
 
-def to_backend(value: Any) -> Any:
-    if ops.is_tensor(value):
-        return value
-    # A dataset may be of another framework than the backend.
-    array = np.array(value.numpy() if hasattr(value, "numpy") else value)
-    if array.dtype.kind in "OUS":
-        return array
-    return ops.convert_to_tensor(array, keras.config.floatx() if array.dtype == float else None)
+def _rank(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return 1 + (_rank(value[0]) if value else 0)
+    return len(getattr(value, "shape", ()))
 
 
-def iterate_batches(x: Any, y: Any, sample_weight: Any) -> tuple[Iterator[Any], int | None]:
-    """Batches of `(x, y, sample_weight)`, and their number if it is known."""
-    leaves = keras.tree.flatten(x) if isinstance(x, list | tuple | dict) else [x]
-    if all(map(_is_array, leaves)):
-        data = (x, y, sample_weight)
-        arrays = [leaf for leaf in keras.tree.flatten(data) if leaf is not None]
-        if not all(map(_is_array, arrays)):
-            raise TypeError("preflight: y and sample_weight must be arrays, as for fit().")
-        sizes = sorted({len(array) for array in arrays})
-        if len(sizes) > 1:
-            raise ValueError(f"preflight: the arrays have different numbers of samples: {sizes}.")
-        parts = [slice(start, start + _BATCH_SIZE) for start in range(0, sizes[0], _BATCH_SIZE)]
-        return (map_present(lambda a, r=rows: _rows(a, r), data) for rows in parts), len(parts)
-
-    if y is not None or sample_weight is not None:
-        raise ValueError(
-            "preflight: x is not an array, so it must be a dataset that yields the labels and "
-            "weights itself. Leave out y and sample_weight."
-        )
-    try:
-        count = len(x)
-    except (TypeError, NotImplementedError):
-        count = None
-    if isinstance(x, keras.utils.PyDataset):
-        x = map(x.__getitem__, itertools.count() if count is None else range(count))
-    return map(keras.utils.unpack_x_y_sample_weight, x), count
+def _is_table(items: Any, least_rank: int) -> bool:
+    """Whether a list holds equally long rows of one array, and not batches."""
+    leaves = keras.tree.flatten(items)
+    if any(isinstance(x, Mapping) for x in items) or any(_rank(x) >= least_rank for x in leaves):
+        return False
+    return len({len(row) if _rank(row) else None for row in items}) <= 1

@@ -33,7 +33,7 @@ def to_numpy(x: Any) -> Any:
 
 
 def read_array(x: Any, role: str, checks: Checks, remedy: str = "") -> NDArray[Any]:
-    """Real numbers in a dtype that NumPy's functions take, which bfloat16 and object are not."""
+    """Converts to a NumPy array of real numbers. bfloat16 and objects become float64."""
     with contextlib.suppress(TypeError, ValueError):
         array: NDArray[Any] = to_numpy(x)
         if x is not None and array.dtype.kind not in "USc":
@@ -45,7 +45,10 @@ def read_array(x: Any, role: str, checks: Checks, remedy: str = "") -> NDArray[A
 
 
 def to_tensor(x: Any, role: str, checks: Checks, dtype: str = "float32") -> Tensor:
-    """`x` as a tensor of known rank. Floats that are not tensors yet become `dtype`."""
+    """Converts to a tensor of known rank. Floats that are not tensors yet become `dtype`.
+
+    `role` is the argument's name in error messages, here and in every other reader.
+    """
     if isinstance(x, keras.Variable):
         x = x.value
     if isinstance(x, keras.KerasTensor):
@@ -94,7 +97,7 @@ def sizes_agree(first: Any, second: Any) -> bool:
 
 
 def merge_axes(x: Tensor, start: int, stop: int) -> Tensor:
-    """Makes one axis of the axes from `start` up to `stop`. An empty batch works too."""
+    """Merges the axes from `start` up to `stop` into one. It works for an empty batch too."""
     if stop == start + 1:
         return x
     shape = tuple(ops.shape(x))
@@ -102,7 +105,7 @@ def merge_axes(x: Tensor, start: int, stop: int) -> Tensor:
 
 
 def flatten_positions(x: Tensor) -> Tensor:
-    """(samples, ..., channels) as (samples, positions, channels)."""
+    """Reshapes (samples, ..., channels) to (samples, positions, channels)."""
     return merge_axes(x, 1, len(x.shape) - 1)
 
 
@@ -113,24 +116,24 @@ def move_channels_last(x: Tensor, channel_axis: int) -> Tensor:
 
 
 def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
-    """Where two masks are true. None stands for a mask that is true everywhere."""
+    """The logical and of two masks. None stands for a mask that is true everywhere."""
     if first is None or second is None:
         return second if first is None else first
     return first & second
 
 
 def keep(x: Tensor, mask: Tensor | None) -> Tensor:
-    """`x` where `mask` is true, else 0. Unlike a product, this also removes NaN."""
+    """Zeroes `x` where `mask` is false. Unlike a product, this also removes NaN."""
     if mask is None:
         return x
     return x & mask if dtype_of(x) == "bool" else ops.where(mask, x, 0)
 
 
 def shifted(x: Tensor, axis: int, offset: int, size: int) -> Tensor:
-    """The value at `offset` in every window of `size` that fits along `axis`."""
+    """Slices out the value at `offset` in every window of `size` that fits along `axis`."""
     return x[(*[slice(None)] * axis, slice(offset, (offset - size + 1) or None))]
 
 
-def per_class(sums: Tensor, like: Tensor) -> Tensor:
-    """(samples, classes) with the rank of `like`."""
+def with_position_axes(sums: Tensor, like: Tensor) -> Tensor:
+    """Adds position axes to (samples, classes), so that it broadcasts against `like`."""
     return sums[(slice(None), *[None] * (len(like.shape) - 2))]

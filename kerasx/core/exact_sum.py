@@ -11,7 +11,7 @@ from kerasx.runtime import Tensor, ops
 
 
 def _two_sum(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Knuth's sum and its rounding error, which is exact."""
+    """Knuth's TwoSum: the rounded sum, and its exact rounding error."""
     total = first + second
     second_part = total - first
     return total, (first - (total - second_part)) + (second - second_part)

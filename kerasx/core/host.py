@@ -10,7 +10,7 @@ from kerasx.runtime import Tensor, execution
 def on_host(
     checks: Checks, function: Callable[..., Any], shape: Sequence[Any], dtype: str, *inputs: Tensor
 ) -> Tensor:
-    """`execution.on_host`, for work that has no form in tensor ops."""
+    """Like `execution.on_host`, but raises a clear error where the host cannot be reached."""
     if not execution.reaches_host():
         raise checks.error(
             "it runs NumPy code on the host, which a step that TensorFlow compiles with XLA cannot "

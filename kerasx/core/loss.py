@@ -1,6 +1,6 @@
-"""What all losses share: the reduction and the function twins."""
+"""The base class of losses, which runs the checks and applies the reduction."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 
@@ -9,44 +9,84 @@ from kerasx.core.arithmetic import mean_of, ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import keep
 from kerasx.core.loss_sums import UNREDUCED, Addable
-from kerasx.core.options import Named, describe_twin, option, register
+from kerasx.core.options import CommonOptions, option
 from kerasx.runtime import Tensor, execution, failures, ops, trainer
 
 _MEANS = ("sum_over_batch_size", "mean", "mean_with_sample_weight")
 
 
 class Term(NamedTuple):
-    """A loss before its reduction. Each tensor is (samples,), or (1,) for a pooled batch."""
+    """A loss before its reduction. Each tensor is (samples,), or (1,) for a pooled batch.
 
-    losses: Tensor  # each sample's own
-    # Its part in the mean: 1, or its valid positions; 0 if it has none. None if all are alike.
-    shares: Tensor | None
-    sample_weights: Tensor | None
-    weighted_shares: Tensor | None = None  # `shares` with the position weights, if they differ
+    Args:
+        losses: Each sample's loss.
+        shares: How much each sample counts in the mean: 1, or its number of valid positions, and 0
+            if it has none. None counts all alike.
+        sample_weights: The factor on each loss, or None.
+        weighted_shares: The shares with position and class weights, if they differ. The reduction
+            `"mean_with_sample_weight"` divides by these.
+        divide_by_weight: Makes every mean divide as `"mean_with_sample_weight"` does.
+
+    Examples:
+        >>> kerasx.extend.Term(keras.ops.ones(3)).shares is None
+        True
+    """
+
+    losses: Tensor
+    shares: Tensor | None = None
+    sample_weights: Tensor | None = None
+    weighted_shares: Tensor | None = None
     divide_by_weight: bool = False
 
-    def scaled(self, factor: float) -> "Term":
-        return self if factor == 1 else self._replace(losses=factor * self.losses)
+
+def scaled(term: Term, factor: float) -> Term:
+    return term if factor == 1 else term._replace(losses=factor * term.losses)
 
 
-class Loss(Named, Addable):
-    """A loss whose subclass reads the batch and returns its terms."""
+class Loss(CommonOptions, Addable):
+    """The base of any loss. A subclass defines `terms`.
 
-    reduction: str | None = option(_MEANS[0], parser=parsers.one_of(*_MEANS, "sum", *UNREDUCED))
+    It brings options, saving, checks, Keras's reductions, replicas, and `+` and `*`.
+
+    Examples:
+        >>> class LargestError(kerasx.extend.LabelOptions, kerasx.extend.Loss):
+        ...     def terms(self, y_true, y_pred, sample_weight, checks):
+        ...         labels = kerasx.extend.read_labels(self, y_true, y_pred, sample_weight, checks)
+        ...         errors = labels.weights * keras.ops.abs(labels.truth - labels.probabilities)
+        ...         largest = keras.ops.max(errors, axis=list(range(1, len(errors.shape))))
+        ...         return [kerasx.extend.Term(largest, sample_weights=labels.sample_weights)]
+        >>> float(LargestError()([[0, 1]], [[[1.0, 0.0], [0.25, 0.75]]]))
+        0.25
+    """
+
+    reduction: str | None = option(
+        _MEANS[0],
+        doc='`"sum_over_batch_size"` or `"mean"` for the mean, `"mean_with_sample_weight"` for the '
+        'weighted mean, `"sum"`, or None for one loss per sample.',
+        parser=parsers.one_of(*_MEANS, "sum", *UNREDUCED),
+    )
+
+    _result_doc: ClassVar[str] = """
+    Returns:
+        A scalar tensor, or `(batch,)` with `reduction=None`.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
         keras.losses.Loss.__init__(self, self.name, self.reduction, self.dtype)
+        if not getattr(self, "per_sample", True):
+            refuse_unreduced(self, "per_sample is False")
 
-    def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        raise NotImplementedError
+    def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
+        """Returns the parts of the loss, which are reduced one by one and then added.
 
-    def _refuse_unreduced(self, reason: str) -> None:
-        if self.reduction in UNREDUCED:
-            raise ValueError(
-                f"{self._owner}: reduction=None asks for a loss per sample, but {reason}, so the "
-                "batch is pooled into one. Leave reduction at its default."
-            )
+        Args:
+            y_true: As the caller passed it: a tensor, an array or a list.
+            y_pred: Likewise.
+            sample_weight: Likewise, or None.
+            checks: The checks of this call.
+        """
+        raise NotImplementedError(f"{self._owner} must define terms().")
 
     @execution.without_autograph
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
@@ -54,62 +94,44 @@ class Loss(Named, Addable):
         evaluate = _checked_value if self.check_values else _value
         return evaluate(self, y_true, y_pred, sample_weight)
 
-    def _reduce(self, term: Term) -> Tensor:
-        losses, shares, weights = term[:3]
-        losses = losses if shares is None else keep(losses, shares > 0)
-        losses = losses if weights is None else losses * weights
-        if self.reduction not in _MEANS:
-            return losses if self.reduction in UNREDUCED else ops.sum(losses)
-        divisor = shares
-        if term.divide_by_weight or self.reduction == "mean_with_sample_weight":
-            divisor = shares if term.weighted_shares is None else term.weighted_shares
-            if weights is not None:
-                divisor = weights if divisor is None else divisor * weights
-        # The trainer adds up the replicas' losses.
-        replicas = trainer.replica_count()
-        if divisor is None and replicas == 1 and losses.shape[0]:
-            return ops.mean(losses)
-        total = ops.sum(losses if shares is None else losses * shares)
-        if divisor is None:
-            return mean_of(total, ops.shape(losses)[0] * replicas)
-        return ratio(total, ops.sum(divisor) * replicas)
+
+def refuse_unreduced(loss: Loss, reason: str) -> None:
+    """Raises for `reduction=None`. Call it when `reason` makes the loss pool the batch."""
+    if loss.reduction in UNREDUCED:
+        raise ValueError(
+            f"{loss._owner}: reduction=None asks for a loss per sample, but {reason}, so the "
+            "batch is pooled into one. Leave reduction at its default."
+        )
+
+
+def _reduce(term: Term, reduction: str | None) -> Tensor:
+    losses, shares, weights = term[:3]
+    losses = losses if shares is None else keep(losses, shares > 0)
+    losses = losses if weights is None else losses * weights
+    if reduction not in _MEANS:
+        return losses if reduction in UNREDUCED else ops.sum(losses)
+    divisor = shares
+    if term.divide_by_weight or reduction == "mean_with_sample_weight":
+        divisor = shares if term.weighted_shares is None else term.weighted_shares
+        if weights is not None:
+            divisor = weights if divisor is None else divisor * weights
+    # The trainer adds up the replicas' losses.
+    replicas = trainer.replica_count()
+    if divisor is None and replicas == 1 and losses.shape[0]:
+        return ops.mean(losses)
+    total = ops.sum(losses if shares is None else losses * shares)
+    if divisor is None:
+        return mean_of(total, ops.shape(losses)[0] * replicas)
+    return ratio(total, ops.sum(divisor) * replicas)
 
 
 def _value(loss: Loss, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
     checks = Checks(loss._owner, loss.check_values)
-    first, *others = map(loss._reduce, loss._terms(y_true, y_pred, sample_weight, checks))
-    return checks.mark(sum(others, first))
+    terms = loss.terms(y_true, y_pred, sample_weight, checks)
+    if not all(isinstance(term, Term) and len(term.losses.shape) == 1 for term in terms):
+        raise checks.error("terms() must return a list of Term, each with one loss per sample.")
+    first, *others = (_reduce(term, loss.reduction) for term in terms)
+    return checks.mark(checks.enforce(sum(others, first)))
 
 
 _checked_value = failures.raised_at_end(_value)
-
-
-@register
-class LossFunction(Addable):
-    """The function twin of a loss class.
-
-    It is a `Loss`, because Keras would wrap a plain function and drop its masks, position weights
-    and single channel.
-    """
-
-    def __init__(self, loss_class: type[Loss], name: str) -> None:
-        super().__init__(name)
-        self.loss_class = loss_class
-        summary = f"`{loss_class.__name__}(**options)(y_true, y_pred, sample_weight)`."
-        describe_twin(self, loss_class, name, summary)
-
-    @execution.never_compile
-    def __call__(
-        self, y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any
-    ) -> Tensor:
-        return self.loss_class(**options)(y_true, y_pred, sample_weight)
-
-    def __repr__(self) -> str:
-        return f"<function kerasx.{self.name}>"
-
-    def get_config(self) -> dict[str, Any]:
-        return {"loss_class": keras.saving.get_registered_name(self.loss_class), "name": self.name}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(keras.saving.get_registered_object(config["loss_class"]), config["name"])

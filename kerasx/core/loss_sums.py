@@ -42,7 +42,7 @@ class Addable(keras.losses.Loss):  # type: ignore[misc]
         return _combine((self, 1 / divisor))
 
     def call(self, y_true: Any, y_pred: Any) -> Tensor:
-        """The same as calling the loss, since reading, weighing and reducing are one step."""
+        """The same as calling the loss, which reads, weights and reduces in one step."""
         return self(y_true, y_pred)
 
 
@@ -54,13 +54,22 @@ class WeightedSumLoss(Addable):
     `LossWeightScheduler` changes the weights during training.
 
     Args:
-        losses: kerasx losses, their function twins, or instances of `keras.losses.Loss`.
+        losses: kerasx losses, as objects or functions, or instances of `keras.losses.Loss`.
         weights: One number per loss; 1 each by default.
         name: The name in logs.
 
-    >>> loss = kerasx.DiceLoss() + 0.5 * kerasx.FocalLoss()
-    >>> loss.weights
-    (1.0, 0.5)
+    Call arguments:
+        y_true: In a shape that every term takes.
+        y_pred: Likewise.
+        sample_weight: Passed to every term.
+
+    Returns:
+        A scalar tensor, or `(batch,)` if every term has `reduction=None`.
+
+    Examples:
+        >>> loss = kerasx.DiceLoss() + 0.5 * kerasx.FocalLoss()
+        >>> loss.weights
+        (1.0, 0.5)
     """
 
     def __init__(self, losses: Any, weights: Any = None, *, name: str | None = None) -> None:
@@ -98,7 +107,7 @@ class WeightedSumLoss(Addable):
         self._weights = tuple(weights)
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
-        # A function twin has no options of its own, and always checks.
+        # A loss's function form has no options of its own, and always checks.
         if any(getattr(x, "check_values", isinstance(x, Addable)) for x in self.losses):
             return self._checked_sum(y_true, y_pred, sample_weight)
         return self._sum(y_true, y_pred, sample_weight)
@@ -156,7 +165,7 @@ def _combine(*parts: tuple[Any, float]) -> WeightedSumLoss:
 
 
 def _weights_for(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
-    """Keras lines weights up from the right, so for its losses they need the losses' rank."""
+    """Adds axes to the weights for one of Keras's losses, which broadcast from the right."""
     if sample_weight is None or isinstance(loss, Addable):
         return sample_weight
     checks = Checks(WeightedSumLoss.__name__)

@@ -1,4 +1,4 @@
-"""The base of metrics that match true and predicted things one to one, on the host."""
+"""The base of metrics that match true and predicted items one to one, on the host."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,18 +16,23 @@ from kerasx.core.options import option
 from kerasx.core.weights import Weighting, has_valid_position
 from kerasx.runtime import Tensor, ops
 
-# (one sample's truth, its prediction, its weights per position or None) -> its counts
+# Takes one sample's truth, prediction and position weights (or None), and returns its counts.
 Counter = Callable[[NDArray[Any], NDArray[Any], NDArray[Any] | None], Sequence[float]]
 
 
 class MatchingMetric(Metric):
-    """Scores counts that start with the matched things and all things, true and predicted alike.
+    """A score of a few counts per sample: the matched items, all items, and any further ones.
 
-    A match is therefore two things, and F1 is the ratio of these counts.
+    True and predicted items both count, so a match is two items, and F1 is the first two's ratio.
     """
 
-    per_sample: bool = option(False, parser=parsers.flag)
+    per_sample: bool = option(
+        False,
+        doc="True scores each sample alone and averages the scores. False pools all matches.",
+        parser=parsers.flag,
+    )
 
+    direction = "up"
     _count_width = 2
 
     def _count(
@@ -47,7 +52,7 @@ class MatchingMetric(Metric):
         weighting: Weighting,
         checks: Checks,
     ) -> tuple[Tensor, Tensor]:
-        """`_count` for a batch that has been read."""
+        """Runs `counter` on each sample, on the host. The result is as for `_count`."""
 
         def count(truth: Any, prediction: Any, weights: Any = None) -> NDArray[np.float64]:
             counts = np.zeros((len(truth), self._count_width))
@@ -63,13 +68,13 @@ class MatchingMetric(Metric):
         weights = has_valid_position(weighting.active, counts[:, 0])
         return counts, weights if weighting.by_sample is None else weights * weighting.by_sample
 
-    def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+    def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         values, weights = self._count(y_true, y_pred, sample_weight, checks)
         values = self._formula(values) if self.per_sample else values
         weights = weights[:, None] if len(values.shape) > 1 else weights
         sums = ops.sum(keep(values, weights > 0) * weights, axis=0)
         return {"sums": sums, "weight": ops.sum(weights)}
 
-    def _score(self, totals: Statistics) -> Tensor:
+    def score(self, totals: Statistics) -> Tensor:
         sums = totals["sums"]
         return ratio(sums, totals["weight"]) if self.per_sample else self._formula(sums)

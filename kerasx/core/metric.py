@@ -1,19 +1,17 @@
-"""What all metrics share: exact additive state, merging, and the one-shot twins."""
+"""The base class of metrics, whose state is a set of exact sums that can be merged."""
 
-import functools
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Self, TypeAlias
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self, TypeAlias
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.classification.count_cache import measured_once
+from kerasx.core import parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, to_numpy
 from kerasx.core.exact_sum import add_pairs, add_values
-from kerasx.core.options import Named, describe_twin
-from kerasx.core.weights import read_mask
+from kerasx.core.options import CommonOptions
 from kerasx.runtime import Tensor, execution, failures, ops
 from kerasx.runtime.backend import in_keras_scope, in_stateless_scope
 
@@ -23,41 +21,75 @@ Statistics: TypeAlias = dict[str, Tensor]
 _RECOMPILE = "Call compile() again before the next try"
 
 
-class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
-    """A metric whose subclass sums statistics over a batch, and scores their totals."""
+class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
+    """The base of any streaming metric. A subclass defines `measure` and `score`.
 
-    # Keras's callbacks read this in auto mode.
-    _direction = "up"
+    It brings options, saving, checks, exact state and `merge_state`. Set `direction` to `"up"` or
+    `"down"` in the subclass, so that Keras's callbacks know which way the score improves.
+
+    Examples:
+        >>> class MeanConfidence(kerasx.extend.LabelOptions, kerasx.extend.Metric):
+        ...     def measure(self, y_true, y_pred, sample_weight, checks):
+        ...         labels = kerasx.extend.read_labels(self, y_true, y_pred, sample_weight, checks)
+        ...         top = keras.ops.max(labels.probabilities, axis=-1, keepdims=True)
+        ...         weights = labels.total_weights
+        ...         return {"top": keras.ops.sum(top * weights), "weight": keras.ops.sum(weights)}
+        ...
+        ...     def score(self, totals):
+        ...         return totals["top"] / totals["weight"]
+        >>> float(MeanConfidence()([0, 1], [[1.0, 0.0], [0.5, 0.5]]))
+        0.75
+    """
+
+    direction: ClassVar[str | None] = None
+
+    _result_doc: ClassVar[str] = """
+    Returns:
+        A scalar tensor.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if vars(cls).get("direction") is not None:
+            # Keras's callbacks read this in auto mode, and ask for a mode if it is missing.
+            ways = parsers.one_of("up", "down")
+            cls._direction = parsers.parse(cls.__name__, "direction", cls.direction, ways)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         keras.metrics.Metric.__init__(self, self.dtype, self.name)
 
-    def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        raise NotImplementedError
+    def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+        """Returns a dict of sums over one batch, which are added to the totals of the same names.
 
-    def _score(self, totals: Statistics) -> Tensor:
-        raise NotImplementedError
+        Each sum keeps its shape from batch to batch. One must be the scalar `"weight"`, which is
+        above 0 once anything has counted.
 
-    def _method(self) -> Hashable | None:
-        """Equal for metrics whose `_measure` gives the same statistics. None shares with none."""
-        return None
+        Args:
+            y_true: As the caller passed it: a tensor, an array or a list.
+            y_pred: Likewise.
+            sample_weight: Likewise, or None.
+            checks: The checks of this call.
+        """
+        raise NotImplementedError(f"{self._owner} must define measure().")
 
-    def _label(self, score: Tensor, totals: Statistics | None) -> Any:
+    def score(self, totals: Statistics) -> Tensor:
+        """Returns the result. While the total `"weight"` is 0, the metric reports 0 instead.
+
+        Args:
+            totals: The sums from `measure`, added up over all batches.
+        """
+        raise NotImplementedError(f"{self._owner} must define score().")
+
+    def _as_logged(self, score: Tensor, totals: Statistics | None) -> Any:
         """The result as Keras logs it. `totals` is None before the first update."""
         return score
 
     @execution.never_compile
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Adds a batch. Inside `fit()`, only `weighted_metrics=` get a `sample_weight`."""
-        method = self._method()
-        measure = functools.partial(self._marked_statistics, y_true, y_pred, sample_weight)
         try:
-            if method is None:
-                statistics = measure()
-            else:
-                others = y_true, sample_weight, read_mask(y_pred)
-                statistics = measured_once(self, method, y_pred, others, measure)
+            statistics = self._statistics_to_add(y_true, y_pred, sample_weight)
         except (TypeError, ValueError) as error:
             if in_keras_scope(keras.SymbolicScope()):
                 error.add_note(f"{_RECOMPILE}, since Keras builds metrics only once.")
@@ -70,14 +102,19 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
     def result(self) -> Any:
         """The score of everything since the last reset; 0 before any data."""
         if not self.variables:
-            return self._label(ops.zeros((), self._sum_dtype), None)
+            return self._as_logged(ops.zeros((), self._sum_dtype), None)
         totals = {
-            name: cast(ops.sum(pair, 0), self._sum_dtype) for name, pair in self._pairs().items()
+            name: cast(ops.sum(pair, 0), self._sum_dtype)
+            for name, pair in self._state_pairs().items()
         }
-        return self._label(self._guarded_score(totals), totals)
+        return self._as_logged(self._score_or_zero(totals), totals)
 
     def merge_state(self, others: "Metric | Iterable[Metric]") -> None:
-        """Adds what metrics of the same class and options have seen. They stay as they are."""
+        """Adds what other metrics have seen to this one's state. They stay as they are.
+
+        Args:
+            others: One metric or several, of the same class and options.
+        """
         others = [others] if isinstance(others, keras.metrics.Metric) else list(others)
         for other in others:
             if type(other) is not type(self):
@@ -92,38 +129,48 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
                         f"{self._owner}: cannot merge {other.name!r}, which has "
                         f"{key}={theirs[key]!r} where this one has {ours[key]!r}."
                     )
-        self._add([other._pairs() for other in others if other.variables])
+        self._add([other._state_pairs() for other in others if other.variables])
+
+    def _statistics_to_add(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
+        """What `update_state` adds to the state. Count metrics take it from a cache if they can."""
+        return self._checked_statistics(y_true, y_pred, sample_weight)
 
     @failures.raised_at_end
-    def _marked_statistics(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
+    def _checked_statistics(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
         checks = Checks(self._owner, self.check_values)
-        statistics = self._measure(y_true, y_pred, sample_weight, checks)
-        statistics["weight"] = checks.mark(cast(statistics["weight"], self._sum_dtype))
+        statistics = self.measure(y_true, y_pred, sample_weight, checks)
+        if "weight" not in statistics or len(statistics["weight"].shape):
+            raise checks.error('measure() must return a dict with the scalar sum "weight".')
+        weight = cast(statistics["weight"], self._sum_dtype)
+        statistics["weight"] = checks.mark(checks.enforce(weight))
         return statistics
 
-    def _guarded_score(self, totals: Statistics) -> Tensor:
-        """The score; 0 before any data, and NaN if the weight is negative or NaN."""
+    def _score_or_zero(self, totals: Statistics) -> Tensor:
+        """The score, but 0 before any data, and NaN if the total weight is negative or NaN."""
         weight = totals["weight"]
-        return ops.where(weight > 0, self._score(totals), weight**0.5)
+        return ops.where(weight > 0, self.score(totals), weight**0.5)
 
     @classmethod
-    def _for_twin(cls, options: dict[str, Any]) -> Self:
+    def _for_function(cls, options: dict[str, Any]) -> Self:
         return cls(**options)
 
-    def _score_once(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
-        """What the twin returns. It needs no variable, so it works in compiled code."""
-        statistics = self._marked_statistics(y_true, y_pred, sample_weight)
-        return self._guarded_score({key: cast(x, self._sum_dtype) for key, x in statistics.items()})
+    def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        """The result of the function form. It needs no variable, so it works in compiled code."""
+        statistics = self._checked_statistics(y_true, y_pred, sample_weight)
+        return self._score_or_zero({key: cast(x, self._sum_dtype) for key, x in statistics.items()})
 
-    def _pairs(self) -> Statistics:
+    def _state_pairs(self) -> Statistics:
+        """Each total as the pair of floats in which `exact_sum` keeps it."""
         return {variable.name: ops.convert_to_tensor(variable) for variable in self.variables}
 
     def _exact_total(self, name: str) -> NDArray[np.float64]:
-        total: NDArray[np.float64] = to_numpy(self._pairs()[name]).sum(axis=0, dtype=np.float64)
+        total: NDArray[np.float64] = to_numpy(self._state_pairs()[name]).sum(
+            axis=0, dtype=np.float64
+        )
         return total
 
     def _add(self, additions: list[Statistics]) -> None:
-        """Adds pairs to the state, or nothing if any of them does not fit."""
+        """Adds other states, as `exact_sum` pairs, or nothing if one of them does not fit."""
         self._make_state(
             [{name: tuple(x.shape[1:]) for name, x in pairs.items()} for pairs in additions]
         )
@@ -132,7 +179,7 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
                 variable.assign(add_pairs(ops.convert_to_tensor(variable), pairs[variable.name]))
 
     def _make_state(self, shapes: list[dict[str, tuple[int, ...]]]) -> None:
-        """Makes the variables if need be, and raises unless sums of all these `shapes` fit them."""
+        """Makes the variables on first use, and raises unless sums of these `shapes` fit them."""
         if self.variables:
             shapes.insert(0, {variable.name: variable.shape[1:] for variable in self.variables})
         for other in shapes[1:]:
@@ -150,17 +197,3 @@ class Metric(Named, keras.metrics.Metric):  # type: ignore[misc]
                 )
             for name, shape in sorted(shapes[0].items()):
                 self.add_variable((2, *shape), "zeros", self.dtype, name=name)
-
-
-def metric_function(metric_class: type[Metric], name: str) -> Callable[..., Tensor]:
-    """The one-shot twin of a metric class."""
-
-    @execution.never_compile
-    def twin(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any) -> Tensor:
-        return metric_class._for_twin(options)._score_once(y_true, y_pred, sample_weight)
-
-    summary = f"`{metric_class.__name__}` of one batch. In `compile(metrics=)`, use the class."
-    describe_twin(twin, metric_class, name, summary)
-    twin.metric_class = metric_class  # type: ignore[attr-defined]
-    keras.saving.register_keras_serializable("kerasx")(twin)
-    return twin

@@ -1,33 +1,76 @@
-"""Options are declared once, as fields. The signature, the checks and the config follow."""
+"""Options are declared once, as fields. The signature, checks, config and docstring follow."""
 
 import dataclasses
+import functools
 import inspect
-from typing import Any, Self, TypeVar, dataclass_transform
+import re
+from types import MappingProxyType
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import keras
 
 from kerasx.core import parsers
+from kerasx.core.docstrings import with_sections
 from kerasx.runtime import ops
 
 Class = TypeVar("Class", bound=type)
 
 
-def option(default: Any = dataclasses.MISSING, *, parser: Any, kw_only: bool = True) -> Any:
-    """A constructor argument, and a key of the saved config."""
-    return dataclasses.field(default=default, kw_only=kw_only, metadata={"parser": parser})
+def option(
+    default: Any = dataclasses.MISSING,
+    *,
+    doc: str | None = None,
+    parser: parsers.Parser | None = None,
+    kw_only: bool = True,
+) -> Any:
+    """Declares a constructor argument, which is also an attribute and a key of the saved config.
+
+    An option that redeclares one of a base class keeps its `doc` and `parser` unless given others.
+
+    Args:
+        default: The value if none is passed. Without one, the argument is required.
+        doc: The argument's entry in the class's docstring.
+        parser: Takes the value that was passed, and returns the one to keep. To refuse it, it
+            raises `ValueError` or `TypeError` with the words that follow "<option> must be".
+            Without a parser, arrays and lists become tuples, and nothing is checked.
+        kw_only: False allows the argument by position too.
+
+    Returns:
+        A dataclass field, to be assigned to an annotated name in a class body.
+
+    Examples:
+        >>> class SmoothRecall(kerasx.extend.CountMetric):
+        ...     smooth: float = kerasx.extend.option(1.0, doc="Added to both counts.")
+        ...
+        ...     def formula(self, counts):
+        ...         return (counts.tp + self.smooth) / (counts.tp + counts.fn + self.smooth)
+        >>> SmoothRecall(smooth=2.0).get_config()["smooth"]
+        2.0
+    """
+    given = {key: x for key, x in {"doc": doc, "parser": parser}.items() if x is not None}
+    return dataclasses.field(default=default, kw_only=kw_only, metadata=given)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Configurable:
-    """Makes each subclass a dataclass of `option` fields."""
+    """Makes each subclass a dataclass of `option` fields, and lists them in its docstring."""
+
+    # Parts of the docstring that a family of classes shares.
+    _other_arguments: ClassVar[dict[str, str]] = {}
+    _inputs_doc: ClassVar[str] = ""
+    _result_doc: ClassVar[str] = ""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        _inherit_docs_and_parsers(cls)
+        written = cls.__doc__ or ""
         dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
+        arguments = _option_docs(cls) | cls._other_arguments
+        cls.__doc__ = with_sections(written, arguments, cls._inputs_doc, cls._result_doc)
 
     def __post_init__(self) -> None:
         for field in self._options():
-            value, parser = getattr(self, field.name), field.metadata["parser"]
+            value, parser = getattr(self, field.name), field.metadata.get("parser", parsers.plain)
             setattr(self, field.name, parsers.parse(self._owner, field.name, value, parser))
 
     @classmethod
@@ -36,7 +79,7 @@ class Configurable:
 
     @property
     def _owner(self) -> str:
-        """What error messages call this object."""
+        """The name that starts this object's error messages."""
         return type(self).__name__
 
     def get_config(self) -> dict[str, Any]:
@@ -47,16 +90,53 @@ class Configurable:
         return cls(**config)
 
 
-class Named(Configurable):
+def _inherit_docs_and_parsers(cls: type) -> None:
+    for name, field in vars(cls).items():
+        if isinstance(field, dataclasses.Field):
+            for base in cls.__mro__[1:]:
+                if earlier := getattr(base, "__dataclass_fields__", {}).get(name):
+                    field.metadata = MappingProxyType({**earlier.metadata, **field.metadata})
+
+
+def _option_docs(cls: type[Configurable]) -> dict[str, str]:
+    """Lists positional options first, then the class's own, and those of its bases last."""
+    declared = [name for base in cls.__mro__ for name in inspect.get_annotations(base)]
+    fields = sorted(cls._options(), key=lambda x: declared.index(x.name) if x.kw_only else -1)
+    return {field.name: field.metadata["doc"] for field in fields if "doc" in field.metadata}
+
+
+class CommonOptions(Configurable):
     """The options that every loss and metric has."""
 
-    check_values: bool = option(True, parser=parsers.flag)
-    name: str | None = option(None, parser=parsers.optional(parsers.text))
-    dtype: Any = option(None, parser=parsers.compute_dtype)
+    check_values: bool = option(
+        True,
+        doc="False skips the checks of the input's values. Those of its shapes still run.",
+        parser=parsers.flag,
+    )
+    name: str | None = option(
+        None,
+        doc="The name in logs. By default, the class's name in snake_case, as its function has it.",
+        parser=parsers.optional(parsers.text),
+    )
+    dtype: Any = option(
+        None,
+        doc='The dtype of the sums: float32 under every policy, or "float64" on TensorFlow.',
+        parser=parsers.compute_dtype,
+    )
+
+    # A class may set this. It is never inherited, so that a subclass is logged under its own name.
+    _default_name: ClassVar[str]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "_default_name" not in vars(cls):
+            word_starts = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
+            name = cls.__name__.replace("IoU", "Iou").lstrip("_")
+            cls._default_name = re.sub(word_starts, "_", name).lower()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.name = self.name or getattr(type(self), "_twin_name", self._owner)
+        self.name = self.name or self._default_name
 
     @property
     def _sum_dtype(self) -> str:
@@ -64,25 +144,14 @@ class Named(Configurable):
 
 
 def register(cls: Class) -> Class:
-    """Lets Keras load the class as `kerasx>Name`, which is part of the file format."""
+    """Lets Keras load one of kerasx's own classes as `kerasx>Name`, part of the file format."""
     keras.saving.register_keras_serializable("kerasx")(cls)
     return cls
 
 
-def describe_twin(twin: Any, cls: Any, name: str, summary: str) -> None:
-    """Gives a function the name, docstring and signature of a twin of `cls`."""
-    cls._twin_name = name
-    plain = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    tensors = [
-        inspect.Parameter("y_true", plain),
-        inspect.Parameter("y_pred", plain),
-        inspect.Parameter("sample_weight", plain, default=None),
-    ]
-    options = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for parameter in inspect.signature(cls).parameters.values()
-    ]
-    twin.__name__ = twin.__qualname__ = name
-    twin.__module__ = cls.__module__
-    twin.__signature__ = inspect.Signature(tensors + options)
-    twin.__doc__ = f"{summary}\n\n{inspect.getdoc(cls)}"
+channel_axis_option = functools.partial(
+    option,
+    -1,
+    doc="The axis of the channels: 1 for channels first, or None if there is no such axis.",
+    parser=parsers.channel_axis,
+)

@@ -13,17 +13,23 @@ Parser: TypeAlias = Callable[[Any], Any]
 
 
 def parse(owner: str, name: str, value: Any, parser: Parser) -> Any:
-    """Runs `parser`, and puts the object, the option and the value into its complaint."""
+    """Runs `parser`, and puts the object, the option and the value into its error message."""
     try:
         return parser(value)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{owner}: {name} must be {error}; got {value!r}.") from None
 
 
-def _plain(value: Any) -> Any:
+def _as_python(value: Any) -> Any:
     if keras.ops.is_tensor(value):
         value = keras.ops.convert_to_numpy(value)
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def plain(value: Any) -> Any:
+    """Accepts anything. Arrays and lists become tuples, as they must after loading."""
+    value = _as_python(value)
+    return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
 
 
 def flag(value: Any) -> bool:
@@ -43,7 +49,7 @@ def integer(low: float = -math.inf, high: float = math.inf) -> Parser:
     expected += f" and at most {high}" if high < math.inf else ""
 
     def parser(value: Any) -> int:
-        value = _plain(value)
+        value = _as_python(value)
         if isinstance(value, bool) or not isinstance(value, int):
             raise TypeError(expected)
         if not low <= value <= high:
@@ -55,7 +61,7 @@ def integer(low: float = -math.inf, high: float = math.inf) -> Parser:
 
 def number(expected: str, accepts: Callable[[float], bool]) -> Parser:
     def parser(value: Any) -> float:
-        value = _plain(value)
+        value = _as_python(value)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise TypeError(expected)
         if not math.isfinite(value) or not accepts(float(value)):
@@ -91,7 +97,7 @@ def _is_sequence(value: Any) -> bool:
 
 def sequence(item: Parser, *, distinct: bool = False) -> Parser:
     def parser(value: Any) -> tuple[Any, ...]:
-        value = _plain(value)
+        value = _as_python(value)
         if not _is_sequence(value):
             raise TypeError("a list or tuple")
         try:
@@ -108,11 +114,11 @@ def sequence(item: Parser, *, distinct: bool = False) -> Parser:
 
 
 def one_or_several(item: Parser) -> Parser:
-    return lambda value: sequence(item)(value) if _is_sequence(_plain(value)) else item(value)
+    return lambda value: sequence(item)(value) if _is_sequence(_as_python(value)) else item(value)
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
-    """What `optional(one_or_several(...))` returned, as a tuple."""
+    """Turns None, one item or a tuple of items into a tuple."""
     if value is None:
         return ()
     return value if isinstance(value, tuple) else (value,)
@@ -136,7 +142,7 @@ def class_weights(value: Any) -> tuple[float, ...] | dict[int, float] | None:
     if value is None:
         return None
     if hasattr(value, "to_dict"):
-        # A pandas Series, as from `value_counts`, is not in the order of the ids.
+        # A pandas Series from `value_counts` is not in the order of the ids, so read its index.
         value = value.to_dict()
     if not isinstance(value, Mapping):
         weights: tuple[float, ...] = sequence(non_negative)(value)
@@ -164,7 +170,7 @@ def activation(value: Any) -> Any:
 
 
 def compute_dtype(value: Any) -> str:
-    """Sums need float32 at the least, whatever the policy."""
+    """The dtype for sums, which need at least float32 whatever the policy."""
     try:
         dtype = keras.dtype_policies.get(value or keras.config.floatx()).compute_dtype
     except (TypeError, ValueError):

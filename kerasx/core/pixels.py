@@ -4,13 +4,13 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from kerasx.core.checks import Checks
+from kerasx.core.checks import Checks, nan_unless_finite, require_finite, require_within
 from kerasx.core.convert import cast, dtype_of, keep, merge_axes
 from kerasx.core.weights import Weighting
 from kerasx.runtime import Tensor, execution, ops
 from kerasx.runtime.findings import Bounds
 
-# Noise and ringing pass each end of a range by this share of it; a wrong unit by far more.
+# Noise and ringing may exceed each end of the range by this share. A wrong unit exceeds it by more.
 OVERSHOOT = 0.25
 
 
@@ -20,7 +20,7 @@ class RawImages(NamedTuple):
     truth: Tensor
     prediction: Tensor
     weighting: Weighting
-    dtype: str  # in which sums run
+    dtype: str  # the dtype of sums
     measure: bool = False  # whether the checks need the extremes of the truth
     black: float = 0.0  # the start of the pixel range
     max_val: float | None = None  # its width, for objects that have one
@@ -45,13 +45,13 @@ class Images:
         return len(self.prediction.shape) - 2
 
     def as_raw(self) -> RawImages:
-        """As a kernel's input, which needs no further check."""
+        """Converts back to a kernel's input, which needs no further check."""
         weighting = Weighting(self.valid, self.weights, self.sample_weights, None)
         return RawImages(self.truth, self.prediction, weighting, dtype_of(self.prediction))
 
 
 class PixelExtremes(NamedTuple):
-    """Of the pixels that count. None where no check asks."""
+    """The extremes of the pixels that count. A field is None if no check needs it."""
 
     prediction: Bounds  # says only whether it is finite, even with the checks off
     truth: Bounds | None = None
@@ -59,11 +59,11 @@ class PixelExtremes(NamedTuple):
 
 
 def clean_images(raw: RawImages) -> tuple[Images, PixelExtremes]:
-    """Floats whose range starts at 0."""
-    return clean_on_two_grids(raw, raw.weighting.active, raw.weighting.active)
+    """Casts to floats, shifts the range to start at 0, and zeroes what does not count."""
+    return clean_with_separate_masks(raw, raw.weighting.active, raw.weighting.active)
 
 
-def clean_on_two_grids(
+def clean_with_separate_masks(
     raw: RawImages, true_active: Tensor | None, active: Tensor | None
 ) -> tuple[Images, PixelExtremes]:
     """`clean_images`, with a mask each for the true and the predicted pixels that count."""
@@ -96,11 +96,12 @@ def _spans(truth: Tensor, active: Tensor | None) -> Bounds:
 
 def check_pixels(extremes: PixelExtremes, raw: RawImages, checks: Checks) -> None:
     """Adds every check of the pixels to `checks`, which has yet to enforce them."""
-    checks.nan_unless_finite(extremes.prediction)
+    nan_unless_finite(checks, extremes.prediction)
     if extremes.truth is not None:
-        checks.require_finite(extremes.truth, "y_true")
+        require_finite(checks, extremes.truth, "y_true")
     if extremes.spans is not None and raw.max_val is not None:
-        checks.require_within(
+        require_within(
+            checks,
             extremes.spans,
             -math.inf,
             (1 + 2 * OVERSHOOT) * raw.max_val,
@@ -112,7 +113,7 @@ def check_pixels(extremes: PixelExtremes, raw: RawImages, checks: Checks) -> Non
 def checked_images(
     raw: RawImages, images: Images, extremes: PixelExtremes, checks: Checks
 ) -> Images:
-    """For objects that have no kernel, the checks come before the formula."""
+    """Enforces the checks before the formula runs, for objects that have no kernel."""
     check_pixels(extremes, raw, checks)
     truth, prediction = checks.enforce((images.truth, images.prediction))
     return dataclasses.replace(images, truth=truth, prediction=prediction)

@@ -1,62 +1,24 @@
-"""Reads sample weights and Keras masks, for labels and for images."""
+"""Lines sample weights and masks up with a prediction, checks them, and combines them."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
-import keras
-
-from kerasx.core.checks import Checks
-from kerasx.core.convert import both, cast, keep, merge_axes, per_class, shape_text, to_tensor
-from kerasx.runtime import Tensor, execution, ops, trainer
+from kerasx.core.checks import Checks, require_of_bounds, require_within
+from kerasx.core.convert import (
+    both,
+    cast,
+    keep,
+    merge_axes,
+    shape_text,
+    to_tensor,
+    with_position_axes,
+)
+from kerasx.runtime import Tensor, execution, ops
 from kerasx.runtime.findings import Bounds
 
 
-class _MaskReader(keras.layers.Layer):  # type: ignore[misc]
-    """Being called with a tensor is the one public way to learn its mask on every backend."""
-
-    def __init__(self) -> None:
-        super().__init__(autocast=False, name="kerasx_mask_reader")
-        self.built = True
-
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> list[Tensor]:
-        return [] if mask is None else [mask]
-
-    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
-        return None
-
-
-class _MaskWriter(keras.layers.Layer):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(autocast=False, name="kerasx_mask_writer")
-        self.built = True
-
-    def call(self, inputs: list[Tensor]) -> Tensor:
-        return inputs[0]
-
-    def compute_mask(self, inputs: list[Tensor], previous_mask: Any) -> Tensor:
-        return inputs[1]
-
-
-_READER, _WRITER = _MaskReader(), _MaskWriter()
-
-
-def attach_mask(x: Tensor, mask: Tensor) -> Tensor:
-    """Gives `x` a Keras mask."""
-    return _WRITER([x, mask])
-
-
-def read_mask(y_pred: Any) -> Tensor | None:
-    """The Keras mask of `y_pred`. Any op on it, a cast too, loses the mask."""
-    masks = _READER(y_pred) if trainer.may_have_mask(y_pred) else []
-    if not masks:
-        return None
-    trainer.keep_mask(y_pred, functools.partial(attach_mask, mask=masks[0]))
-    return masks[0]
-
-
 class GivenWeights(NamedTuple):
-    """The mask and the weights, lined up with a channels-last prediction but not yet looked at."""
+    """The mask and the weights, lined up with a channels-last prediction but not yet checked."""
 
     mask: Tensor | None = None  # (samples, ..., 1)
     by_position: Tensor | None = None  # (samples, ..., 1)
@@ -144,7 +106,7 @@ def join_weights(
     if given.by_position is not None:
         weights = keep(given.by_position, valid)
     elif given.by_sample is not None:
-        weights = per_class(given.by_sample[:, None], like)
+        weights = with_position_axes(given.by_sample[:, None], like)
         if valid is not None:
             others = list(range(1, len(like.shape)))
             weights = keep(weights, ops.any(valid, axis=others, keepdims=True))
@@ -164,11 +126,14 @@ def join_weights(
 def check_weights(bounds: Bounds | None, checks: Checks) -> None:
     if bounds is None:
         return
-    checks.require_of(
-        bounds, lambda x: x.finite, "sample_weight holds NaN or infinity. Use 0 to leave out."
+    require_of_bounds(
+        checks,
+        bounds,
+        lambda x: x.finite,
+        "sample_weight holds NaN or infinity. Use 0 to leave out.",
     )
-    checks.require_within(
-        bounds, 0, math.inf, "sample_weight holds {}, but weights cannot be negative."
+    require_within(
+        checks, bounds, 0, math.inf, "sample_weight holds {}, but weights cannot be negative."
     )
 
 
@@ -181,7 +146,7 @@ def read_weighting(
     checks: Checks,
     dtype: str,
 ) -> Weighting:
-    """Aligns, joins and checks in one step, for a reader that has no kernel behind it."""
+    """Aligns, joins and checks the weights in one step, for objects that have no kernel."""
     given = align_weights(prediction, sample_weight, mask, channel_axis, checks, dtype)
     weighting, bounds = join_weights(given, labelled, prediction, dtype, measure=checks.enabled)
     check_weights(bounds, checks)

@@ -1,4 +1,4 @@
-"""Spots as points and as grids, and how many of them are found."""
+"""Converts between lists of spots and grids of spots."""
 
 import warnings
 from typing import Any
@@ -8,15 +8,8 @@ from numpy.typing import NDArray
 
 from kerasx.core import parsers
 from kerasx.core.checks import ROUNDING, Checks
-from kerasx.core.matching import best_matching, pairs_within
-from kerasx.detection.spot_reader import (
-    NOT_A_PROBABILITY,
-    cell_sizes,
-    is_single_grid,
-    per_axis,
-    read_finite_array,
-    read_points,
-)
+from kerasx.detection.point_reader import read_finite_array, read_points
+from kerasx.detection.spot_reader import NOT_A_PROBABILITY, cell_sizes, is_single_grid, per_axis
 
 
 def _cell_size(value: Any, axes: int, checks: Checks) -> NDArray[np.float64]:
@@ -35,8 +28,12 @@ def encode_spots(points: Any, image_shape: Any, cell_size: Any) -> NDArray[np.fl
         image_shape: The image's size along these axes. A last cell may stick out of it.
         cell_size: A cell's side in pixels, which is the model's stride; or one per axis.
 
-    >>> kerasx.encode_spots([(1, 6)], (4, 8), 4).tolist()
-    [[[0.0, 0.0, 0.0], [1.0, 0.25, 0.5]]]
+    Returns:
+        A float32 array of `(rows, columns, 3)` cells, or `(planes, rows, columns, 4)`.
+
+    Examples:
+        >>> kerasx.encode_spots([(1, 6)], (4, 8), 4).tolist()
+        [[[0.0, 0.0, 0.0], [1.0, 0.25, 0.5]]]
     """
     checks = Checks("encode_spots")
     sides = parsers.sequence(parsers.integer(1))
@@ -73,11 +70,18 @@ def decode_spots(
 ) -> NDArray[np.float64] | list[NDArray[np.float64]]:
     """The points, in pixels, of the cells whose presence is above `threshold`.
 
-    One grid gives a NumPy array of shape (spots, axes), and a batch a list of them. With
-    `from_logits`, presence and offsets all pass through a sigmoid first.
+    Args:
+        grid: `(rows, columns, 3)` or `(planes, rows, columns, 4)`, or a batch of such grids.
+        cell_size: As given to `encode_spots`.
+        threshold: A probability from 0 to 1.
+        from_logits: Presence and offsets all pass through a sigmoid first.
 
-    >>> kerasx.decode_spots([[[0.1, 0.5, 0.5], [0.9, 0.25, 0.5]]], 4).tolist()
-    [[1.0, 6.0]]
+    Returns:
+        A NumPy array of shape `(spots, axes)`, or a list of them for a batch.
+
+    Examples:
+        >>> kerasx.decode_spots([[[0.1, 0.5, 0.5], [0.9, 0.25, 0.5]]], 4).tolist()
+        [[1.0, 6.0]]
     """
     checks = Checks("decode_spots")
     threshold = parsers.parse(checks.owner, "threshold", threshold, parsers.fraction)
@@ -102,7 +106,7 @@ def probabilities(logits: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def is_present(grid: NDArray[Any], threshold: float) -> NDArray[np.bool_]:
-    """In float32, in which a model's 0.3 is not above a threshold of 0.3."""
+    """Compares in float32, in which a model's 0.3 is not above a threshold of 0.3."""
     return grid[..., 0].astype(np.float32) > np.float32(threshold)
 
 
@@ -112,22 +116,3 @@ def locate(
     """The points of one grid's chosen cells, in their order."""
     points: NDArray[np.float64] = (np.argwhere(chosen) + grid[chosen][:, 1:]) * cell
     return points
-
-
-def count_spots(
-    points: tuple[NDArray[np.float64], ...],
-    weights: tuple[NDArray[Any], ...],
-    cutoffs: NDArray[np.float64],
-) -> tuple[float, float]:
-    """The weight of the matched points, and that of all. Both tuples are (true, predicted).
-
-    Over several evenly spaced, rising cutoffs, the first is the mean by the trapezoid rule.
-    """
-    edges = pairs_within(points[0], points[1], cutoffs[-1])
-    pair_weights = weights[0][edges.true].astype(float) + weights[1][edges.predicted]
-    matched = np.zeros(len(cutoffs))
-    for index, cutoff in enumerate(cutoffs):
-        near = edges.costs <= cutoff
-        matched[index] = pair_weights[near][best_matching(edges.select(near))].sum()
-    mean = np.mean((matched[1:] + matched[:-1]) / 2) if len(cutoffs) > 1 else matched[0]
-    return float(mean), sum(float(each.sum(dtype=float)) for each in weights)

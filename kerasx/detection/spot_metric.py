@@ -6,49 +6,61 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kerasx.core import parsers
-from kerasx.core.checks import Checks
+from kerasx.core.checks import Checks, nan_unless_finite, require_finite
 from kerasx.core.convert import cast, keep, to_tensor
+from kerasx.core.function_forms import as_function
 from kerasx.core.matching_metric import MatchingMetric
-from kerasx.core.metric import metric_function
 from kerasx.core.options import option, register
 from kerasx.core.weights import read_weighting
-from kerasx.detection.spot_encoding import count_spots, is_present, locate, probabilities
-from kerasx.detection.spot_reader import (
-    GridOptions,
-    cell_sizes,
-    per_axis,
-    read_grids,
-    require_point_list,
-    require_same_dimension,
-)
+from kerasx.detection.point_matching import count_spots
+from kerasx.detection.point_reader import require_point_list, require_same_dimension
+from kerasx.detection.spot_encoding import is_present, locate, probabilities
+from kerasx.detection.spot_reader import SpotGridOptions, cell_sizes, per_axis, read_spot_grids
 from kerasx.runtime import Tensor, ops
 
 
 @register
-class SpotF1Score(GridOptions, MatchingMetric):
+class SpotF1Score(SpotGridOptions, MatchingMetric):
     """`2 TP / (2 TP + FP + FN)` of spots that are matched as by `match_points`.
 
-    Args:
-        cutoff: The greatest distance within a match, inclusive: in pixels, or `spacing`'s unit.
-        cell_size: The grids' cell size, as given to `encode_spots`. Without it, each update takes
-            the true and the predicted points of one image, as (count, dimensions).
-        integral: The mean F1 over cutoffs from 0 to `cutoff`, which also rewards exact positions.
-        num_cutoffs: At how many even steps the trapezoid rule takes that mean.
-        threshold: A cell whose predicted presence is above it holds a spot.
-        from_logits: Presence and offsets in `y_pred` are all logits.
-        spacing: A pixel's physical size along each axis.
-        per_sample: Score each image and average, instead of pooling the spots of all.
-
-    >>> float(kerasx.spot_f1_score([(0, 0), (2, 0)], [(0, 0), (0, 2)], cutoff=2.5))
-    1.0
+    Examples:
+        >>> float(kerasx.spot_f1_score([(0, 0), (2, 0)], [(0, 0), (0, 2)], cutoff=2.5))
+        1.0
     """
 
-    cutoff: float = option(3.0, parser=parsers.non_negative, kw_only=False)
-    cell_size: Any = option(None, parser=parsers.optional(cell_sizes))
-    integral: bool = option(False, parser=parsers.flag)
-    num_cutoffs: int = option(50, parser=parsers.integer(2))
-    threshold: float = option(0.5, parser=parsers.fraction)
-    spacing: Any = option(None, parser=parsers.optional(cell_sizes))
+    cutoff: float = option(
+        3.0,
+        doc="The greatest distance within a match, inclusive: in pixels, or in the unit of "
+        "`spacing`.",
+        parser=parsers.non_negative,
+        kw_only=False,
+    )
+    cell_size: Any = option(
+        None,
+        doc="The grids' cell size, as given to `encode_spots`. Without it, each update takes the "
+        "true and the predicted points of one image, as `(count, dimensions)`.",
+        parser=parsers.optional(cell_sizes),
+    )
+    integral: bool = option(
+        False,
+        doc="Take the mean F1 over cutoffs from 0 to `cutoff`, which also rewards exact positions.",
+        parser=parsers.flag,
+    )
+    num_cutoffs: int = option(
+        50,
+        doc="The number of evenly spaced cutoffs in that mean, which uses the trapezoid rule.",
+        parser=parsers.integer(2),
+    )
+    threshold: float = option(
+        0.5,
+        doc="A cell holds a spot if its predicted presence is above this.",
+        parser=parsers.fraction,
+    )
+    spacing: Any = option(
+        None,
+        doc="A pixel's physical size: one number, or one per axis.",
+        parser=parsers.optional(cell_sizes),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,7 +78,7 @@ class SpotF1Score(GridOptions, MatchingMetric):
         return count(y_true, y_pred, sample_weight, checks)
 
     def _cutoffs(self, magnitude: float) -> NDArray[np.float64]:
-        """With room for the rounding of coordinates of that size, so that they stay inclusive."""
+        """The cutoffs, plus the rounding error of coordinates of this `magnitude`."""
         steps = np.linspace(0, 1, self.num_cutoffs) if self.integral else np.ones(1)
         return self.cutoff * steps + float(np.finfo(self._sum_dtype).eps) * magnitude
 
@@ -76,7 +88,7 @@ class SpotF1Score(GridOptions, MatchingMetric):
     def _count_grids(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
     ) -> tuple[Tensor, Tensor]:
-        grids = read_grids(self, y_true, y_pred, sample_weight, checks)
+        grids = read_spot_grids(self, y_true, y_pred, sample_weight, checks)
         axes = grids.prediction.shape[-1] - 1
         cell = per_axis(self.cell_size, "cell_size", axes, checks) * self._pixel(axes, checks)
         cutoffs = self._cutoffs(float(np.linalg.norm(cell)))
@@ -112,9 +124,9 @@ class SpotF1Score(GridOptions, MatchingMetric):
         weighting = read_weighting(image, sample_weight, None, None, -1, checks, self._sum_dtype)
         if weighting.active is not None:
             true, predicted = (keep(x, weighting.active[0]) for x in (true, predicted))
-        checks.nan_unless_finite(ops.bounds(predicted))
+        nan_unless_finite(checks, ops.bounds(predicted))
         if checks.enabled:
-            checks.require_finite(ops.bounds(true), "y_true")
+            require_finite(checks, ops.bounds(true), "y_true")
 
         def count(true: Any, predicted: Any, _: Any) -> tuple[float, float]:
             points = tuple(x * pixel if len(x) else x for x in (true, predicted))
@@ -129,4 +141,4 @@ class SpotF1Score(GridOptions, MatchingMetric):
         return self._count_samples(count, true[None], predicted[None], weighting, checks)
 
 
-spot_f1_score = metric_function(SpotF1Score, "spot_f1_score")
+spot_f1_score = as_function(SpotF1Score)

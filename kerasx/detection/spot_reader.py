@@ -1,16 +1,24 @@
-"""Reads spots: grids of (presence, an offset per axis), and lists of points."""
+"""Reads grids of spots, in which each cell has a presence and an offset per axis."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kerasx.core import parsers
-from kerasx.core.checks import ROUNDING, Checks
-from kerasx.core.convert import cast, keep, shape_text, sizes_agree, to_numpy, to_tensor
+from kerasx.core.checks import (
+    ROUNDING,
+    Checks,
+    nan_unless_finite,
+    require_finite,
+    require_within,
+    with_same_sizes,
+)
+from kerasx.core.convert import cast, keep, shape_text, sizes_agree, to_tensor
 from kerasx.core.labels.forms import channels_last
-from kerasx.core.options import Named, option
-from kerasx.core.weights import Weighting, read_mask, read_weighting
+from kerasx.core.masks import read_mask
+from kerasx.core.options import CommonOptions, option
+from kerasx.core.weights import Weighting, read_weighting
 from kerasx.runtime import Tensor, ops
 
 cell_sizes = parsers.one_or_several(parsers.positive)
@@ -27,14 +35,28 @@ def _grid_channel_axis(value: Any) -> int:
     return axis
 
 
-class GridOptions(Named):
+class SpotGridOptions(CommonOptions):
     """The options that say what a grid of spots means."""
 
-    from_logits: bool = option(False, parser=parsers.flag)
-    channel_axis: int = option(-1, parser=_grid_channel_axis)
+    from_logits: bool = option(
+        False, doc="Presence and offsets in `y_pred` are all logits.", parser=parsers.flag
+    )
+    channel_axis: int = option(
+        -1,
+        doc="The axis that holds presence and offsets: 1 for channels first.",
+        parser=_grid_channel_axis,
+    )
+
+    _inputs_doc: ClassVar[str] = """
+    Call arguments:
+        y_true: Grids from `encode_spots`: `(batch, rows, columns, 3)`, or for volumes
+            `(batch, planes, rows, columns, 4)`. A single grid needs no batch axis.
+        y_pred: In the same shape.
+        sample_weight: None, one weight per grid, `(batch,)`, or one per cell.
+    """
 
 
-class Grids(NamedTuple):
+class SpotGrids(NamedTuple):
     """A batch as (samples, cells along each axis..., channels). It is 0 where it does not count."""
 
     truth: Tensor
@@ -43,7 +65,7 @@ class Grids(NamedTuple):
 
 
 def is_single_grid(grid: Any, role: str, checks: Checks) -> bool:
-    """The number of channels gives that of the axes, and so tells one grid from a batch."""
+    """Tells one grid from a batch by the number of channels, which fixes the number of axes."""
     rank = len(grid.shape)
     channels = grid.shape[-1] if rank else None
     if channels not in (3, 4) or rank not in (channels, channels + 1):
@@ -55,9 +77,9 @@ def is_single_grid(grid: Any, role: str, checks: Checks) -> bool:
     return bool(rank == channels)
 
 
-def read_grids(
-    options: GridOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
-) -> Grids:
+def read_spot_grids(
+    options: SpotGridOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+) -> SpotGrids:
     mask, dtype, axis = read_mask(y_pred), options._sum_dtype, options.channel_axis
     given = to_tensor(y_true, "y_true", checks, dtype), to_tensor(y_pred, "y_pred", checks, dtype)
     if not sizes_agree(given[0].shape, given[1].shape):
@@ -76,15 +98,16 @@ def read_grids(
         if sample_weight is not None:
             sample_weight = to_tensor(sample_weight, "sample_weight", checks, dtype)[None]
     message = "y_true and y_pred have different sizes. Encode the spots with the model's stride."
-    truth = checks.with_same_sizes(truth, prediction, len(truth.shape), message)
+    truth = with_same_sizes(checks, truth, prediction, len(truth.shape), message)
 
     weighting = read_weighting(prediction, sample_weight, mask, None, axis, checks, dtype)
     truth, prediction = keep(truth, weighting.active), keep(prediction, weighting.active)
     truth = ops.concatenate([truth[..., :1], keep(truth[..., 1:], holds_spot(truth))], axis=-1)
-    checks.nan_unless_finite(ops.bounds(prediction))
+    nan_unless_finite(checks, ops.bounds(prediction))
     if checks.enabled:
-        checks.require_within(
-            checks.require_finite(ops.bounds(truth), "y_true"),
+        require_within(
+            checks,
+            require_finite(checks, ops.bounds(truth), "y_true"),
             -ROUNDING,
             1 + ROUNDING,
             "y_true holds {}, but presence, and offsets as fractions of a cell, lie in [0, 1]. "
@@ -92,57 +115,17 @@ def read_grids(
         )
         if not options.from_logits:
             presence = ops.bounds(prediction[..., 0])
-            checks.require_within(presence, -ROUNDING, 1 + ROUNDING, f"y_pred {NOT_A_PROBABILITY}")
-    return Grids(truth, checks.enforce(prediction), weighting)
+            require_within(checks, presence, -ROUNDING, 1 + ROUNDING, f"y_pred {NOT_A_PROBABILITY}")
+    return SpotGrids(truth, checks.enforce(prediction), weighting)
 
 
 def holds_spot(truth: Tensor) -> Tensor:
-    """By presence alone, since an offset of 0 is valid."""
+    """Whether each cell has a spot. Only the presence says so, since an offset of 0 is valid."""
     return truth[..., :1] > 0.5
 
 
 def per_axis(value: Any, name: str, axes: int, checks: Checks) -> NDArray[np.float64]:
-    """One number, or one per axis, as the latter."""
+    """Expands one number to one per axis, or checks that there is one per axis."""
     if np.ndim(value) and len(value) != axes:
         raise checks.error(f"{name} has {len(value)} values, but the spots have {axes} axes.")
     return np.full(axes, value, np.float64)
-
-
-def read_finite_array(values: Any, role: str, checks: Checks) -> NDArray[np.float64]:
-    """In float64, which `to_tensor` would not keep."""
-    try:
-        array: NDArray[np.float64] = to_numpy(values).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{checks.owner}: {role} must be one rectangular array of numbers; got a "
-            f"{type(values).__name__}, and {error}"
-        ) from None
-    if not np.isfinite(array).all():
-        raise checks.error(f"{role} holds NaN, infinity or None. Remove or mend those values.")
-    return array
-
-
-def read_points(points: Any, role: str, checks: Checks) -> NDArray[np.float64]:
-    array = read_finite_array(points, role, checks)
-    require_point_list(array, role, checks)
-    return array
-
-
-def require_point_list(points: Any, role: str, checks: Checks, remedy: str = "") -> None:
-    shape = tuple(points.shape)
-    if shape != (0,) and (len(shape) != 2 or shape[1] == 0):
-        raise checks.error(
-            f"{role} has shape {shape}, but a list of points is (count, dimensions). "
-            + (remedy or "For one point pass [point], and for points on a line points[:, None].")
-        )
-
-
-def require_same_dimension(true: Any, predicted: Any, checks: Checks) -> None:
-    """An empty Python list fits points of any dimension."""
-    if len(true.shape) == len(predicted.shape) and not sizes_agree(
-        true.shape[1:], predicted.shape[1:]
-    ):
-        raise checks.error(
-            f"the true points have {true.shape[1]} coordinates, and the predicted ones "
-            f"{predicted.shape[1]}. Drop columns that are not coordinates."
-        )

@@ -1,14 +1,13 @@
-"""A model's weights as NumPy arrays, and their mean over clients."""
+"""A model's weights as NumPy arrays."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any, Self, TypeAlias, overload
+from collections.abc import Iterable
+from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
 from kerasx.core.convert import is_float, to_numpy
 
 Array: TypeAlias = NDArray[Any]
@@ -20,15 +19,16 @@ class ModelWeights:
 
     Like `get_weights()`, it holds no random seeds, metric state or optimizer state.
 
-    Attributes:
+    Args:
         trainable: The arrays of `model.trainable_weights`.
         non_trainable: The arrays of `model.non_trainable_weights`.
         is_trainable: For each weight in `get_weights()` order, which of the two holds it.
 
-    >>> model = keras.Sequential([keras.Input((3,)), keras.layers.BatchNormalization()])
-    >>> weights = kerasx.ModelWeights.from_model(model)
-    >>> len(weights.trainable), len(weights.non_trainable), len(weights.to_list())
-    (2, 2, 4)
+    Examples:
+        >>> model = keras.Sequential([keras.Input((3,)), keras.layers.BatchNormalization()])
+        >>> weights = kerasx.ModelWeights.from_model(model)
+        >>> len(weights.trainable), len(weights.non_trainable), len(weights.to_list())
+        (2, 2, 4)
     """
 
     trainable: tuple[Array, ...]
@@ -46,20 +46,29 @@ class ModelWeights:
 
     @classmethod
     def from_model(cls, model: keras.Layer) -> Self:
-        """Copies the weights of a built model or layer."""
+        """Copies a model's weights.
+
+        Args:
+            model: A built model or layer.
+        """
         return cls.from_list(_variables(model), like=model)
 
     @classmethod
     def from_list(cls, arrays: Iterable[Any], like: "keras.Layer | ModelWeights") -> Self:
-        """Copies arrays in `get_weights()` order. `like` says which of them are trainable."""
+        """Copies a list of arrays.
+
+        Args:
+            arrays: In the order of `get_weights()`.
+            like: A model, or a `ModelWeights`, that says which of them are trainable.
+        """
         if isinstance(like, ModelWeights):
             flags, expected = like.is_trainable, like.to_list()
         else:
             expected = _variables(like)
             trained = set(map(id, like.trainable_weights))
             flags = tuple(id(variable) in trained for variable in expected)
-        copies = [array.copy() for array in _read(arrays, "ModelWeights: the list")]
-        _check_shapes(copies, expected, "ModelWeights: the list", "the model")
+        copies = [array.copy() for array in read_weight_arrays(arrays, "ModelWeights: the list")]
+        check_shapes(copies, expected, "ModelWeights: the list", "the model")
         pairs = list(zip(copies, flags, strict=True))
         return cls(
             tuple(array for array, trainable in pairs if trainable),
@@ -73,84 +82,17 @@ class ModelWeights:
         return [next(trainable if flag else others) for flag in self.is_trainable]
 
     def assign_to(self, model: keras.Layer) -> None:
-        """Writes all weights into a built model, or none if any does not fit."""
+        """Writes all weights into a model, or none if any does not fit.
+
+        Args:
+            model: A built model or layer.
+        """
         subject = "ModelWeights.assign_to: the source"
-        variables, arrays = _variables(model), _read(self, subject)
-        _check_shapes(arrays, variables, subject, "the model")
+        variables, arrays = _variables(model), read_weight_arrays(self, subject)
+        check_shapes(arrays, variables, subject, "the model")
         values = [_storable(*pair) for pair in zip(arrays, variables, strict=True)]
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
-
-
-@overload
-def average_weights(
-    weights: Iterable[ModelWeights], counts: Any, *, names: Sequence[str] | None = None
-) -> ModelWeights: ...
-@overload
-def average_weights(
-    weights: Iterable[Sequence[Any]], counts: Any, *, names: Sequence[str] | None = None
-) -> list[Array]: ...
-def average_weights(
-    weights: Iterable[Any], counts: Any, *, names: Sequence[str] | None = None
-) -> ModelWeights | list[Array]:
-    """The mean of clients' weights, in which each client counts by its number of examples.
-
-    It accumulates in float64, one client at a time, and returns the first client's dtypes.
-    Integer and boolean arrays, such as counters and seeds, are not averaged: they come from the
-    first of the clients with the most examples.
-
-    Args:
-        weights: A `ModelWeights` or a list of arrays for each client. A generator is read once.
-        counts: The number of examples of each client.
-        names: What errors call the clients. By default their positions, from 0.
-
-    Returns:
-        A `ModelWeights` if the first client gave one, else a list.
-
-    >>> kerasx.average_weights([[np.array([0.0, 4.0])], [np.array([4.0, 8.0])]], counts=[3, 1])
-    [array([1., 5.])]
-    """
-    owner = "average_weights"
-    counts = parsers.parse(owner, "counts", counts, parsers.sequence(parsers.non_negative))
-    if not any(counts):
-        raise ValueError(f"{owner}: every client has 0 examples, so there is no mean.")
-    labels = [f"client {name}" for name in (range(len(counts)) if names is None else names)]
-    if len(labels) != len(counts):
-        raise ValueError(
-            f"{owner}: there are {len(counts)} counts, but {len(labels)} names. Give one for each."
-        )
-    unequal = f"{owner}: there are {len(counts)} counts, but {{}} clients. Give one for each."
-    largest, seen, clients = counts.index(max(counts)), 0.0, 0
-    for index, client in enumerate(weights):
-        if index == len(counts):
-            raise ValueError(unequal.format("more"))
-        subject = f"{owner}: {labels[index]}"
-        arrays = _read(client, subject)
-        if index == 0:
-            like, first = client, arrays
-            means = [np.zeros(x.shape, np.float64 if is_float(x) else x.dtype) for x in first]
-        _check_shapes(arrays, first, subject, labels[0])
-        clients, seen = clients + 1, seen + counts[index]
-        for position, (mean, array) in enumerate(zip(means, arrays, strict=True)):
-            if is_float(array) != is_float(mean):
-                raise ValueError(
-                    f"{subject} has weight {position} in {array.dtype}, but {labels[0]} in "
-                    f"{first[position].dtype}. Build the same model everywhere."
-                )
-            if not np.isfinite(array).all():
-                raise ValueError(
-                    f"{subject} has NaN or infinity in weight {position}. Leave it out of this "
-                    "round, and check its data and learning rate."
-                )
-            if is_float(mean) and counts[index]:
-                # Unlike a sum of shares, a running mean leaves a frozen weight exactly as it is.
-                mean += (array.astype(np.float64) - mean) * (counts[index] / seen)
-            elif index == largest:
-                means[position] = array
-    if clients < len(counts):
-        raise ValueError(unequal.format(clients))
-    result = [mean.astype(array.dtype) for mean, array in zip(means, first, strict=True)]
-    return ModelWeights.from_list(result, like) if isinstance(like, ModelWeights) else result
 
 
 def _variables(model: Any) -> list[keras.Variable]:
@@ -163,7 +105,7 @@ def _variables(model: Any) -> list[keras.Variable]:
     return list(model.weights)
 
 
-def _read(weights: Any, subject: str) -> list[Array]:
+def read_weight_arrays(weights: Any, subject: str) -> list[Array]:
     if isinstance(weights, ModelWeights):
         weights = weights.to_list()
     if not isinstance(weights, Iterable) or hasattr(weights, "shape"):
@@ -178,7 +120,7 @@ def _read(weights: Any, subject: str) -> list[Array]:
     return arrays
 
 
-def _check_shapes(arrays: list[Array], expected: list[Any], subject: str, other: str) -> None:
+def check_shapes(arrays: list[Array], expected: list[Any], subject: str, other: str) -> None:
     if len(arrays) != len(expected):
         mismatches = [f"it has {len(arrays)} weights, not {len(expected)}"]
     else:
@@ -196,7 +138,7 @@ def _check_shapes(arrays: list[Array], expected: list[Any], subject: str, other:
 
 
 def _storable(array: Array, variable: keras.Variable) -> Array:
-    """`array` in the variable's dtype, if that loses no more than rounding."""
+    """Casts `array` to the variable's dtype, and raises if that loses more than rounding."""
     with np.errstate(over="ignore", invalid="ignore"):
         value = array.astype(variable.dtype, order="C")
     subject = f"ModelWeights.assign_to: the values for {variable.path}"

@@ -1,4 +1,4 @@
-"""The exact areas that the cells of two grids share. This is NumPy: it depends on shapes alone."""
+"""The exact areas that the cells of two tilings share, in NumPy, since only shapes decide them."""
 
 import functools
 import math
@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kerasx.images.tiling import Tiling
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 _ROOT_3 = math.sqrt(3)
@@ -14,14 +16,8 @@ _ROOT_3 = math.sqrt(3)
 _SLIVER = 1e-10
 
 
-class Grid(NamedTuple):
-    lattice: str  # "square" or "hexagonal"
-    rows: int
-    columns: int
-
-
 class Overlaps(NamedTuple):
-    """For each cell of a target grid, in row order, the source cells that it meets.
+    """For each cell of a target tiling, in row order, the source cells that it meets.
 
     `sources` and `shares` are (slots, cells). Spare slots repeat a source, with a share of 0.
     """
@@ -31,7 +27,10 @@ class Overlaps(NamedTuple):
 
 
 def _intervals(sources: int, targets: int) -> tuple[Indices, Floats]:
-    """Along one axis, (slots, targets). In units of 1 / (sources * targets) all ends are whole."""
+    """The overlaps along one axis, as (slots, targets).
+
+    They are exact, since in units of 1 / (sources * targets) every cell ends on a whole number.
+    """
     starts = np.arange(targets) * sources
     first, last = starts // targets, (starts + sources - 1) // targets
     index = first + np.arange((last - first).max() + 1)[:, None]
@@ -41,7 +40,7 @@ def _intervals(sources: int, targets: int) -> tuple[Indices, Floats]:
     return np.minimum(index, last), np.maximum(shared, 0) / (sources * targets)
 
 
-def _square_overlaps(source: Grid, target: Grid) -> Overlaps:
+def _square_overlaps(source: Tiling, target: Tiling) -> Overlaps:
     rows, heights = _intervals(source.rows, target.rows)
     columns, widths = _intervals(source.columns, target.columns)
     down, across = np.s_[:, None, :, None], np.s_[None, :, None, :]
@@ -61,7 +60,7 @@ def _area_up_to(x: Floats, y: Floats, inradius: float) -> Floats:
     return area
 
 
-def _hexagon_pixel_pairs(hexagons: Grid, pixels: Grid) -> tuple[Indices, Indices, Floats]:
+def _hexagon_pixel_pairs(hexagons: Tiling, pixels: Tiling) -> tuple[Indices, Indices, Floats]:
     """Every hexagon and pixel that overlap, and the share of the image that they have in common."""
     rows, columns, height, width = *hexagons[1:], *pixels[1:]
     inradius = max(width / (2 * columns - 1), height / (_ROOT_3 * (rows - 0.5)))
@@ -71,7 +70,7 @@ def _hexagon_pixel_pairs(hexagons: Grid, pixels: Grid) -> tuple[Indices, Indices
     y = height / 2 + 1.5 * circumradius * (row - (rows - 1) / 2)
 
     def edges(centres: Floats, reach: float, size: int) -> Indices:
-        """Of a run of pixels in the image that covers each hexagon."""
+        """For each hexagon, the edges of a run of pixels that covers it along one axis."""
         count = min(math.ceil(2 * reach) + 1, size)
         first: Indices = np.clip(np.floor(centres - reach), 0, size - count).astype(np.int64)
         return first[:, None] + np.arange(count + 1)
@@ -100,8 +99,8 @@ def _by_target(sources: Indices, targets: Indices, shares: Floats, cells: int) -
 
 
 @functools.lru_cache(maxsize=8)
-def overlaps(source: Grid, target: Grid) -> Overlaps:
-    """At most one of the grids is hexagonal."""
+def overlaps(source: Tiling, target: Tiling) -> Overlaps:
+    """At most one of the tilings is hexagonal."""
     cells = target.rows * target.columns
     if source.lattice == "hexagonal":
         return _by_target(*_hexagon_pixel_pairs(source, target), cells)

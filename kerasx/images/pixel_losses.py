@@ -1,25 +1,17 @@
-"""Pixel-wise measures of images, and the preparation that super-resolution papers use."""
+"""Losses of single pixels and of neighbouring ones."""
 
-import dataclasses
-import math
-
-from kerasx.core.arithmetic import constant, magnitude, mean_per_sample, power, sum_classes
+from kerasx.core import parsers
+from kerasx.core.arithmetic import magnitude, mean_per_sample, power
 from kerasx.core.convert import shifted
+from kerasx.core.function_forms import as_function
+from kerasx.core.options import option, register
 from kerasx.core.pixels import Images
+from kerasx.images.image_loss import ImageLoss
 from kerasx.runtime import Tensor, ops
-
-# ITU-R BT.601 studio range: black is 16 and white 235, out of 255.
-_LUMA_WEIGHTS = ((65.481 / 255, 128.553 / 255, 24.966 / 255),)
-_LUMA_BLACK = 16 / 255
-
-
-def peak_signal_to_noise(mean_square: Tensor, max_val: float, max_psnr: float) -> Tensor:
-    decibels = 20 * math.log10(max_val) - 10 * ops.log10(mean_square)
-    return ops.minimum(decibels, max_psnr)
 
 
 def gradient_difference(images: Images, exponent: float) -> Tensor:
-    """Per image. A pair of neighbours has the lesser of their weights."""
+    """Each image's loss. A pair of neighbours has the smaller of their weights."""
     total = 0.0
     for axis in range(1, 1 + images.spatial_rank):
 
@@ -39,15 +31,51 @@ def gradient_difference(images: Images, exponent: float) -> Tensor:
     return total
 
 
-def crop(images: Images, border: int) -> Images:
-    inner = (slice(None), *[slice(border, -border)] * images.spatial_rank)
-    parts = {name: getattr(images, name) for name in ("truth", "prediction", "valid", "weights")}
-    return dataclasses.replace(images, **{k: x[inner] for k, x in parts.items() if x is not None})
+@register
+class CharbonnierLoss(ImageLoss):
+    """The mean of `sqrt((y_true - y_pred) ** 2 + epsilon ** 2)`: an absolute error, smooth at 0.
+
+    Examples:
+        >>> black = np.zeros((1, 2, 2, 1))
+        >>> round(float(kerasx.charbonnier_loss(black, black + 3, epsilon=4)), 4)
+        5.0
+
+    References:
+        Charbonnier, Blanc-Feraud, Aubert and Barlaud, 1994.
+    """
+
+    epsilon: float = option(
+        1e-3,
+        doc="The size of error below which the loss is nearly quadratic.",
+        parser=parsers.number("a number of at least 1e-18", lambda x: x >= 1e-18),
+    )
+
+    def _formula(self, images: Images) -> Tensor:
+        errors = images.truth - images.prediction
+        return mean_per_sample(ops.sqrt(errors * errors + self.epsilon**2), images.weights)
 
 
-def to_luma(images: Images, max_val: float) -> Images:
-    def luma(x: Tensor) -> Tensor:
-        y = sum_classes(x, constant(_LUMA_WEIGHTS, x))[..., None] + _LUMA_BLACK * max_val
-        return y if images.weights is None else ops.where(images.weights > 0, y, 0.0)
+@register
+class GradientDifferenceLoss(ImageLoss):
+    """Penalises blur: `| |true step| - |predicted step| | ** alpha` between neighbouring pixels.
 
-    return dataclasses.replace(images, truth=luma(images.truth), prediction=luma(images.prediction))
+    It is the mean over pairs of neighbours and channels, summed over the spatial axes.
+
+    Examples:
+        >>> edge = np.array([[[0, 1], [0, 1]]])
+        >>> float(kerasx.gradient_difference_loss(edge, edge / 4, channel_axis=None))
+        0.75
+
+    References:
+        Mathieu, Couprie and LeCun, "Deep multi-scale video prediction beyond mean square error",
+        2016.
+    """
+
+    alpha: float = option(1.0, doc="The exponent of each difference.", parser=parsers.positive)
+
+    def _formula(self, images: Images) -> Tensor:
+        return gradient_difference(images, self.alpha)
+
+
+charbonnier_loss = as_function(CharbonnierLoss)
+gradient_difference_loss = as_function(GradientDifferenceLoss)

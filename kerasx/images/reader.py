@@ -1,29 +1,42 @@
 """The one reader of signals, images and volumes, for every loss and metric that compares them."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from kerasx.core import parsers
-from kerasx.core.checks import Checks
+from kerasx.core.checks import Checks, with_same_sizes
 from kerasx.core.convert import shape_text, sizes_agree, to_tensor
 from kerasx.core.labels.forms import channels_last
-from kerasx.core.options import Named, option
+from kerasx.core.masks import read_mask
+from kerasx.core.options import CommonOptions, channel_axis_option, option
 from kerasx.core.pixels import Images, RawImages, checked_images, clean_images
-from kerasx.core.weights import Weighting, read_mask, read_weighting
+from kerasx.core.weights import Weighting, read_weighting
 from kerasx.runtime import Tensor, ops
 
 
-class ImageOptions(Named):
+class ImageOptions(CommonOptions):
     """The options that say which axis is which."""
 
-    channel_axis: int | None = option(-1, parser=parsers.channel_axis)
-    spatial_rank: int | None = option(None, parser=parsers.optional(parsers.integer(1, 3)))
+    channel_axis: int | None = channel_axis_option()
+    spatial_rank: int | None = option(
+        None,
+        doc="The number of spatial axes. By default the input's rank decides, but signals need a "
+        "1 here.",
+        parser=parsers.optional(parsers.integer(1, 3)),
+    )
+
+    _inputs_doc: ClassVar[str] = """
+    Call arguments:
+        y_true: Signals, images or volumes, `(batch, ..., channels)`, with 1 to 3 spatial axes.
+        y_pred: In the same shape.
+        sample_weight: None, one weight per image, `(batch,)`, or per pixel, `(batch, ...)`.
+    """
 
     def _least_sizes(self, spatial_rank: int) -> tuple[tuple[int, ...], str]:
         """The smallest images that work, and what to do about smaller ones."""
         return (1,) * spatial_rank, "Pass larger images."
 
     def _border(self) -> int:
-        """How much will be cropped from each end."""
+        """The number of pixels that will be cropped from each end of every spatial axis."""
         return 0
 
     def _read_raw(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> RawImages:
@@ -52,8 +65,15 @@ class ImageOptions(Named):
 class RangeOptions(ImageOptions):
     """The options of objects that must know the pixel range."""
 
-    max_val: float = option(1.0, parser=parsers.positive)
-    value_range: Any = option(None, parser=parsers.optional(parsers.interval))
+    max_val: float = option(
+        1.0, doc="The width of the pixel range: 255 for bytes.", parser=parsers.positive
+    )
+    value_range: Any = option(
+        None,
+        doc="The range's two ends, such as `(-1, 1)`, in place of `max_val`. The images are "
+        "shifted to start at 0.",
+        parser=parsers.optional(parsers.interval),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,19 +141,19 @@ def read_image_pair(
             f"have {wanted if same_size else 'as many samples, axes and channels'}."
         )
     message = "y_true and y_pred have different sizes. Resize or crop one of them."
-    truth = checks.with_same_sizes(truth, prediction, rank if same_size else 1, message)
+    truth = with_same_sizes(checks, truth, prediction, rank if same_size else 1, message)
     return truth, prediction
 
 
 def with_channel_axis(images: Tensor, channel_axis: int | None) -> Tensor:
-    """Undoes what `read_image` did to the axes."""
+    """Moves the channels back to where the caller had them."""
     return images[..., 0] if channel_axis is None else ops.moveaxis(images, -1, channel_axis)
 
 
 def _require_sizes(
     truth: Tensor, images: Tensor, least: tuple[int, ...], remedy: str, checks: Checks
 ) -> tuple[Tensor, Tensor]:
-    """Both batches, once each spatial axis is known to have at least its `least` size."""
+    """Checks that each spatial axis has at least its `least` size, and returns both batches."""
     sizes = tuple(images.shape[1:-1])
     wanted = f"each side must be at least {least[0] if len(set(least)) == 1 else least}. {remedy}"
     for axis, (size, needed) in enumerate(zip(sizes, least, strict=True), 1):
@@ -143,6 +163,6 @@ def _require_sizes(
         elif size < needed:
             raise checks.error(f"the images are of size {sizes}, but {wanted}")
     if None in sizes:
-        # In a graph, a filter would otherwise fail before the check has spoken.
+        # In a graph, a filter would otherwise fail before the check can report the cause.
         truth, images = checks.enforce((truth, images))
     return truth, images

@@ -1,4 +1,4 @@
-"""Scores of whole images from their windows: SSIM on one scale or several, and correlation."""
+"""Turns the SSIM kernel's results into one score per image, on one scale or several."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,7 @@ from kerasx.core.arithmetic import power
 from kerasx.core.checks import Checks
 from kerasx.core.convert import keep
 from kerasx.core.pixels import RawImages, check_pixels
-from kerasx.kernels.ssim import Request, Similarity, Window, similarity
-from kerasx.kernels.ssim.local_statistics import CentredPair
+from kerasx.kernels.ssim import Request, Similarity, similarity
 from kerasx.runtime import Tensor, ops
 
 
@@ -18,13 +17,13 @@ def checked_similarity(raw: RawImages, request: Request, checks: Checks) -> Simi
     return result._replace(values=checks.enforce(result.values))
 
 
-def ssim(scales: Similarity) -> Tensor:
-    """Per image."""
+def single_scale_ssim(scales: Similarity) -> Tensor:
+    """Each image's SSIM, as the mean over its channels."""
     return ops.mean(scales.values[0], axis=-1)
 
 
 def multi_scale_ssim(scales: Similarity, exponents: Sequence[float]) -> Tensor:
-    """Per image. A negative term makes its channel's score 0, but keeps a gradient."""
+    """Each image's MS-SSIM. A negative term makes its channel's score 0, but keeps a gradient."""
     product, shortfall = 1.0, 0.0
     for term, has_windows, exponent in zip(*scales, exponents, strict=True):
         if has_windows is not None:
@@ -34,22 +33,3 @@ def multi_scale_ssim(scales: Similarity, exponents: Sequence[float]) -> Tensor:
         shortfall = shortfall + exponent * keep(term, term <= 0)
     # The product is flat there, and training would be stuck. This adds 0, with a slope.
     return ops.mean(product + (shortfall - ops.stop_gradient(shortfall)), axis=-1)
-
-
-def squared_correlation(pair: CentredPair, window: Window, least_variance: float) -> Tensor:
-    """In each window, `covariance ** 2 / (variance * variance)`."""
-    factor = pair.renormalization(window)
-
-    def mean(x: Tensor) -> Tensor:
-        sums = pair.planes.window_means(x, window)
-        return sums if factor is None else sums * factor
-
-    def variance(x: Tensor, local_mean: Tensor) -> Tensor:
-        spread = mean(x * x) - local_mean * local_mean
-        return ops.where(spread < least_variance, least_variance, spread)
-
-    true_mean, predicted_mean = mean(pair.truth), mean(pair.prediction)
-    covariance = mean(pair.truth * pair.prediction) - true_mean * predicted_mean
-    return (covariance / variance(pair.truth, true_mean)) * (
-        covariance / variance(pair.prediction, predicted_mean)
-    )

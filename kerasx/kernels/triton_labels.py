@@ -1,4 +1,4 @@
-"""How Triton kernels read a `Batch`: what `tensors.labels.clean_batch` does, a tile at a time.
+"""How Triton kernels read a `Batch`: what `clean_batch` does, a tile at a time.
 
 A program takes `steps` tiles of one sample, each of `rows` positions by `columns` classes. It
 stores partial sums, which torch adds up: atomics would give another rounding on every run.
@@ -112,7 +112,7 @@ def source_of(batch: Batch, *, weighs_samples: bool = False) -> tuple[tuple[Any,
     return (scores, scores.stride(), truth, truth.stride(), *masks, *weights, positions), form
 
 
-@execution.remembered
+@execution.memoized
 def _form(
     classes: int,
     most_rows: int,
@@ -141,7 +141,7 @@ def empty_extremes(programs: int, like: Tensor) -> Tensor:
 
 
 def extremes_of(partial: Tensor, batch: Batch, *, decides: bool) -> Extremes:
-    """From what the programs stored. Whoever `decides` by an argmax takes scores of any range."""
+    """Combines the programs' extremes. A caller that `decides` by argmax takes any scores."""
     found = (partial.amax(0) * constant(_SIGNS, partial)).unbind()
     scores, truth, weights = (Bounds(*found[at : at + 2]) for at in (0, 2, 4))
     fraction, true_row, predicted_row, empty_row = found[6:]
@@ -247,7 +247,7 @@ def read_rows(source, sample, rows, FORM: tl.constexpr):
 
 @triton.jit
 def class_ids(given, FORM: tl.constexpr):
-    """In range whatever came, NaN included."""
+    """Clips ids into range, NaN included."""
     return tl.where(given > 0, tl.minimum(given + 0.5, FORM.classes - 0.5), 0.0).to(tl.int32)
 
 
@@ -276,7 +276,7 @@ def read_tile(source, sample, rows, classes, by_row, FORM: tl.constexpr):
 
 @triton.jit
 def weights_of(counts, by_row, FORM: tl.constexpr):
-    """Of each entry of a tile, in the sums."""
+    """The weight with which each entry of a tile enters the sums."""
     if FORM.weighs_sums:
         weights = tl.where(counts, by_row[1][:, None], 0.0)
     else:
@@ -321,7 +321,7 @@ def with_tile(extremes, tile, by_row, FORM: tl.constexpr):
 
 @triton.jit
 def store_extremes(partial, extremes):
-    """Those of the tiles, followed by those of the rows, in the order of `_EXTREMES`."""
+    """Stores the tiles' extremes, and then the rows', in the order of `_EXTREMES`."""
     program = tl.program_id(0).to(tl.int64) * tl.num_programs(1) + tl.program_id(1)
     for at in tl.static_range(_EXTREME_COUNT):
         tl.store(partial + program * _EXTREME_COUNT + at, tl.max(extremes[at]))

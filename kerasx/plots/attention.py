@@ -47,7 +47,12 @@ def plot_attention(
         path: Where to save the figure too. The extension picks the format.
 
     Returns:
-        A Matplotlib figure, of which pyplot knows nothing.
+        A Matplotlib figure. It is not registered with pyplot, so it needs no closing.
+
+    Examples:
+        >>> figure = kerasx.plot_attention(np.eye(2), ["a", "b"])
+        >>> figure.axes[0].get_xlabel()
+        'Key'
     """
     checks = Checks("plot_attention")
     batch = _read_scores(scores, checks)

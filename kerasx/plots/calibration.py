@@ -29,13 +29,17 @@ def plot_calibration(
 
     Args:
         y_true: Labels, or a `CalibrationError` that has seen the data, with no other argument.
-        y_pred: Their predictions.
+        y_pred: Their predictions, `(batch, ..., channels)`.
         sample_weight: As for the metric.
         path: Where to save the figure too. The extension picks the format.
-        options: Those of `CalibrationError`, such as `from_logits`, `num_bins` and `class_names`.
+        **options: Those of `CalibrationError`, such as `from_logits`, `num_bins` and `class_names`.
 
     Returns:
-        A Matplotlib figure, of which pyplot knows nothing.
+        A Matplotlib figure. It is not registered with pyplot, so it needs no closing.
+
+    Examples:
+        >>> kerasx.plot_calibration([1, 0], [0.9, 0.1]).axes[0].get_title()
+        'Expected calibration error 0.100'
     """
     checks = Checks("plot_calibration")
     metric = _read_metric(y_true, y_pred, sample_weight, options, checks)

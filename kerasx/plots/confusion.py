@@ -39,7 +39,12 @@ def plot_confusion_matrix(
         path: Where to save the figure too. The extension picks the format.
 
     Returns:
-        A Matplotlib figure, of which pyplot knows nothing.
+        A Matplotlib figure. It is not registered with pyplot, so it needs no closing.
+
+    Examples:
+        >>> figure = kerasx.plot_confusion_matrix([[3, 1], [0, 2]], class_names=["cat", "dog"])
+        >>> figure.axes[0].get_ylabel()
+        'Truth'
     """
     checks = Checks("plot_confusion_matrix")
     parsers.parse(checks.owner, "normalize", normalize, parsers.one_of(None, *_SUMMED_AXES))

@@ -53,18 +53,31 @@ def plot_segmentation(
 ) -> "Figure":
     """Draws a row for each sample: the scan, the truth, the prediction and the errors.
 
-    `y_true`, `y_pred` and their options mean what they mean to `DiceScore`, with two position
-    axes. With `multilabel`, each combination of labels gets its own colour.
+    With `multilabel`, each combination of labels gets its own colour.
 
     Args:
         images: `(B, H, W)`, or with a channel axis, in any range. Three channels are drawn as
             RGB, and any other number as their mean.
+        y_true: Ids or a mask, `(B, H, W)`, or rows in the shape of `y_pred`.
+        y_pred: `(B, H, W, channels)`.
         class_names: One per class id; for binary input, the negative and the positive class.
+        ignore_class: One id or several, which are drawn in grey.
+        from_logits: As for `DiceScore`.
+        multilabel: Likewise.
+        threshold: Likewise.
+        channel_axis: Likewise, for the images too.
+        sparse_y_pred: Likewise.
+        num_classes: Likewise.
         max_samples: How many of the first samples to draw, or None for all.
         path: Where to save the figure too. The extension picks the format.
 
     Returns:
-        A Matplotlib figure, of which pyplot knows nothing.
+        A Matplotlib figure. It is not registered with pyplot, so it needs no closing.
+
+    Examples:
+        >>> scans = np.linspace(0, 1, 64).reshape(1, 8, 8, 1)
+        >>> [axes.get_title() for axes in kerasx.plot_segmentation(scans, scans > 0.4, scans).axes]
+        ['Scan', 'Truth', 'Prediction', 'Errors']
     """
     checks = Checks("plot_segmentation")
     options = _SegmentationOptions(

@@ -1,25 +1,29 @@
 """Rounds floats to the levels of a few bits, with a gradient that passes straight through."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 from keras import ops
 
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, dtype_of, is_float, shape_text, to_tensor
+from kerasx.core.convert import cast, dtype_of
+from kerasx.core.options import option
 from kerasx.runtime import Tensor
 
 NARROWEST = 2.0**-24
-_BAD_RANGE = (
-    "quant_min and quant_max must be finite, and quant_min must not be above quant_max. Are they "
-    "swapped?"
+
+affine_option = functools.partial(
+    option,
+    False,
+    doc="The levels span the range itself, and not one that is symmetric about 0.",
+    parser=parsers.flag,
 )
 
 
-class Grid(NamedTuple):
+class Levels(NamedTuple):
     """The multiples of `step`, from `first` steps to `last` steps."""
 
     step: Tensor
@@ -47,31 +51,31 @@ class Scheme(NamedTuple):
         bits = parsers.integer(1 if unsigned or affine else 2, 32)
         return cls(parsers.parse(owner, "num_bits", num_bits, bits), unsigned, affine)
 
-    def grid(self, low: Tensor, high: Tensor) -> Grid:
-        return self._affine_grid(low, high) if self.affine else self._symmetric_grid(low, high)
+    def levels(self, low: Tensor, high: Tensor) -> Levels:
+        return self._affine_levels(low, high) if self.affine else self._symmetric_levels(low, high)
 
     def quantize(self, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        """With a gradient of 1 in the range and of 0 outside."""
-        levels = self.grid(low, high).nearest(x)
+        """Rounds to the levels, with a gradient of 1 inside the range and 0 outside."""
+        levels = self.levels(low, high).nearest(x)
         if not self.affine:
             high = ops.maximum(ops.abs(low), ops.abs(high))
             low = ops.zeros_like(high) if self.unsigned else -high
-        return levels + ops.where((x < low) | (x > high), 0.0, _zero_of_slope_one(x))
+        return levels + ops.where((x < low) | (x > high), 0.0, _straight_through(x))
 
     def quantize_in_own_range(self, x: Tensor, axis: int | None) -> Tensor:
-        """With a gradient of 1 everywhere."""
-        return self.grid(*finite_range(x, axis)).nearest(x) + _zero_of_slope_one(x)
+        """Rounds to levels that span the range of `x`, with a gradient of 1 everywhere."""
+        return self.levels(*finite_range(x, axis)).nearest(x) + _straight_through(x)
 
-    def _symmetric_grid(self, low: Tensor, high: Tensor) -> Grid:
+    def _symmetric_levels(self, low: Tensor, high: Tensor) -> Levels:
         bound = 2.0 ** (self.num_bits - 1 + self.unsigned) - 1
         extent = ops.maximum(ops.abs(low), ops.abs(high))
         is_wide = extent >= NARROWEST
         extent = ops.where(is_wide, extent, bound)
         last = cast(is_wide, dtype_of(extent)) * bound
         first = ops.zeros_like(last) if self.unsigned else -last
-        return Grid(extent / bound, ops.divide(bound, extent), first, last)
+        return Levels(extent / bound, ops.divide(bound, extent), first, last)
 
-    def _affine_grid(self, low: Tensor, high: Tensor) -> Grid:
+    def _affine_levels(self, low: Tensor, high: Tensor) -> Levels:
         steps = 2.0**self.num_bits - 1
         is_wide = high - low >= NARROWEST
         # A narrow range has the one level `low`, which is one step from 0, or none.
@@ -79,11 +83,11 @@ class Scheme(NamedTuple):
         width = ops.where(is_wide, high - low, only_step)
         count = ops.where(is_wide, steps, ops.ones_like(width))
         first = _round_near_ties_to_even(low / width * count)
-        return Grid(width / count, count / width, first, ops.where(is_wide, first + steps, first))
+        return Levels(width / count, count / width, first, ops.where(is_wide, first + steps, first))
 
 
-def _zero_of_slope_one(x: Tensor) -> Tensor:
-    """Adding this is exact, where `x + stop_gradient(levels - x)` is not for large `x`."""
+def _straight_through(x: Tensor) -> Tensor:
+    """Zeros with a gradient of 1. Unlike `x + stop_gradient(levels - x)`, adding them is exact."""
     return x - ops.stop_gradient(x)
 
 
@@ -95,7 +99,7 @@ def _round_near_ties_to_even(x: Tensor) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """Half precision cannot count the levels."""
+    """Casts to at least float32, since half precision cannot count the levels."""
     return cast(x, "float64" if dtype_of(x) == "float64" else "float32")
 
 
@@ -128,83 +132,3 @@ def finite_range(x: Tensor, axis: int | None, real: Tensor | None = None) -> tup
     if others:
         low, high = ops.amin(low, others), ops.amax(high, others)
     return along(low, axis, x), along(high, axis, x)
-
-
-def _given_range(
-    quant_min: Any, quant_max: Any, x: Tensor, axis: int | None, checks: Checks
-) -> tuple[Tensor, Tensor]:
-    if quant_min is None or quant_max is None:
-        raise checks.error(
-            f"only {'quant_max' if quant_min is None else 'quant_min'} came. Pass both bounds, or "
-            "neither to take the range from the data."
-        )
-    low, high = (
-        ops.stop_gradient(cast(to_tensor(bound, role, checks, dtype_of(x)), dtype_of(x)))
-        for role, bound in (("quant_min", quant_min), ("quant_max", quant_max))
-    )
-    if tuple(low.shape) != tuple(high.shape) or len(low.shape) > 1:
-        raise checks.error(
-            f"quant_min has shape {shape_text(low)} and quant_max {shape_text(high)}. Pass two "
-            "scalars, or two vectors of equal length."
-        )
-    if len(low.shape) == 0:
-        axis = None
-    elif axis is None:
-        raise checks.error("the bounds are vectors. Pass the axis that they lie along.")
-    elif None not in (low.shape[0], x.shape[axis]) and low.shape[0] != x.shape[axis]:
-        raise checks.error(
-            f"the bounds have {low.shape[0]} entries, but axis {axis} of inputs of shape "
-            f"{shape_text(x)} has {x.shape[axis]}. Pass one for each, or scalars."
-        )
-    given = keras.tree.flatten([quant_min, quant_max])
-    if any(ops.is_tensor(bound) or isinstance(bound, keras.Variable) for bound in given):
-        checks.require(ops.all(ops.isfinite(low) & ops.isfinite(high) & (low <= high)), _BAD_RANGE)
-    # Plain numbers are known while compiling, so they can raise there too.
-    elif not np.all(np.isfinite([quant_min, quant_max]) & np.less_equal(quant_min, quant_max)):
-        raise checks.error(_BAD_RANGE)
-    return along(low, axis, x), along(high, axis, x)
-
-
-def fake_quantize(
-    inputs: Any,
-    quant_min: Any = None,
-    quant_max: Any = None,
-    num_bits: int = 8,
-    axis: int | None = None,
-    unsigned: bool = False,
-    affine: bool = False,
-) -> Tensor:
-    """Rounds `inputs`, half to even, to the levels that `num_bits` bits can hold.
-
-    The result has the inputs' float dtype, or float32 for integers. The gradient is 1 inside the
-    range, bounds included, and 0 outside; none reaches the bounds. A range narrower than 2^-24
-    gives a constant: 0, or `quant_min` if `affine`.
-
-    Args:
-        inputs: A tensor or array of any shape.
-        quant_min: The lower bound: a scalar, or a vector along `axis`. With neither bound, the
-            range is that of the finite inputs, and the gradient is 1 everywhere.
-        quant_max: The upper bound, of the same shape.
-        num_bits: Up to 32. At least 2, or 1 if `unsigned` or `affine`.
-        axis: The axis of which each entry has its own range. Scalar bounds apply to all.
-        unsigned: Symmetric levels start at 0. Affine levels are the same either way.
-        affine: Lays 2^num_bits levels from `quant_min` to `quant_max`, shifted to be multiples of
-            their step. Otherwise the range is symmetric, to +-max(|quant_min|, |quant_max|).
-
-    >>> levels = kerasx.fake_quantize([-2.0, 0.4, 1.5, 9.0], -3, 3, num_bits=3)
-    >>> keras.ops.convert_to_numpy(levels).tolist()
-    [-2.0, 0.0, 2.0, 3.0]
-    """
-    checks = Checks("fake_quantize")
-    scheme = Scheme.checked(checks.owner, num_bits, unsigned, affine)
-    axis = parsers.parse(checks.owner, "axis", axis, parsers.optional(parsers.integer()))
-    inputs = to_tensor(inputs, "inputs", checks)
-    if axis is not None:
-        channel_index(axis, inputs.shape, checks)
-    x = widened(inputs)
-    if quant_min is None and quant_max is None:
-        levels = scheme.quantize_in_own_range(x, axis)
-    else:
-        low, high = _given_range(quant_min, quant_max, x, axis, checks)
-        levels = checks.mark(scheme.quantize(checks.enforce(x), low, high))
-    return cast(levels, dtype_of(inputs if is_float(inputs) else x))

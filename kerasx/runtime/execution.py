@@ -41,14 +41,14 @@ def without_autograph(function: Function) -> Function:
 
 
 @per_backend
-def remembered(function: Function) -> Function:
+def memoized(function: Function) -> Function:
     """Caches a function of shapes and options, in a way that compilers accept."""
     return cast(Function, functools.lru_cache(maxsize=256)(function))
 
 
 @per_backend
 def reaches_host() -> bool:
-    """Whether the code that is being traced may call Python."""
+    """Whether the code that is being traced may call back into Python."""
     return True
 
 

@@ -60,7 +60,7 @@ def bounds(x: Tensor) -> Bounds:
 
 @per_backend
 def highest(x: Tensor) -> Tensor:
-    """Along the last axis. Keras's op may refuse an empty batch, which a replica can get."""
+    """The maximum along the last axis. Keras's may refuse the empty batch of a replica."""
     return keras.ops.amax(x, -1)
 
 
@@ -89,32 +89,32 @@ def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
 
 @per_backend
 def count_ids(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
-    """Per sample, the int32 count of each id, or its weights' sum without rounding drift."""
+    """Per sample, the int32 count of each id, or the sum of its weights without rounding drift."""
     raise NotImplementedError
 
 
 @per_backend
 def write(x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
-    """A copy of `x` with `part` from `start` on along `axis`. It must fit."""
+    """Returns a copy of `x` with `part` written from `start` on along `axis`. It must fit."""
     corner = [start if other == axis else 0 for other in range(len(x.shape))]
     return keras.ops.slice_update(x, corner, part)
 
 
 @per_backend
 def transposed_copy(x: Tensor, order: Sequence[int]) -> Tensor:
-    """With the values laid out in their new order, and not as a view."""
+    """Transposes into new memory in the new order, where a backend would return a view."""
     return keras.ops.transpose(x, order)
 
 
 @per_backend
 def cpu_barrier(tensors: Any) -> Any:
-    """`tensors`, across which XLA moves no operation on a CPU. On a GPU that would stop fusion."""
+    """Stops XLA on a CPU from moving operations across this point. A GPU is left to fuse."""
     return tensors
 
 
 @per_backend
 def uniform(like: Tensor, seed: Tensor) -> Tensor:
-    """Values in [0, 1) that depend only on `seed`, from `SeedGenerator.next`, and the shape."""
+    """Random values in [0, 1) that depend only on the shape and a `SeedGenerator`'s `seed`."""
     raise NotImplementedError
 
 

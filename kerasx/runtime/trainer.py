@@ -25,7 +25,7 @@ def run_step(model: keras.Model, step: Callable[[Any], Any], *arguments: Any) ->
 
 @per_backend
 def surviving_errors(model: keras.Model, function: Function) -> Function:
-    """The trainer's train or test function, such that an exception costs no weights."""
+    """Wraps the trainer's train or test function, so that the weights survive an exception."""
     return function
 
 
@@ -49,5 +49,23 @@ def may_have_mask(x: Any) -> bool:
 
 @per_backend
 def keep_mask(prediction: Tensor, attach: Callable[[Tensor], Any]) -> None:
-    """Calls `attach` on the stand-in for `prediction` that metrics get, if there is one."""
+    """Calls `attach` on the tensor that metrics will get in place of `prediction`, if any."""
     return None
+
+
+def pass_into_steps(model: keras.Model, variable: keras.Variable) -> bool:
+    """Makes `variable` part of the state that the trainer passes into each step, if it can.
+
+    JAX would compile any other variable in as a constant, and a model weight would change the
+    model's files. So the variable joins the running mean of the loss, whose variables are passed in
+    but not saved, and which resets only its own two. Returns False if the model has no such mean.
+    """
+    if any(variable is passed for passed in model.metrics_variables):
+        return True
+    mean = next((metric for metric in model.metrics if type(metric) is keras.metrics.Mean), None)
+    if mean is None:
+        return False
+    setattr(mean, f"_passed_variable_{len(mean.variables)}", variable)
+    # Steps that were traced before hold the value as a constant.
+    model.train_function = model.test_function = None
+    return True

@@ -38,9 +38,13 @@ def autocorrelation_time(
         A float, or a NumPy array of the parameters' shape. It is infinite, with a warning, for a
         parameter that never moves in some chain.
 
-    >>> noise = np.random.default_rng(0).normal(size=50_000)
-    >>> round(kerasx.autocorrelation_time(np.repeat(noise, 4)))
-    4
+    Examples:
+        >>> noise = np.random.default_rng(0).normal(size=50_000)
+        >>> round(kerasx.autocorrelation_time(np.repeat(noise, 4)))
+        4
+
+    References:
+        Sokal, "Monte Carlo methods in statistical mechanics", 1997.
     """
     owner = "autocorrelation_time"
     factor = parsers.parse(owner, "window_factor", window_factor, parsers.positive)
@@ -55,7 +59,7 @@ def autocorrelation_time(
             "parameters, and check the sampler's acceptance rate.",
             stacklevel=2,
         )
-    # A handful of draws always gives an estimate near 0, which must not vouch for them.
+    # A handful of draws always gives an estimate near 0, which must not count as long enough.
     needed = least * times[moves].max(initial=1.0)
     if draws < needed:
         warnings.warn(

@@ -34,14 +34,22 @@ def plot_autocorrelation_time(
     An estimate can be trusted once its curve is level and below the dashed line.
 
     Args:
-        chain: As for `autocorrelation_time`, like `chain_axis`, `burn_in` and `window_factor`.
+        chain: `(draws, ...)`, as for `autocorrelation_time`.
+        chain_axis: The axis of the chains, if there are several.
+        burn_in: The share of the draws to drop from the start.
+        window_factor: As for `autocorrelation_time`.
         min_length_factor: The dashed line is N over this. 0 leaves it out.
         num_points: How many values of N, evenly spaced on a log scale. The last is all draws.
         parameter_names: One per parameter, in the order of a flattened draw.
         path: Where to save the figure too. The extension picks the format.
 
     Returns:
-        A Matplotlib figure, of which pyplot knows nothing.
+        A Matplotlib figure. It is not registered with pyplot, so it needs no closing.
+
+    Examples:
+        >>> chain = np.random.default_rng(0).normal(size=1000)
+        >>> kerasx.plot_autocorrelation_time(chain).axes[0].get_ylabel()
+        'Autocorrelation time'
     """
     owner = "plot_autocorrelation_time"
     checks = Checks(owner)

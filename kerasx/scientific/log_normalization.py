@@ -1,6 +1,6 @@
 """Standardises features that span orders of magnitude."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 
 from kerasx.core import parsers
 from kerasx.core.arithmetic import constant
+from kerasx.core.batches import batches_in, is_endless, is_record
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, keep, read_array, to_numpy, to_tensor
-from kerasx.core.layer import Layer
+from kerasx.core.layer import Layer, check_values_option
 from kerasx.core.options import option, register
 from kerasx.runtime import Tensor
 from kerasx.runtime.ops import bounds
+from kerasx.scientific.moments import RunningMoments
 
+_LEAST_RANK = 2  # A batch has an axis of samples and one of features.
 _NOT_ADAPTED = "it is not adapted yet. Call layer.adapt(data) first, or load adapted weights."
 _NO_LOGARITHM = (
     "but log(1 + x) needs x above -1. Shift that feature, or leave it out of log_features."
@@ -27,30 +30,43 @@ _NO_LOGARITHM = (
 class LogNormalization(Layer):
     """Takes `log(1 + x)` of chosen features, then gives every feature mean 0 and variance 1.
 
-    Call `adapt` first. Inputs are (batch, ..., features). A feature that was constant in `adapt`
-    is only centred. Positions under a Keras mask give 0, and the mask is passed on.
+    Call `adapt` first. A feature that was constant there is only centred.
 
-    Args:
-        log_features: Indices along the last axis, negative too. None takes the logarithm of all.
-        mean: With `deviation`, one number per feature, after the logarithm, in place of `adapt`.
-        deviation: The standard deviations. Once the layer is built, both are its weights.
-        check_values: False skips the check that the logarithm exists.
+    Call arguments:
+        inputs: `(batch, ..., features)`.
+        mask: False at positions that give 0. By default the Keras mask, which is passed on.
+        invert: Undo the transformation, as `inverse` does.
 
-    >>> layer = kerasx.LogNormalization(log_features=[0])
-    >>> layer.adapt([[0.0, -5.0], [99.0, 5.0]])
-    >>> scaled = layer(np.array([[999.0, -10.0]]))
-    >>> keras.ops.convert_to_numpy(scaled).round(2).tolist()
-    [[2.0, -2.0]]
-    >>> keras.ops.convert_to_numpy(layer.inverse(scaled)).round(2).tolist()
-    [[999.0, -10.0]]
+    Returns:
+        A tensor in the shape of `inputs`.
+
+    Examples:
+        >>> layer = kerasx.LogNormalization(log_features=[0])
+        >>> layer.adapt([[0.0, -5.0], [99.0, 5.0]])
+        >>> scaled = layer(np.array([[999.0, -10.0]]))
+        >>> keras.ops.convert_to_numpy(scaled).round(2).tolist()
+        [[2.0, -2.0]]
+        >>> keras.ops.convert_to_numpy(layer.inverse(scaled)).round(2).tolist()
+        [[999.0, -10.0]]
     """
 
     log_features: int | tuple[int, ...] | None = option(
-        None, parser=parsers.optional(parsers.one_or_several(parsers.integer())), kw_only=False
+        None,
+        doc="Indices along the last axis, which may be negative. None takes the logarithm of all.",
+        parser=parsers.optional(parsers.one_or_several(parsers.integer())),
+        kw_only=False,
     )
-    mean: Any = option(None, parser=parsers.optional(parsers.sequence(parsers.finite)))
-    deviation: Any = option(None, parser=parsers.optional(parsers.sequence(parsers.positive)))
-    check_values: bool = option(True, parser=parsers.flag)
+    mean: Any = option(
+        None,
+        doc="With `deviation`, one number per feature, after the logarithm, in place of `adapt`.",
+        parser=parsers.optional(parsers.sequence(parsers.finite)),
+    )
+    deviation: Any = option(
+        None,
+        doc="The standard deviations. Once the layer is built, both are its weights.",
+        parser=parsers.optional(parsers.sequence(parsers.positive)),
+    )
+    check_values: bool = check_values_option(doc="False skips the check that the logarithm exists.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,10 +125,9 @@ class LogNormalization(Layer):
                 from a list, generator or dataset. Of a dataset's `(x, y)` only `x` is read.
         """
         checks = Checks(self._owner)
-        moments = _Moments()
+        moments = RunningMoments()
         features = None
-        for batch in _batches(data, checks):
-            array = _read_batch(batch, checks)
+        for array in _feature_batches(data, checks):
             before, features = features, self._feature_count(array.shape, "data")
             if before not in (None, features):
                 raise checks.error(f"the batches have {before} features, and then {features}.")
@@ -132,7 +147,11 @@ class LogNormalization(Layer):
         self.deviation.assign(np.where(deviation < limits.tiny, 1.0, deviation))
 
     def inverse(self, outputs: Any) -> Tensor:
-        """The inputs that give `outputs`, in float32 or wider. It works on symbolic tensors too."""
+        """Returns the inputs that give `outputs`, in float32 or wider.
+
+        Args:
+            outputs: `(batch, ..., features)`. It may be a symbolic tensor.
+        """
         if not isinstance(outputs, keras.KerasTensor) and not ops.is_tensor(outputs):
             outputs = to_tensor(outputs, "outputs", Checks(self._owner), self._wide_dtype)
         return self(outputs, invert=True)
@@ -196,54 +215,11 @@ class LogNormalization(Layer):
         return np.log1p(rows, out=rows.copy(), where=is_logged)
 
 
-class _Moments:
-    """Chan's running mean and variance, which unlike a sum of squares survive a large offset."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._origin: Any = 0.0
-        self._mean: Any = 0.0
-        self._squares: Any = 0.0
-
-    def add(self, rows: NDArray[np.float64]) -> None:
-        if self.count == 0:
-            # Measured from a value that occurs, a constant feature has a variance of exactly 0.
-            self._origin = rows[0].copy()
-        rows = rows - self._origin
-        self.count += len(rows)
-        step, share = rows.mean(axis=0) - self._mean, len(rows) / self.count
-        self._mean += share * step
-        self._squares += len(rows) * (rows.var(axis=0) + (1 - share) * step**2)
-
-    def mean_and_deviation(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        return self._origin + self._mean, np.sqrt(self._squares / self.count)
-
-
-def _is_batch(value: Any) -> bool:
-    return len(getattr(value, "shape", ())) > 1
-
-
-def _is_labelled_batch(value: Any) -> bool:
-    if not isinstance(value, tuple | list) or not value or not _is_batch(value[0]):
-        return False
-    # A torch DataLoader makes a list of `(x, y)`. A list of NumPy arrays is a batch of sequences.
-    return isinstance(value, tuple) or not isinstance(value[0], np.ndarray)
-
-
-def _batches(data: Any, checks: Checks) -> Iterable[Any]:
-    if isinstance(data, keras.utils.PyDataset):
-        if data.num_batches is None:
-            raise checks.error("adapt cannot read an endless PyDataset. Pass some of its batches.")
-        return map(data.__getitem__, range(data.num_batches))
-    if isinstance(data, tuple) and _is_labelled_batch(data):
+def _feature_batches(data: Any, checks: Checks) -> Iterator[NDArray[np.float64]]:
+    if isinstance(data, tuple) and is_record(data, _LEAST_RANK):
         raise checks.error("adapt got a tuple, which may be (x, y). Pass x, or a list of batches.")
-    if isinstance(data, list | tuple):
-        holds_rows = data and not _is_batch(data[0]) and not _is_labelled_batch(data[0])
-        return [data] if holds_rows else data
-    is_stream = isinstance(data, Iterable) and not isinstance(data, Mapping | str)
-    return data if is_stream and not hasattr(data, "shape") else [data]
-
-
-def _read_batch(batch: Any, checks: Checks) -> NDArray[np.float64]:
-    features = batch[0] if _is_labelled_batch(batch) else batch
-    return np.asarray(read_array(features, "data, or each batch of it,", checks), np.float64)
+    if is_endless(data):
+        raise checks.error("adapt cannot read an endless PyDataset. Pass some of its batches.")
+    for batch in batches_in(data, _LEAST_RANK):
+        features = batch[0] if is_record(batch, _LEAST_RANK) else batch
+        yield np.asarray(read_array(features, "data, or each batch of it,", checks), np.float64)

@@ -7,10 +7,10 @@ from typing import Any
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import both, keep, shape_text, to_tensor
+from kerasx.core.masks import read_flags
 from kerasx.kernels.distance_transform import distance_to
 from kerasx.runtime import Tensor, execution, ops
 from kerasx.segmentation.spacing import spacing_per_axis
-from kerasx.sequences.padding import read_flags
 
 MASK_REMEDY = "Compare first, as in labels == 2, mask == 255 or probabilities > 0.5."
 
@@ -18,7 +18,7 @@ MASK_REMEDY = "Compare first, as in labels == 2, mask == 255 or probabilities > 
 def distance_across(
     inside: Tensor, valid: Tensor | None, axes: Sequence[int], spacing: Sequence[float]
 ) -> Tensor:
-    """To the nearest valid position on the other side of the mask's boundary; 0 without one."""
+    """The distance to the nearest valid position across the mask's boundary, or 0 if none."""
     sides = ops.stack([both(~inside, valid), both(inside, valid)])
     to_outside, to_inside = ops.unstack(distance_to(sides, [axis + 1 for axis in axes], spacing))
     distances = ops.where(inside, to_outside, to_inside)
@@ -59,8 +59,12 @@ def distance_transform(mask: Any, spacing: Any = None, *, axes: Any = None) -> T
         spacing: A pixel's size: one number, or one for each of `axes`.
         axes: The spatial axes; all by default. For `(batch, height, width, classes)`, `(1, 2)`.
 
-    >>> keras.ops.convert_to_numpy(kerasx.distance_transform([0, 1, 1, 1], spacing=2)).tolist()
-    [0.0, 2.0, 4.0, 6.0]
+    Returns:
+        A float32 tensor in the shape of `mask`, with no gradient.
+
+    Examples:
+        >>> keras.ops.convert_to_numpy(kerasx.distance_transform([0, 1, 1, 1], spacing=2)).tolist()
+        [0.0, 2.0, 4.0, 6.0]
     """
     checks = Checks("distance_transform")
     inside, axes, spacing = _read(mask, spacing, axes, checks)
@@ -71,12 +75,23 @@ def distance_transform(mask: Any, spacing: Any = None, *, axes: Any = None) -> T
 def signed_distance_map(mask: Any, spacing: Any = None, *, axes: Any = None) -> Tensor:
     """Kervadec's level set: positive outside the mask, and 0 or negative inside.
 
-    Outside it is the distance to the mask. Inside it is the finest spacing less the distance to
-    the outside. An empty mask, and one that fills the image, give zeros. The arguments are those
-    of `distance_transform`.
+    Outside it is the distance to the mask. Inside it is the finest spacing minus the distance to
+    the outside. An empty mask, and one that fills the image, give zeros.
 
-    >>> keras.ops.convert_to_numpy(kerasx.signed_distance_map([0, 0, 1, 1, 1, 0, 0])).tolist()
-    [2.0, 1.0, 0.0, -1.0, 0.0, 1.0, 2.0]
+    Args:
+        mask: Booleans, or zeros and ones, of any shape.
+        spacing: As for `distance_transform`.
+        axes: Likewise.
+
+    Returns:
+        A float32 tensor in the shape of `mask`, with no gradient.
+
+    Examples:
+        >>> keras.ops.convert_to_numpy(kerasx.signed_distance_map([0, 0, 1, 1, 1, 0, 0])).tolist()
+        [2.0, 1.0, 0.0, -1.0, 0.0, 1.0, 2.0]
+
+    References:
+        Kervadec et al., "Boundary loss for highly unbalanced segmentation", 2019.
     """
     checks = Checks("signed_distance_map")
     inside, axes, spacing = _read(mask, spacing, axes, checks)

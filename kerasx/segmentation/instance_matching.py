@@ -11,8 +11,9 @@ from kerasx.core.matching import Edges, best_matching
 def count_objects(
     truth: NDArray[Any], prediction: NDArray[Any], weights: NDArray[Any] | None, threshold: float
 ) -> tuple[float, float, float]:
-    """For one sample's flat maps: the objects that are matched, all objects, and the matched ones'
-    summed IoU. True and predicted objects both count, each with the mean weight of its positions.
+    """Counts the matched objects, all objects, and the matched ones' summed IoU, in flat maps.
+
+    True and predicted objects both count, each with the mean weight of its positions.
     """
     if not truth.size:
         return 0, 0, 0

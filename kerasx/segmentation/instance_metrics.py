@@ -5,8 +5,9 @@ from typing import Any
 from kerasx.core import parsers
 from kerasx.core.arithmetic import ratio
 from kerasx.core.checks import Checks
+from kerasx.core.function_forms import as_function
 from kerasx.core.matching_metric import MatchingMetric
-from kerasx.core.metric import Statistics, metric_function
+from kerasx.core.metric import Statistics
 from kerasx.core.options import option, register
 from kerasx.runtime import Tensor, ops
 from kerasx.segmentation.instance_matching import count_objects
@@ -16,7 +17,12 @@ from kerasx.segmentation.instance_reader import InstanceOptions, read_instances
 class InstanceMetric(InstanceOptions, MatchingMetric):
     """A score of the objects in maps of instance ids."""
 
-    iou_threshold: float = option(0.5, parser=parsers.rate, kw_only=False)
+    iou_threshold: float = option(
+        0.5,
+        doc="Objects match, one to one, if their intersection over union is above this.",
+        parser=parsers.rate,
+        kw_only=False,
+    )
 
     _count_width = 3
 
@@ -35,13 +41,9 @@ class InstanceMetric(InstanceOptions, MatchingMetric):
 class ObjectF1Score(InstanceMetric):
     """`2 TP / (2 TP + FP + FN)` of the objects in maps of instance ids, where 0 is background.
 
-    Args:
-        iou_threshold: Objects match, one to one, if their intersection over union is above it.
-        per_sample: Score each map and average, instead of pooling the objects of all.
-        ignore_class: Ids in `y_true` that mark unlabelled positions.
-
-    >>> float(kerasx.object_f1_score([[[1, 1, 0, 2]]], [[[7, 7, 9, 0]]]))
-    0.5
+    Examples:
+        >>> float(kerasx.object_f1_score([[[1, 1, 0, 2]]], [[[7, 7, 9, 0]]]))
+        0.5
     """
 
 
@@ -52,21 +54,21 @@ class PanopticQuality(InstanceMetric):
     Id 0 is background. It is the product of segmentation quality, the mean IoU of the matches, and
     recognition quality, which is `ObjectF1Score`.
 
-    Args:
-        iou_threshold: Objects match, one to one, if their intersection over union is above it.
-        parts: Also report `<name>_segmentation` and `<name>_recognition`. The result is then a
-            dict, and the twin's a vector of the three.
-        per_sample: Score each map and average, instead of pooling the objects of all.
-        ignore_class: Ids in `y_true` that mark unlabelled positions.
+    Examples:
+        >>> scores = kerasx.panoptic_quality([[[1, 1, 1, 1, 2]]], [[[0, 7, 7, 7, 0]]], parts=True)
+        >>> [round(float(score), 3) for score in scores]
+        [0.5, 0.75, 0.667]
 
-    >>> scores = kerasx.panoptic_quality([[[1, 1, 1, 1, 2]]], [[[0, 7, 7, 7, 0]]], parts=True)
-    >>> [round(float(score), 3) for score in scores]
-    [0.5, 0.75, 0.667]
-
-    Kirillov, He, Girshick, Rother and Dollar, "Panoptic segmentation", 2019.
+    References:
+        Kirillov, He, Girshick, Rother and Dollar, "Panoptic segmentation", 2019.
     """
 
-    parts: bool = option(False, parser=parsers.flag)
+    parts: bool = option(
+        False,
+        doc="Also report `<name>_segmentation` and `<name>_recognition`. The result is then a "
+        "dict, and the function's a vector of the three.",
+        parser=parsers.flag,
+    )
 
     def _formula(self, counts: Tensor) -> Tensor:
         matched, objects, iou = counts[..., 0], counts[..., 1], counts[..., 2]
@@ -77,12 +79,12 @@ class PanopticQuality(InstanceMetric):
         # Without a match, that is 0, or 1 if there was nothing to find.
         return ops.stack([quality, ratio(iou, matched, recognition), recognition], axis=-1)
 
-    def _label(self, score: Tensor, totals: Statistics | None) -> Any:
+    def _as_logged(self, score: Tensor, totals: Statistics | None) -> Any:
         if not self.parts:
             return score
         keys = [f"{self.name}{part}" for part in ("", "_segmentation", "_recognition")]
         return dict(zip(keys, ops.unstack(ops.broadcast_to(score, (3,))), strict=True))
 
 
-object_f1_score = metric_function(ObjectF1Score, "object_f1_score")
-panoptic_quality = metric_function(PanopticQuality, "panoptic_quality")
+object_f1_score = as_function(ObjectF1Score)
+panoptic_quality = as_function(PanopticQuality)

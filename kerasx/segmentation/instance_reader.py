@@ -1,19 +1,20 @@
 """Reads maps of instance ids, which may be large and sparse, without ever merging two."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from kerasx.core import parsers
-from kerasx.core.checks import Checks
+from kerasx.core.checks import Checks, nan_unless_finite, require_finite, require_within
 from kerasx.core.convert import both, cast, dtype_of, is_float, keep, shape_text, to_tensor
-from kerasx.core.labels.batch import ignored_ids
+from kerasx.core.labels.batch import ignore_class_option
 from kerasx.core.labels.extremes import VOID_REMEDY
 from kerasx.core.labels.forms import pair_up
 from kerasx.core.labels.ids import comparable, is_labelled
-from kerasx.core.options import Named, option
-from kerasx.core.weights import Weighting, read_mask, read_weighting
+from kerasx.core.masks import read_mask
+from kerasx.core.options import CommonOptions, channel_axis_option
+from kerasx.core.weights import Weighting, read_weighting
 from kerasx.runtime import Tensor, ops
 
 # From here on, a dtype rounds neighbouring whole numbers to one.
@@ -21,11 +22,18 @@ _FIRST_INEXACT = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64
 _RENUMBERED_VOID = -(2**24)
 
 
-class InstanceOptions(Named):
+class InstanceOptions(CommonOptions):
     """The options that say what a map of instance ids means."""
 
-    channel_axis: int | None = option(-1, parser=parsers.channel_axis)
-    ignore_class: Any = option(None, parser=ignored_ids)
+    channel_axis: int | None = channel_axis_option()
+    ignore_class: Any = ignore_class_option()
+
+    _inputs_doc: ClassVar[str] = """
+    Call arguments:
+        y_true: A map of instance ids per sample, `(batch, ...)` or `(batch, ..., 1)`.
+        y_pred: Likewise. Its ids need not be those of `y_true`.
+        sample_weight: None, one weight per sample, `(batch,)`, or per position, `(batch, ...)`.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,7 +81,7 @@ def read_instances(
     )
     active = weighting.active
     if is_float(prediction):
-        checks.nan_unless_finite(ops.bounds(keep(comparable(prediction), active)))
+        nan_unless_finite(checks, ops.bounds(keep(comparable(prediction), active)))
     if checks.enabled:
         _check_ids(truth, "y_true", active, VOID_REMEDY, checks)
         finite = ops.isfinite(prediction) if is_float(prediction) else None
@@ -86,7 +94,7 @@ def read_instances(
 
 
 def _labelled(ids: Tensor, ignored: tuple[int, ...]) -> Tensor | None:
-    """`is_labelled`, but exact for integers that float32 would round."""
+    """Like `is_labelled`, but exact for integers that float32 would round."""
     dtype = dtype_of(ids)
     if "int" not in dtype:
         # JAX takes no Python integer beyond 32 bits.
@@ -94,19 +102,22 @@ def _labelled(ids: Tensor, ignored: tuple[int, ...]) -> Tensor | None:
         return is_labelled(cast(ids, "float64" if dtype == "float64" else "float32"), floats)
     limits = np.iinfo(dtype)
     possible = np.array([each for each in ignored if limits.min <= each <= limits.max], dtype)
-    # Backends do little with unsigned types. Both sides wrap alike.
+    # Backends have few operations on unsigned types. As signed ones, both sides wrap alike.
     signed = "int64" if limits.bits == 64 else "int32"
     return is_labelled(cast(ids, signed), tuple(possible.astype(signed).tolist()))
 
 
 def _renumbered(ids: Any, ignored: tuple[int, ...]) -> tuple[Any, tuple[int, ...]]:
-    """An array's objects numbered from 1, if a 32-bit tensor would merge some; and the void ids."""
+    """Renumbers an array's objects if a 32-bit tensor would merge some of their ids.
+
+    Returns the ids, and those among them that are to be ignored.
+    """
     if ops.is_tensor(ids):
         return ids, ignored
     try:
         array = np.asarray(ids)
     except (TypeError, ValueError):
-        return ids, ignored  # for `to_tensor` to complain about
+        return ids, ignored  # `to_tensor` will explain the error.
     if array.dtype.kind not in "iu" and array.dtype != np.float64:
         return ids, ignored
     limit = _FIRST_INEXACT["float32"] if array.dtype.kind == "f" else 2**31
@@ -126,9 +137,9 @@ def _renumbered(ids: Any, ignored: tuple[int, ...]) -> tuple[Any, tuple[int, ...
 def _check_ids(ids: Tensor, role: str, active: Tensor | None, remedy: str, checks: Checks) -> None:
     dtype = dtype_of(ids)
     values = keep(comparable(ids), active)
-    bounds = checks.require_finite(ops.bounds(values), role)
+    bounds = require_finite(checks, ops.bounds(values), role)
     message = f"{role} holds {{}}, but instance ids cannot be negative. {remedy}"
-    checks.require_within(bounds, 0, math.inf, message)
+    require_within(checks, bounds, 0, math.inf, message)
     if dtype not in _FIRST_INEXACT:
         return
     checks.require(

@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from kerasx.classification import scores
+from kerasx.classification.averaging import mean_over_classes
 from kerasx.classification.class_maps import as_channels, as_probabilities, labelled_channels
-from kerasx.classification.counts import Counts
-from kerasx.classification.overlap_losses import ClasswiseLoss
+from kerasx.classification.classwise_loss import average_option, per_sample_option
+from kerasx.classification.terms import must_pool
 from kerasx.core import parsers
 from kerasx.core.arithmetic import constant, magnitude, sum_positions
 from kerasx.core.checks import Checks
 from kerasx.core.convert import both, cast, keep, merge_axes
+from kerasx.core.function_forms import as_function
 from kerasx.core.labels.cleaning import Labels, read_scores
-from kerasx.core.labels.selection import Selection
-from kerasx.core.loss import LossFunction, Term
+from kerasx.core.labels.selection import ClassOptions, Selection
+from kerasx.core.loss import Loss, Term
 from kerasx.core.options import option, register
 from kerasx.core.weights import has_valid_position
 from kerasx.runtime import Tensor, ops
@@ -20,23 +21,31 @@ from kerasx.segmentation.lovasz_extension import lovasz_extension
 
 
 @register
-class LovaszLoss(ClasswiseLoss):
+class LovaszLoss(ClassOptions, Loss):
     """The convex extension of one minus Jaccard, which it equals for hard predictions.
 
-    Args:
-        form: `"softmax"` ranks the errors `|y_true - p|` of probabilities, for any kind of label.
-            `"hinge"` ranks `max(1 - sign * logit, 0)`, for binary or multi-label logits.
-        present_only: Leave out the classes that the truth lacks, as the authors' code does for the
-            softmax form. Otherwise such a class costs its largest error.
+    Examples:
+        >>> round(float(kerasx.lovasz_loss([1, 1, 0, 0], [1.0, 0.0, 1.0, 0.0])), 4)
+        0.6667
 
-    >>> round(float(kerasx.lovasz_loss([1, 1, 0, 0], [1.0, 0.0, 1.0, 0.0])), 4)
-    0.6667
-
-    Berman, Rannen Triki and Blaschko, "The Lovász-Softmax loss", 2018.
+    References:
+        Berman, Rannen Triki and Blaschko, "The Lovász-Softmax loss", 2018.
     """
 
-    form: str = option("softmax", parser=parsers.one_of("softmax", "hinge"))
-    present_only: bool = option(False, parser=parsers.flag)
+    per_sample: bool = per_sample_option(True)
+    average: str = average_option()
+    form: str = option(
+        "softmax",
+        doc='`"softmax"` ranks the errors `|y_true - p|` of probabilities, for any kind of label. '
+        '`"hinge"` ranks `max(1 - sign * logit, 0)`, for binary or multi-label logits.',
+        parser=parsers.one_of("softmax", "hinge"),
+    )
+    present_only: bool = option(
+        False,
+        doc="Leave out the classes that the truth lacks, as the authors' code does for the softmax "
+        "form. Otherwise such a class costs its largest error.",
+        parser=parsers.flag,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,8 +55,10 @@ class LovaszLoss(ClasswiseLoss):
                 "without an activation and pass from_logits=True, or use form='softmax'."
             )
 
-    def _terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        labels = self._pool(read_scores(self, y_true, y_pred, sample_weight, checks))
+    def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
+        labels = read_scores(self, y_true, y_pred, sample_weight, checks)
+        if must_pool(self, self.per_sample, bool(labels.position_shape)):
+            labels = labels.pooled()
         if self.form == "softmax":
             labels = as_probabilities(labels)
         elif not labels.yes_no:
@@ -82,14 +93,12 @@ class LovaszLoss(ClasswiseLoss):
         losses = lovasz_extension(rows(errors), rows(truth), weights)
         if self.average == "micro":
             return losses[:, 0]
-        nothing = ops.zeros_like(support)
-        return scores.average_classes(
-            lambda _: keep(losses, present),
-            Counts(support, nothing, nothing, nothing),
+        return mean_over_classes(
+            keep(losses, present),
             selection,
-            self.average,
+            support if self.average == "weighted" else None,
             both(labelled_channels(labels), present),
         )
 
 
-lovasz_loss = LossFunction(LovaszLoss, "lovasz_loss")
+lovasz_loss = as_function(LovaszLoss)

@@ -9,7 +9,7 @@ from kerasx.runtime import Tensor, ops
 def soft_skeleton(x: Tensor, iterations: int, inside: Tensor | None = None) -> Tensor:
     """What an opening removes from `x` and from each of its first `iterations` erosions.
 
-    Where `inside` is false is like beyond the border: it neither erodes nor dilates.
+    Positions where `inside` is false act like the image's border: they neither erode nor dilate.
     """
 
     def filled(values: Tensor, outside: float) -> Tensor:
@@ -24,7 +24,7 @@ def soft_skeleton(x: Tensor, iterations: int, inside: Tensor | None = None) -> T
 
 
 def _highest_of_three(x: Tensor, axis: int) -> Tensor:
-    """Of each value and its neighbours along `axis`.
+    """The maximum of each value and its two neighbours along `axis`.
 
     XLA would compute shifted slices anew for each use, which multiplies with every erosion. The
     pooling is 2-D for any rank, as TensorFlow's 3-D one gives all near ties the whole gradient.

@@ -1,15 +1,20 @@
 """The physical size of a pixel along each spatial axis."""
 
+import functools
 from typing import Any
 
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
+from kerasx.core.options import option
 
-spacing_option = parsers.optional(parsers.one_or_several(parsers.positive))
+_pixel_sizes = parsers.optional(parsers.one_or_several(parsers.positive))
+spacing_option = functools.partial(
+    option, None, doc="A pixel's size: one number, or one per spatial axis.", parser=_pixel_sizes
+)
 
 
 def spacing_per_axis(spacing: Any, rank: int, checks: Checks) -> tuple[float, ...]:
-    spacing = parsers.parse(checks.owner, "spacing", spacing, spacing_option)
+    spacing = parsers.parse(checks.owner, "spacing", spacing, _pixel_sizes)
     if not isinstance(spacing, tuple):
         return (spacing or 1.0,) * rank
     if len(spacing) != rank:

@@ -10,18 +10,19 @@ from kerasx.core import parsers
 from kerasx.core.arithmetic import constant, ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, keep, shape_text, sizes_agree, to_tensor
+from kerasx.core.function_forms import as_function
 from kerasx.core.labels.cleaning import Labels
 from kerasx.core.labels.decisions import DecisionOptions, read_decisions
 from kerasx.core.labels.selection import Selection
-from kerasx.core.metric import Statistics, metric_function
+from kerasx.core.metric import Statistics
 from kerasx.core.options import option, register
 from kerasx.core.weights import has_valid_position
 from kerasx.runtime import Tensor, ops
 from kerasx.segmentation.spacing import spacing_option, spacing_per_axis, spatial_rank
-from kerasx.segmentation.surface_summary import Question, Summary, summarise
+from kerasx.segmentation.surface_summary import Summary, SummaryOptions, summarise
 
 
-def _always(value: Any) -> bool:
+def _only_true(value: Any) -> bool:
     if not parsers.flag(value):
         raise ValueError("True, since the surfaces of different samples cannot be pooled")
     return True
@@ -30,17 +31,28 @@ def _always(value: Any) -> bool:
 class SurfaceMetric(ClasswiseMetric, DecisionOptions):
     """A score per sample and class, from a summary of its distances. A subclass is one formula."""
 
-    spacing: Any = option(None, parser=spacing_option)
-    average: str | None = option("macro", parser=parsers.one_of("macro", None))
-    per_sample: bool = option(True, parser=_always)
+    spacing: Any = spacing_option(
+        doc="A pixel's size: one number, or one per spatial axis. The function also takes one per "
+        "sample, as `(batch, axes)`."
+    )
+    average: str | None = option(
+        "macro",
+        doc='`"macro"` is the mean over each sample\'s classes. None reports each class.',
+        parser=parsers.one_of("macro", None),
+    )
+    per_sample: bool = option(
+        True,
+        doc="Always True, since the surfaces of different samples cannot be pooled.",
+        parser=_only_true,
+    )
 
     # The score when every class of every sample is empty in both truth and prediction.
-    _score_of_nothing = 0.0
+    _score_if_all_empty = 0.0
     _scores_background = False
     _spacing_by_sample = None
 
-    def _question(self, selection: Selection, channels: int) -> Question:
-        return Question()
+    def _summary_options(self, selection: Selection, channels: int) -> SummaryOptions:
+        return SummaryOptions()
 
     def _formula(self, summary: Summary) -> Tensor:
         raise NotImplementedError
@@ -49,7 +61,7 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
         raise NotImplementedError
 
     @classmethod
-    def _for_twin(cls, options: dict[str, Any]) -> Self:
+    def _for_function(cls, options: dict[str, Any]) -> Self:
         spacing: Any = options.get("spacing")
         rank = len(spacing.shape) if hasattr(spacing, "shape") else np.asarray(spacing, object).ndim
         if rank < 2:
@@ -83,9 +95,12 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
     def _table(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
     ) -> tuple[Tensor, Tensor, int]:
-        """(samples, scored classes) with NaN for no score, the samples' weights, the channels."""
+        """Returns the scores, the sample weights and the number of channels.
+
+        The scores are (samples, scored classes), and NaN where a class has none.
+        """
         labels = read_decisions(self, y_true, y_pred, sample_weight, checks)
-        self._scored_names(labels.classes)  # to fail now, and not at the first result
+        self._scored_names(labels.classes)  # Bad options raise now, not in `result`.
         if checks.enabled and sample_weight is not None and labels.weights is not None:
             checks.require(
                 ops.all((labels.weights == 0) | (labels.weights == 1)),
@@ -94,7 +109,9 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
             )
         spacing = checks.enforce(self._read_spacing(labels, checks))
         selection = self._select(labels.classes)
-        summary = summarise(labels, selection, spacing, self._question(selection, labels.classes))
+        summary = summarise(
+            labels, selection, spacing, self._summary_options(selection, labels.classes)
+        )
         extent = spacing * ops.stack([ops.cast(n, "float32") for n in labels.position_shape])
         missed = self._score_if_missed(ops.sqrt(ops.sum(extent * extent, -1, keepdims=True)))
         in_truth, in_prediction = summary.true_edges > 0, summary.pred_edges > 0
@@ -107,7 +124,7 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
             weights = weights * labels.sample_weights
         return table, weights, labels.classes
 
-    def _measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+    def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         values, weights, channels = self._table(y_true, y_pred, sample_weight, checks)
         if self.average:
             shares = keep(constant(self._select(channels).weights, values), ~ops.isnan(values))
@@ -115,13 +132,13 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
             values = ratio(total, ops.sum(shares, -1), math.nan)
         return self._sum_samples(values, weights, channels)
 
-    def _score(self, totals: Statistics) -> Tensor:
-        nothing = self._score_of_nothing if self.average else math.nan
+    def score(self, totals: Statistics) -> Tensor:
+        nothing = self._score_if_all_empty if self.average else math.nan
         return ratio(totals["scores"], totals["scored"], nothing)
 
-    def _score_once(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+    def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
         if self.average:
-            return super()._score_once(y_true, y_pred, sample_weight)
+            return super()._score_batch(y_true, y_pred, sample_weight)
         checks = Checks(self._owner, self.check_values)
         table, weights, _ = self._table(y_true, y_pred, sample_weight, checks)
         return checks.mark(ops.where(weights[:, None] > 0, table, math.nan))
@@ -130,9 +147,13 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
 class SurfaceDistance(SurfaceMetric):
     """A distance, in the units of `spacing`."""
 
-    missing_distance: float | None = option(None, parser=parsers.optional(parsers.non_negative))
+    missing_distance: float | None = option(
+        None,
+        doc="The score of an object that is missed or invented. By default, the image's diagonal.",
+        parser=parsers.optional(parsers.non_negative),
+    )
 
-    _direction = "down"
+    direction = "down"
 
     def _score_if_missed(self, diagonal: Tensor) -> Tensor:
         return diagonal if self.missing_distance is None else self.missing_distance
@@ -145,31 +166,34 @@ class HausdorffDistance(SurfaceDistance):
     Each sample and class is scored alone. Of mutually exclusive classes, class 0 is left out
     unless `target_class_ids` names it.
 
-    Args:
-        percentile: 95 for HD95: the larger of the two directions' interpolated percentiles.
-        pooled: Take one percentile of both directions together, as MedPy does.
-        spacing: A pixel's size: one number, or one per spatial axis. The twin also takes one per
-            sample, as `(samples, axes)`.
-        missing_distance: The score of an object that is missed or invented; by default the
-            image's diagonal.
+    Examples:
+        >>> truth, prediction = np.zeros((2, 1, 6, 6, 1))
+        >>> truth[0, 1, 1] = prediction[0, 4, 5] = 1
+        >>> float(kerasx.hausdorff_distance(truth, prediction, spacing=2))
+        10.0
 
-    >>> truth, prediction = np.zeros((2, 1, 6, 6, 1))
-    >>> truth[0, 1, 1] = prediction[0, 4, 5] = 1
-    >>> float(kerasx.hausdorff_distance(truth, prediction, spacing=2))
-    10.0
+    References:
+        Huttenlocher et al., "Comparing images using the Hausdorff distance", 1993.
     """
 
     percentile: float | None = option(
         None,
+        doc="95 for HD95: the larger of the two directions' interpolated percentiles. None takes "
+        "the maximum.",
         parser=parsers.optional(
             parsers.number("above 1 and at most 100, as 95 for HD95", lambda x: 1 < x <= 100)
         ),
         kw_only=False,
     )
-    pooled: bool = option(False, parser=parsers.flag, kw_only=False)
+    pooled: bool = option(
+        False,
+        doc="Take one percentile of both directions together, as MedPy does.",
+        parser=parsers.flag,
+        kw_only=False,
+    )
 
-    def _question(self, selection: Selection, channels: int) -> Question:
-        return Question(self.percentile or 100.0, self.pooled)
+    def _summary_options(self, selection: Selection, channels: int) -> SummaryOptions:
+        return SummaryOptions(self.percentile or 100.0, self.pooled)
 
     def _formula(self, summary: Summary) -> Tensor:
         return summary.percentile
@@ -179,7 +203,13 @@ class HausdorffDistance(SurfaceDistance):
 class AverageSurfaceDistance(SurfaceDistance):
     """The mean distance to the other mask's edge, over the edge pixels of both masks together.
 
-    The options are those of `HausdorffDistance`, without `percentile` and `pooled`.
+    Each sample and class is scored alone, and class 0 is left out as in `HausdorffDistance`.
+
+    Examples:
+        >>> truth, prediction = np.zeros((2, 1, 6, 6, 1))
+        >>> truth[0, 1, 1] = prediction[0, 1, 3] = prediction[0, 1, 1] = 1
+        >>> round(float(kerasx.average_surface_distance(truth, prediction)), 4)
+        0.6667
     """
 
     def _formula(self, summary: Summary) -> Tensor:
@@ -191,23 +221,34 @@ class SurfaceDice(SurfaceMetric):
     """The share of both masks' edge pixels that lie within `tolerance` of the other's edge.
 
     It counts pixels, as MONAI does by default, and does not weigh them by surface area. A missed
-    or invented object scores 0. Classes and `spacing` are as in `HausdorffDistance`.
+    or invented object scores 0. Class 0 is left out as in `HausdorffDistance`.
 
-    Args:
-        tolerance: In the units of `spacing`, inclusive: one number, one per scored class, or one
-            per class id.
+    Examples:
+        >>> truth, prediction = np.zeros((2, 1, 6, 6, 1))
+        >>> truth[0, 1, 1] = prediction[0, 1, 4] = prediction[0, 1, 2] = 1
+        >>> round(float(kerasx.surface_dice(truth, prediction, tolerance=1)), 4)
+        0.6667
 
-    Nikolov et al., "Clinically applicable segmentation of head and neck anatomy", 2021.
+    References:
+        Nikolov et al., "Clinically applicable segmentation of head and neck anatomy", 2021.
     """
 
-    tolerance: Any = option(parser=parsers.one_or_several(parsers.non_negative), kw_only=False)
+    tolerance: Any = option(
+        doc="In the units of `spacing`, inclusive: one number, one per scored class, or one per "
+        "class id.",
+        parser=parsers.one_or_several(parsers.non_negative),
+        kw_only=False,
+    )
 
-    _score_of_nothing = 1.0
+    direction = "up"
+    _score_if_all_empty = 1.0
 
-    def _question(self, selection: Selection, channels: int) -> Question:
+    def _summary_options(self, selection: Selection, channels: int) -> SummaryOptions:
         if not isinstance(self.tolerance, tuple):
-            return Question(tolerances=(self.tolerance,))
-        return Question(tolerances=self._per_scored_class("tolerance", self.tolerance, channels))
+            return SummaryOptions(tolerances=(self.tolerance,))
+        return SummaryOptions(
+            tolerances=self._per_scored_class("tolerance", self.tolerance, channels)
+        )
 
     def _formula(self, summary: Summary) -> Tensor:
         return ratio(summary.within, summary.true_edges + summary.pred_edges)
@@ -216,6 +257,6 @@ class SurfaceDice(SurfaceMetric):
         return 0.0
 
 
-hausdorff_distance = metric_function(HausdorffDistance, "hausdorff_distance")
-average_surface_distance = metric_function(AverageSurfaceDistance, "average_surface_distance")
-surface_dice = metric_function(SurfaceDice, "surface_dice")
+hausdorff_distance = as_function(HausdorffDistance)
+average_surface_distance = as_function(AverageSurfaceDistance)
+surface_dice = as_function(SurfaceDice)

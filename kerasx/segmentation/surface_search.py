@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from kerasx.core.checks import Checks
 from kerasx.core.convert import to_numpy
+from kerasx.core.masks import read_flags
 from kerasx.segmentation.distance_maps import MASK_REMEDY
 from kerasx.segmentation.spacing import spacing_per_axis
-from kerasx.sequences.padding import read_flags
 
 Array: TypeAlias = NDArray[Any]
 # With fewer, starting threads costs more than it saves.
@@ -50,7 +50,7 @@ def _edges(regions: Array) -> Array:
 
 
 def _nearest(sources: Array, targets: Array, shape: tuple[int, ...], spacing: Any) -> Array:
-    """Between two sets of flat indices."""
+    """Each source pixel's distance to the nearest target. Both are given as flat indices."""
     from scipy.spatial import cKDTree
 
     if not len(sources) or not len(targets):
@@ -64,7 +64,7 @@ def _nearest(sources: Array, targets: Array, shape: tuple[int, ...], spacing: An
 def distances_by_region(
     truth: Array, prediction: Array, ids: Sequence[int], spacing: Any
 ) -> Iterator[SurfaceDistances]:
-    """For each of `ids` in two maps of regions, in which 0 is no region."""
+    """Yields the distances for each of `ids`, from two maps of region ids with 0 for none."""
     box = _bounding_box(truth, prediction)
     shape = truth[box].shape
 
@@ -94,9 +94,13 @@ def surface_distances(true_mask: Any, pred_mask: Any, spacing: Any = None) -> Su
         pred_mask: Of the same shape.
         spacing: A pixel's size: one number, or one per axis.
 
-    >>> to_pred, to_true = kerasx.surface_distances([[1, 0, 0]], [[1, 0, 1]], spacing=(1, 0.5))
-    >>> to_pred.tolist(), to_true.tolist()
-    ([0.0], [0.0, 1.0])
+    Returns:
+        `true_to_pred` and `pred_to_true`, each with one distance per edge pixel.
+
+    Examples:
+        >>> to_pred, to_true = kerasx.surface_distances([[1, 0, 0]], [[1, 0, 1]], spacing=(1, 0.5))
+        >>> to_pred.tolist(), to_true.tolist()
+        ([0.0], [0.0, 1.0])
     """
     checks = Checks("surface_distances")
     masks = {"true_mask": true_mask, "pred_mask": pred_mask}

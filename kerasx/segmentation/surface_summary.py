@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasx.classification.scores import select
+from kerasx.classification.averaging import select_classes
 from kerasx.core.arithmetic import constant
 from kerasx.core.convert import both, cast, keep, merge_axes, shifted
 from kerasx.core.labels.cleaning import Labels
@@ -22,14 +22,16 @@ from kerasx.segmentation.surface_search import Array, SurfaceDistances, distance
 _SLACK = 1 + 1e-6
 
 
-class Question(NamedTuple):
+class SummaryOptions(NamedTuple):
+    """Which percentile of the distances to take, and up to which tolerance to count them."""
+
     percentile: float = 100.0
     pooled: bool = False
     tolerances: tuple[float, ...] = (0.0,)  # one, or one per scored class
 
 
 class Summary(NamedTuple):
-    """Each is (samples, scored classes). The last three are junk if a mask is empty."""
+    """Each is (samples, scored classes). The last three mean nothing if a mask is empty."""
 
     true_edges: Tensor
     pred_edges: Tensor
@@ -38,29 +40,31 @@ class Summary(NamedTuple):
     percentile: Tensor
 
 
-def summarise(labels: Labels, selection: Selection, spacing: Tensor, question: Question) -> Summary:
-    """`labels` are decisions, and `spacing` is (samples, spatial axes)."""
-    limits = np.broadcast_to(question.tolerances, len(selection.ids)) * _SLACK
+def summarise(
+    labels: Labels, selection: Selection, spacing: Tensor, options: SummaryOptions
+) -> Summary:
+    """Summarises the edge distances of hard decisions. `spacing` is (samples, spatial axes)."""
+    limits = np.broadcast_to(options.tolerances, len(selection.ids)) * _SLACK
     counted = None if labels.weights is None else labels.weights > 0
     if not execution.reaches_host():
         true, predicted = (
             _masks(x, counted, labels, selection) for x in (labels.truth, labels.prediction)
         )
-        return _summarise_by_transform(true, predicted, spacing, question, limits)
+        return _summarise_by_transform(true, predicted, spacing, options, limits)
 
     # 0 stands for no region, so class 0 can keep its id only if it is not scored.
     shift = int(0 in selection.ids and not labels.yes_no)
 
     def regions(x: Tensor) -> Tensor:
         if labels.yes_no:
-            return labels.unflatten(select(both(x, counted), selection))
+            return labels.unflatten(select_classes(both(x, counted), selection))
         x = cast(x, "uint8") if labels.classes < 256 else x
         x = keep(x + shift if shift else x, None if counted is None else counted[..., 0])
         return labels.unflatten(x)
 
     ids = None if labels.yes_no else [class_id + shift for class_id in selection.ids]
     table = execution.on_host(
-        functools.partial(_summarise_on_host, ids, question, limits),
+        functools.partial(_summarise_on_host, ids, options, limits),
         (len(Summary._fields), ops.shape(labels.truth)[0], len(limits)),
         "float32",
         regions(labels.truth),
@@ -72,16 +76,16 @@ def summarise(labels: Labels, selection: Selection, spacing: Tensor, question: Q
 
 def _summarise_on_host(
     ids: list[int] | None,
-    question: Question,
+    options: SummaryOptions,
     limits: Array,
     truth: Array,
     prediction: Array,
     spacing: Array,
 ) -> Array:
-    """With `ids`, of maps of regions; without, of a boolean channel per class."""
+    """Takes maps of region ids or, if `ids` is None, a boolean channel per class."""
     table = np.zeros((len(Summary._fields), len(truth), len(limits)))
     if truth.shape != prediction.shape or not np.isfinite(spacing).all():
-        return table  # a check has failed, which marks the result
+        return table  # A check has failed, which makes the result NaN.
 
     def by_class(sample: int) -> Any:
         pair = truth[sample], prediction[sample]
@@ -94,24 +98,24 @@ def _summarise_on_host(
 
     for sample in range(len(truth)):
         for index, distances in enumerate(by_class(sample)):
-            table[:, sample, index] = _summary_of(distances, question, limits[index])
+            table[:, sample, index] = _summary_of(distances, options, limits[index])
     return table
 
 
-def _summary_of(directed: SurfaceDistances, question: Question, limit: float) -> Summary:
+def _summary_of(directed: SurfaceDistances, options: SummaryOptions, limit: float) -> Summary:
     counts = len(directed.true_to_pred), len(directed.pred_to_true)
     if not all(counts):
         return Summary(*counts, 0, 0, 0)
     joined = np.concatenate(directed)
-    sets = [joined] if question.pooled else directed
-    percentile = max(np.percentile(distances, question.percentile) for distances in sets)
+    sets = [joined] if options.pooled else directed
+    percentile = max(np.percentile(distances, options.percentile) for distances in sets)
     return Summary(*counts, joined.sum(), np.count_nonzero(joined <= limit), percentile)
 
 
 def _masks(x: Tensor, counted: Tensor | None, labels: Labels, selection: Selection) -> Tensor:
     """(samples, ..., scored classes) booleans."""
     if labels.yes_no:
-        return labels.unflatten(select(both(x, counted), selection))
+        return labels.unflatten(select_classes(both(x, counted), selection))
     return labels.unflatten(both(x[..., None] == constant(selection.ids, x), counted))
 
 
@@ -124,7 +128,7 @@ def _edges(masks: Tensor) -> Tensor:
 
 
 def _summarise_by_transform(
-    truth: Tensor, prediction: Tensor, spacing: Tensor, question: Question, limits: Array
+    truth: Tensor, prediction: Tensor, spacing: Tensor, options: SummaryOptions, limits: Array
 ) -> Summary:
     # (samples, classes, direction, ...)
     edges = ops.stack([ops.moveaxis(_edges(x), -1, 1) for x in (truth, prediction)], 2)
@@ -136,21 +140,21 @@ def _summarise_by_transform(
     near = edges & (distances <= constant(tuple(limits.tolist()), distances)[:, None, None])
     distances = keep(distances, edges & (distances < math.inf))
     total = ops.sum(ops.sum(distances, -1), -1)
-    if question.percentile == 100:
+    if options.percentile == 100:
         percentile = ops.highest(merge_axes(distances, 2, 4))
-    elif question.pooled:
-        percentile = _percentile(merge_axes(distances, 2, 4), ops.sum(counts, -1), question)
+    elif options.pooled:
+        percentile = _percentile(merge_axes(distances, 2, 4), ops.sum(counts, -1), options)
     else:
-        percentile = ops.highest(_percentile(distances, counts, question))
+        percentile = ops.highest(_percentile(distances, counts, options))
     within = ops.sum(cast(near, "int32"), (2, 3))
     parts = counts[..., 0], counts[..., 1], total, within, percentile
     return Summary(*(cast(x, "float32") for x in parts))
 
 
-def _percentile(distances: Tensor, counts: Tensor, question: Question) -> Tensor:
-    """Of the `counts` largest along the last axis, since all others are 0."""
+def _percentile(distances: Tensor, counts: Tensor, options: SummaryOptions) -> Tensor:
+    """The percentile of the `counts` largest values along the last axis. All others are 0."""
     descending = -ops.sort(-distances, -1)
-    rank = cast(ops.maximum(counts - 1, 0), "float32") * (1 - question.percentile / 100)
+    rank = cast(ops.maximum(counts - 1, 0), "float32") * (1 - options.percentile / 100)
     above, below = (
         ops.take_along_axis(descending, cast(index, "int32")[..., None], -1)[..., 0]
         for index in (ops.floor(rank), ops.ceil(rank))

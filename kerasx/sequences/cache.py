@@ -1,61 +1,16 @@
-"""Reads the masks and biases that apply to attention scores, and the caches of decoding."""
+"""The key-value cache, with which attention decodes one step at a time."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, is_float, shape_text, sizes_agree, to_tensor
+from kerasx.core.convert import cast, shape_text, sizes_agree, to_tensor
 from kerasx.runtime import Tensor, ops
-from kerasx.sequences.padding import read_flags
 
-# "position" counts the queries so far. It has a batch axis, so that rows can be chosen anywhere.
+# "position" counts the queries so far. Like every part it has a batch axis, for beam search.
 Cache: TypeAlias = dict[str, Tensor]
-Layout: TypeAlias = dict[str, tuple[tuple[Any, ...], str]]  # each part's shape per row, and dtype
-_AXES = "(batch, heads, queries, keys)"
-
-
-def _aligned(x: Tensor, role: str, scores_shape: tuple[Any, ...], checks: Checks) -> Tensor:
-    """`x` with the rank of the scores."""
-    full = x[(None,) * (4 - len(x.shape))] if len(x.shape) < 4 else x
-    if len(full.shape) != 4 or not all(
-        size in (1, wanted) or None in (size, wanted)
-        for size, wanted in zip(full.shape, scores_shape, strict=True)
-    ):
-        raise checks.error(
-            f"{role} has the shape {shape_text(x)}, which does not broadcast to {_AXES} = "
-            f"{scores_shape}. For one flag per token, use padding_mask."
-        )
-    return full
-
-
-def read_attention_mask(mask: Any, scores_shape: tuple[Any, ...], checks: Checks) -> Tensor | None:
-    """Booleans of the scores' rank. Three axes are (batch, queries, keys), as in Keras."""
-    if mask is None:
-        return None
-    mask = to_tensor(mask, "attention_mask", checks)
-    allowed = read_flags(mask, "attention_mask", checks)
-    if checks.enabled and is_float(mask):
-        checks.require(
-            ops.any(allowed) | ops.equal(ops.size(allowed), 0),
-            "attention_mask holds only 0.0, which would hide every key. Pass an additive mask as "
-            "attention_bias; to hide everything, pass booleans.",
-        )
-    allowed = allowed[:, None] if len(allowed.shape) == 3 else allowed
-    return _aligned(allowed, "attention_mask", scores_shape, checks)
-
-
-def read_attention_bias(bias: Any, scores_shape: tuple[Any, ...], checks: Checks) -> Tensor | None:
-    """Floats of the scores' rank, lined up from the right."""
-    if bias is None:
-        return None
-    bias = to_tensor(bias, "attention_bias", checks)
-    if not is_float(bias):
-        raise TypeError(
-            f"{checks.owner}: attention_bias is added to the logits, so it must hold floats; got "
-            f"{bias.dtype}. Pass a mask of True and False, or 1 and 0, as attention_mask."
-        )
-    bias = bias if "float64" in str(bias.dtype) else cast(bias, "float32")
-    return _aligned(bias, "attention_bias", scores_shape, checks)
+# For each part of a cache, its shape without the batch axis, and its dtype.
+CacheLayout: TypeAlias = dict[str, tuple[tuple[Any, ...], str]]
 
 
 def new_cache(keys: Tensor, values: Tensor, real: Tensor | None) -> Cache:
@@ -68,7 +23,7 @@ def new_cache(keys: Tensor, values: Tensor, real: Tensor | None) -> Cache:
     }
 
 
-def cache_layout(heads: int, widths: tuple[int, int], length: Any, dtype: str) -> Layout:
+def cache_layout(heads: int, widths: tuple[int, int], length: Any, dtype: str) -> CacheLayout:
     return {
         "keys": ((heads, length, widths[0]), dtype),
         "values": ((heads, length, widths[1]), dtype),
@@ -78,7 +33,7 @@ def cache_layout(heads: int, widths: tuple[int, int], length: Any, dtype: str) -
 
 
 def read_cache(
-    cache: Any, layout: Layout, batch: int | None, checks: Checks
+    cache: Any, layout: CacheLayout, batch: int | None, checks: Checks
 ) -> tuple[Cache, Tensor]:
     """The cache as tensors, and the position of the next query."""
     if not isinstance(cache, Mapping) or set(cache) != set(layout):
@@ -102,10 +57,10 @@ def read_cache(
     return parts, ops.max(parts["position"], initial=0)
 
 
-def appended(
+def append_to_cache(
     cache: Cache, start: Tensor, keys: Tensor, values: Tensor, real: Tensor | None, checks: Checks
 ) -> Cache:
-    """The cache with the new tokens from `start` on. Its position has not moved yet."""
+    """Writes the new tokens into the cache from `start` on, without moving its position."""
     batch, _, steps, _ = ops.shape(keys)
     room = ops.shape(cache["keys"])[2]
     message = (

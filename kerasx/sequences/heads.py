@@ -11,22 +11,37 @@ from kerasx.classification.crossentropy import (
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import keep
+from kerasx.core.masks import attach_mask
 from kerasx.core.options import option, register
-from kerasx.core.weights import attach_mask
 from kerasx.runtime import Tensor
+from kerasx.sequences.padded_layer import PaddedSequenceLayer
 from kerasx.sequences.padding import sequence_width
-from kerasx.sequences.sequence_pooling import PaddedSequenceLayer, SequencePooling, pooling_mode
+from kerasx.sequences.sequence_pooling import SequencePooling, pooling_mode
 
 
 class Head(PaddedSequenceLayer):
     """An optional hidden layer, dropout, and the projection to classes."""
 
-    num_classes: int = option(parser=parsers.integer(1), kw_only=False)
-    hidden_dim: int | None = option(None, parser=parsers.optional(parsers.integer(1)))
-    hidden_activation: Any = option("tanh", parser=parsers.activation)
-    dropout: float = option(0.0, parser=parsers.rate)
-    use_bias: bool = option(True, parser=parsers.flag)
-    activation: Any = option(None, parser=parsers.activation)
+    num_classes: int = option(
+        doc="The number of outputs: 1 for one binary logit, or for one regression target.",
+        parser=parsers.integer(1),
+        kw_only=False,
+    )
+    hidden_dim: int | None = option(
+        None,
+        doc="The width of a hidden layer, or None for no such layer.",
+        parser=parsers.optional(parsers.integer(1)),
+    )
+    hidden_activation: Any = option(
+        "tanh", doc="The activation of the hidden layer.", parser=parsers.activation
+    )
+    dropout: float = option(0.0, doc="The dropout rate before the projection.", parser=parsers.rate)
+    use_bias: bool = option(
+        True, doc="Whether the hidden layer and the projection have a bias.", parser=parsers.flag
+    )
+    activation: Any = option(None, doc="Applied to the logits.", parser=parsers.activation)
+
+    _inputs_doc = PaddedSequenceLayer._inputs_doc + "    training: Whether dropout applies."
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,7 +75,7 @@ class Head(PaddedSequenceLayer):
         if self.hidden_dim is not None:
             features = self.hidden(features)
         scores = self.classifier(self._drop(features, training=training))
-        # Last, so that after a failed check no gradient reaches the head's own weights either.
+        # The checks come last, so that after a failure no gradient reaches the head's weights.
         return checks.mark(checks.enforce(scores))
 
     def _ends_in(self, *names: str) -> bool:
@@ -89,29 +104,23 @@ class Head(PaddedSequenceLayer):
 class SequenceClassificationHead(Head):
     """Pools (batch, length, features), then projects to (batch, num_classes).
 
-    It is called like `SequencePooling`, and runs pooling, `pooled_dropout`, the hidden layer,
-    `dropout` and the projection. The output is float32 under mixed precision too. The two `Dense`
-    layers are `head.hidden` and `head.classifier`.
+    It runs pooling, `pooled_dropout`, the hidden layer, `dropout` and the projection. The two
+    `Dense` layers are `head.hidden` and `head.classifier`.
 
-    Args:
-        num_classes: The number of outputs: 1 for one binary logit, or for one regression target.
-        pooling: A mode of `SequencePooling`.
-        pad_token_id: The id that pads `token_ids`.
-        hidden_dim: The width of the hidden layer; None for no such layer.
-        hidden_activation: That layer's activation.
-        dropout: The rate before the projection.
-        pooled_dropout: The rate before the hidden layer, as in RoBERTa.
-        use_bias: Whether the hidden layer and the projection have a bias.
-        activation: Applied to the logits.
-        check_values: False skips the check that a numeric mask holds only 0 and 1.
+    Returns:
+        `(batch, num_classes)`, in float32 under mixed precision too.
 
-    >>> head = kerasx.SequenceClassificationHead(3, pooling="mean")
-    >>> tuple(head(np.ones((2, 4, 8)), padding_mask=np.array([[1, 1, 0, 0], [1, 1, 1, 1]])).shape)
-    (2, 3)
+    Examples:
+        >>> head = kerasx.SequenceClassificationHead(3, pooling="mean")
+        >>> is_real = np.array([[1, 1, 0, 0], [1, 1, 1, 1]])
+        >>> tuple(head(np.ones((2, 4, 8)), padding_mask=is_real).shape)
+        (2, 3)
     """
 
-    pooling: str = option("last", parser=pooling_mode)
-    pooled_dropout: float = option(0.0, parser=parsers.rate)
+    pooling: str = option("last", doc="A mode of `SequencePooling`.", parser=pooling_mode)
+    pooled_dropout: float = option(
+        0.0, doc="The dropout rate before the hidden layer, as in RoBERTa.", parser=parsers.rate
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -170,14 +179,17 @@ class SequenceClassificationHead(Head):
 class TokenClassificationHead(Head):
     """Projects (batch, length, features) to (batch, length, num_classes).
 
-    It is called like `SequencePooling`. The real tokens become the output's Keras mask, so that
-    kerasx's losses and metrics leave the padding out. The options are those of
-    `SequenceClassificationHead`, without `pooling` and `pooled_dropout`.
+    The real tokens become the output's Keras mask, so that kerasx's losses and metrics leave the
+    padding out.
 
-    >>> head = kerasx.TokenClassificationHead(2)
-    >>> logits = head(np.zeros((1, 3, 8)), padding_mask=np.array([[1, 1, 0]]))
-    >>> round(float(head.default_loss()([[1, -100, 99]], logits)), 4)
-    0.6931
+    Returns:
+        `(batch, length, num_classes)`, in float32 under mixed precision too.
+
+    Examples:
+        >>> head = kerasx.TokenClassificationHead(2)
+        >>> logits = head(np.zeros((1, 3, 8)), padding_mask=np.array([[1, 1, 0]]))
+        >>> round(float(head.default_loss()([[1, -100, 99]], logits)), 4)
+        0.6931
     """
 
     def compute_output_shape(self, states_shape: Any) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from kerasx.runtime import Tensor, ops
 
 
 def _ranks(flags: Tensor) -> tuple[Tensor, Tensor]:
-    """The count of true flags up to and with each position, and in the whole row."""
+    """The count of true flags up to and including each position, and in the whole row."""
     ones = cast(flags, "int32")
     return ops.cumsum(ones, axis=1), ops.sum(ones, axis=1, keepdims=True)
 

@@ -1,8 +1,8 @@
-"""Biases on attention logits that depend only on a key's position less the query's."""
+"""Biases on attention logits that depend only on a key's position minus the query's."""
 
 import functools
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -21,7 +21,19 @@ from kerasx.runtime.ops import constant
 class PositionBias(Layer):
     """Maps integer offsets of any shape to `(..., num_heads)`. A subclass is one formula."""
 
-    num_heads: int = option(parser=parsers.integer(1), kw_only=False)
+    num_heads: int = option(
+        doc="The number of heads of the attention layers that it serves.",
+        parser=parsers.integer(1),
+        kw_only=False,
+    )
+
+    _inputs_doc: ClassVar[str] = """
+    Call arguments:
+        offsets: Integers of any shape, each a key's position minus a query's.
+
+    Returns:
+        The bias of each head, `(*offsets.shape, num_heads)`.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,9 +55,12 @@ class PositionBias(Layer):
         return keras.KerasTensor((*offsets.shape, self.num_heads), self.variable_dtype)
 
     def full_bias(self, query_length: Any, key_length: Any = None, *, start: Any = 0) -> Tensor:
-        """The bias as `(1, num_heads, query_length, key_length)`, with the first query at `start`.
+        """The bias as `(1, num_heads, query_length, key_length)`.
 
-        `key_length` is `start + query_length` by default. Each may be a scalar tensor.
+        Args:
+            query_length: The number of queries. Like the others, it may be a scalar tensor.
+            key_length: The number of keys. By default, `start + query_length`.
+            start: The first query's position among the keys.
         """
         given = {"query_length": query_length, "key_length": key_length, "start": start}
         for name, size in given.items():
@@ -63,19 +78,29 @@ class RelativePositionBias(PositionBias):
     Half of a direction's buckets hold one offset each. The others are spaced logarithmically up
     to `max_distance`. The one weight is `(num_buckets, num_heads)`, as in T5's checkpoints.
 
-    Args:
-        num_heads: That of the attention layers that it serves.
-        num_buckets: For both directions together.
-        max_distance: All offsets from here on share the last bucket.
-        bidirectional: False for a decoder, where later keys share the bucket of offset 0.
-
-    >>> tuple(kerasx.RelativePositionBias(8).full_bias(5, 7).shape)
-    (1, 8, 5, 7)
+    Examples:
+        >>> tuple(kerasx.RelativePositionBias(8).full_bias(5, 7).shape)
+        (1, 8, 5, 7)
     """
 
-    num_buckets: int = option(32, parser=parsers.integer(2), kw_only=False)
-    max_distance: int = option(128, parser=parsers.integer(1), kw_only=False)
-    bidirectional: bool = option(True, parser=parsers.flag, kw_only=False)
+    num_buckets: int = option(
+        32,
+        doc="The number of buckets, for both directions together.",
+        parser=parsers.integer(2),
+        kw_only=False,
+    )
+    max_distance: int = option(
+        128,
+        doc="All offsets from this distance on share the last bucket.",
+        parser=parsers.integer(1),
+        kw_only=False,
+    )
+    bidirectional: bool = option(
+        True,
+        doc="False for a decoder, where later keys share the bucket of offset 0.",
+        parser=parsers.flag,
+        kw_only=False,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -106,7 +131,7 @@ class RelativePositionBias(PositionBias):
 
 @functools.lru_cache(maxsize=16)
 def _bucket_of_offset(per_direction: int, max_distance: int, bidirectional: bool) -> Any:
-    """For the offsets from `-max_distance` to `max_distance`."""
+    """The bucket of each offset from `-max_distance` to `max_distance`."""
     buckets = _bucket_of_distance(per_direction, max_distance)
     later = buckets[1:] + per_direction if bidirectional else 0 * buckets[1:]
     return np.concatenate([buckets[::-1], later])
@@ -127,12 +152,12 @@ def _bucket_of_distance(buckets: int, max_distance: int) -> NDArray[np.int32]:
 class ALiBiBias(PositionBias):
     """A fixed penalty of `slope * abs(offset)` (Press et al., 2022). It has no weights.
 
-    Args:
-        num_heads: For a power of two `n`, head `i` has the slope `2 ** (-8 * (i + 1) / n)`. Heads
-            beyond the last power of two take every other slope of the next.
+    For a power of two `n` of heads, head `i` has the slope `2 ** (-8 * (i + 1) / n)`. Heads beyond
+    the last power of two take every other slope of the next.
 
-    >>> keras.ops.convert_to_numpy(kerasx.ALiBiBias(8).full_bias(3))[0, 0, 2].tolist()
-    [-1.0, -0.5, 0.0]
+    Examples:
+        >>> keras.ops.convert_to_numpy(kerasx.ALiBiBias(8).full_bias(3))[0, 0, 2].tolist()
+        [-1.0, -0.5, 0.0]
     """
 
     def __post_init__(self) -> None:

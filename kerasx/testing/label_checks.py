@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kerasx.core import parsers
 from kerasx.core.convert import to_numpy
-from kerasx.core.weights import attach_mask
+from kerasx.core.masks import attach_mask
 from kerasx.testing.common import (
     HALF_PRECISIONS,
     assert_same,

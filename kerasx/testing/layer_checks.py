@@ -1,4 +1,4 @@
-"""`check_layer`."""
+"""Checks that a layer keeps kerasx's promises."""
 
 from typing import Any, NamedTuple
 
@@ -154,6 +154,9 @@ def check_layer(
 
     Raises:
         AssertionError: With every check that failed, and why.
+
+    Examples:
+        >>> kerasx.testing.check_layer(keras.layers.Dense(2), np.ones((3, 4)), only="config")
     """
     if not isinstance(layer, keras.layers.Layer):
         raise TypeError(f"check_layer: layer must be a Layer instance; got {layer!r}.")

@@ -1,4 +1,4 @@
-"""`check_loss`."""
+"""Checks that a loss keeps kerasx's promises."""
 
 import functools
 from typing import Any
@@ -109,6 +109,9 @@ def check_loss(
 
     Raises:
         AssertionError: With every check that failed, and why.
+
+    Examples:
+        >>> kerasx.testing.check_loss(kerasx.DiceLoss(), only="config")
     """
     if not isinstance(loss, keras.losses.Loss):
         raise TypeError(f"check_loss: loss must be a keras.losses.Loss instance; got {loss!r}.")

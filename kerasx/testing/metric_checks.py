@@ -1,4 +1,4 @@
-"""`check_metric`."""
+"""Checks that a metric keeps kerasx's promises."""
 
 import functools
 import itertools
@@ -137,7 +137,18 @@ def check_metric(
 ) -> None:
     """Holds a metric to kerasx's promises on the active backend. It resets the metric.
 
-    The arguments are those of `check_loss`; the checks are in `METRIC_CHECKS`.
+    Args:
+        metric: Any `keras.metrics.Metric` that is registered for saving.
+        y_true: Labels for an example of at least two samples. By default, ids of three classes.
+        y_pred: Its predictions, channels last. By default, probabilities of shape (4, 5, 6, 3).
+        only: The checks to run, out of `METRIC_CHECKS`; all by default.
+        skip: Checks to leave out.
+
+    Raises:
+        AssertionError: With every check that failed, and why.
+
+    Examples:
+        >>> kerasx.testing.check_metric(kerasx.F1Score(), only="merging")
     """
     if not isinstance(metric, keras.metrics.Metric):
         raise TypeError(f"check_metric: metric must be a Metric instance; got {metric!r}.")

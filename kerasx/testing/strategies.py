@@ -31,10 +31,21 @@ _ID_DTYPES = ("int32", "int64", "uint8", "float32")
 
 
 class LabelPair(NamedTuple):
-    """`kerasx.DiceLoss(**options)(y_true, y_pred)` is a valid call.
+    """Labels and predictions, such that `kerasx.DiceLoss(**options)(y_true, y_pred)` is valid.
 
-    `memberships` and `probabilities` say the same as the pair, in one form whatever was drawn, for
-    a reference to work on: float64, (samples, ..., channels).
+    Args:
+        y_true: The labels, in the form that was drawn.
+        y_pred: Probabilities or logits, with the channels last, first or absent.
+        options: The `from_logits`, `multilabel` and `channel_axis` that describe the pair.
+        form: One of `LABEL_FORMS`.
+        memberships: `y_true` as float64 of `(samples, ..., channels)`, for a reference to work on.
+        probabilities: `y_pred` as probabilities, likewise.
+
+    Examples:
+        >>> from hypothesis import find
+        >>> pair = find(kerasx.testing.label_pairs(forms=["one_hot"]), lambda _: True)
+        >>> bool((pair.y_true == pair.memberships).all())
+        True
     """
 
     y_true: NDArray[Any]
@@ -64,9 +75,23 @@ def label_pairs(
     classes: int | st.SearchStrategy[int] = 3,
     position_shapes: Sequence[tuple[int, ...]] = _POSITION_SHAPES,
 ) -> LabelPair:
-    """Labels and predictions in any of `forms`: logits or probabilities, channels last or first.
+    """Draws labels and predictions in any form: logits or probabilities, channels last or first.
 
-    Sizes are few by default, because JAX and XLA compile anew for each.
+    Args:
+        forms: Some of `LABEL_FORMS`.
+        samples: The batch size, or a strategy for it.
+        classes: The number of channels of a form that is not binary, or a strategy for it.
+        position_shapes: The shapes between the batch and the channels. They are few by default,
+            because JAX and XLA compile anew for each.
+
+    Returns:
+        A strategy of `LabelPair`.
+
+    Examples:
+        >>> from hypothesis import find
+        >>> pairs = kerasx.testing.label_pairs(forms=["ids"], position_shapes=[(5,)])
+        >>> find(pairs, lambda _: True).y_true.shape
+        (3, 5)
     """
     forms = parsers.parse(
         "label_pairs", "forms", forms, parsers.sequence(parsers.one_of(*LABEL_FORMS))
@@ -109,7 +134,20 @@ def label_pairs(
 def images(
     draw: st.DrawFn, shape: Sequence[int] = (2, 16, 16, 3), *, max_val: float = 1.0
 ) -> NDArray[np.float32]:
-    """Channels-last images from 0 to `max_val`: flat, smooth or noisy, dark or bright."""
+    """Draws channels-last images: flat, smooth or noisy, dark or bright.
+
+    Args:
+        shape: `(samples, ..., channels)`.
+        max_val: The values lie from 0 to this.
+
+    Returns:
+        A strategy of float32 arrays of that shape.
+
+    Examples:
+        >>> from hypothesis import find
+        >>> find(kerasx.testing.images((1, 4, 4, 3)), lambda _: True).shape
+        (1, 4, 4, 3)
+    """
     random = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
     pattern = random.standard_normal(tuple(shape))
     if draw(st.booleans()):
@@ -122,7 +160,19 @@ def images(
 
 @st.composite
 def masks(draw: st.DrawFn, shape: Sequence[int] = (2, 8, 8)) -> NDArray[np.bool_]:
-    """Boolean masks of (samples, ...), each a union of boxes: empty, full, single pixels too."""
+    """Draws masks that are unions of boxes: from empty to full, and single pixels too.
+
+    Args:
+        shape: `(samples, ...)`.
+
+    Returns:
+        A strategy of boolean arrays of that shape.
+
+    Examples:
+        >>> from hypothesis import find
+        >>> int(find(kerasx.testing.masks(), np.any).sum())
+        1
+    """
     mask = np.zeros(tuple(shape), bool)
     for sample in mask:
         for _ in range(draw(st.integers(0, 3))):
@@ -133,7 +183,19 @@ def masks(draw: st.DrawFn, shape: Sequence[int] = (2, 8, 8)) -> NDArray[np.bool_
 
 
 class PaddedSequences(NamedTuple):
-    """`mask` is true at real tokens. Elsewhere `token_ids` holds the pad id."""
+    """A batch of sequences with padding.
+
+    Args:
+        token_ids: `(samples, length)`, with the pad id wherever `mask` is false.
+        states: `(samples, length, features)`.
+        mask: `(samples, length)`, true at real tokens.
+
+    Examples:
+        >>> from hypothesis import find
+        >>> batch = find(kerasx.testing.padded_sequences(min_length=2), lambda _: True)
+        >>> bool(((batch.token_ids != 0) == batch.mask).all())
+        True
+    """
 
     token_ids: NDArray[np.int32]
     states: NDArray[np.float32]
@@ -149,7 +211,22 @@ def padded_sequences(
     sides: Sequence[str] = ("right", "left", "both"),
     min_length: int = 0,
 ) -> PaddedSequences:
-    """Token ids, and states of (samples, length, features), each row padded on its own side."""
+    """Draws token ids and states, with each row padded on a side of its own.
+
+    Args:
+        shape: That of the states, `(samples, length, features)`.
+        pad_token_id: The id of padding. Real tokens have higher ones.
+        sides: Some of `"right"`, `"left"` and `"both"`.
+        min_length: The least number of real tokens in a row.
+
+    Returns:
+        A strategy of `PaddedSequences`.
+
+    Examples:
+        >>> from hypothesis import find
+        >>> find(kerasx.testing.padded_sequences((2, 5, 4)), lambda _: True).mask.shape
+        (2, 5)
+    """
     known = parsers.sequence(parsers.one_of("right", "left", "both"))
     sides = parsers.parse("padded_sequences", "sides", sides, known)
     mask = np.zeros(shape[:2], bool)

@@ -10,7 +10,7 @@ from kerasx.core.options import register
 from kerasx.core.specs import TensorSpec
 from kerasx.runtime import Tensor, trainer
 from kerasx.training.multi_optimizer import MultiOptimizerModel
-from kerasx.training.named_inputs import Batch
+from kerasx.training.named_inputs import NamedBatch
 from kerasx.training.objectives import Objective
 
 
@@ -24,6 +24,21 @@ class GAN(MultiOptimizerModel):
     Args:
         generator: Maps `(batch, latent_dim)` standard normal values to samples.
         discriminator: Maps samples to logits, high for real ones. It must not end in a sigmoid.
+        latent_dim: The number of normal values per sample.
+        **kwargs: Keras's arguments of any model, such as `name`.
+
+    Call arguments:
+        latents: `(batch, latent_dim)`.
+        training: Passed to the generator.
+
+    Returns:
+        The generator's samples, `(batch, ...)`.
+
+    Examples:
+        >>> gan = kerasx.GAN(keras.layers.Dense(3), keras.layers.Dense(1), latent_dim=2)
+        >>> gan.compile()
+        >>> sorted(gan.train_on_batch(np.ones((4, 3)), return_dict=True))
+        ['discriminator_loss', 'generator_loss', 'loss']
     """
 
     def __init__(
@@ -50,23 +65,37 @@ class GAN(MultiOptimizerModel):
     def default_optimizers(self) -> dict[str, Any]:
         return {name: keras.optimizers.Adam(2e-4, beta_1=0.5) for name in self.objectives()}
 
-    def discriminator_loss(self, batch: Batch, training: bool) -> Tensor:
-        fake = ops.stop_gradient(self._fakes(batch, training))
-        return self._surprise(batch["real"], 1, training) + self._surprise(fake, -1, training)
+    def discriminator_loss(self, batch: NamedBatch, training: bool) -> Tensor:
+        """The loss of telling real samples from generated ones.
 
-    def generator_loss(self, batch: Batch, training: bool) -> Tensor:
-        return self._surprise(self._fakes(batch, training), 1, training)
+        Args:
+            batch: Holds the samples as `"real"`.
+            training: Whether this is a training step.
+        """
+        fake = ops.stop_gradient(self._fakes(batch, training))
+        return self._negative_log_likelihood(
+            batch["real"], 1, training
+        ) + self._negative_log_likelihood(fake, -1, training)
+
+    def generator_loss(self, batch: NamedBatch, training: bool) -> Tensor:
+        """The loss of having generated samples taken for real.
+
+        Args:
+            batch: Holds real samples, of which only the number is used.
+            training: Whether this is a training step.
+        """
+        return self._negative_log_likelihood(self._fakes(batch, training), 1, training)
 
     def call(self, latents: Tensor, training: bool | None = None) -> Tensor:
         return self.generator(latents, training=training)
 
-    def _fakes(self, batch: Batch, training: bool) -> Tensor:
+    def _fakes(self, batch: NamedBatch, training: bool) -> Tensor:
         shape = (ops.shape(batch["real"])[0], self.latent_dim)
         latents = keras.random.normal(shape, seed=self.seed_generator)
         return self.generator(latents, training=training)
 
-    def _surprise(self, samples: Tensor, sign: int, training: bool) -> Tensor:
-        """The cross-entropy of calling `samples` real (1) or fake (-1)."""
+    def _negative_log_likelihood(self, samples: Tensor, sign: int, training: bool) -> Tensor:
+        """The discriminator's loss if `samples` are real (`sign` 1) or fake (`sign` -1)."""
         logits = ops.cast(self.discriminator(samples, training=training), self.variable_dtype)
         return ops.mean(ops.softplus(-sign * logits)) / trainer.replica_count()
 

@@ -24,12 +24,13 @@ class LossWeightScheduler(keras.callbacks.Callback):  # type: ignore[misc]
         interval: What the functions get: the `"epoch"`, counted from 0, or the optimizer's
             `"step"`.
 
-    >>> model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, "sigmoid")])
-    >>> model.compile("sgd", kerasx.FocalLoss() + kerasx.DiceLoss())
-    >>> ramp = kerasx.LossWeightScheduler({"dice_loss": lambda epoch: 0.25 * epoch})
-    >>> _ = model.fit(np.eye(2), np.arange(2), epochs=3, callbacks=[ramp], verbose=0)
-    >>> model.loss.weights
-    (1.0, 0.5)
+    Examples:
+        >>> model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, "sigmoid")])
+        >>> model.compile("sgd", kerasx.FocalLoss() + kerasx.DiceLoss())
+        >>> ramp = kerasx.LossWeightScheduler({"dice_loss": lambda epoch: 0.25 * epoch})
+        >>> _ = model.fit(np.eye(2), np.arange(2), epochs=3, callbacks=[ramp], verbose=0)
+        >>> model.loss.weights
+        (1.0, 0.5)
     """
 
     def __init__(
@@ -129,22 +130,11 @@ def _find(term: Any, sums: list[WeightedSumLoss]) -> list[tuple[WeightedSumLoss,
 
 
 def _carry_weights(model: keras.Model, total: WeightedSumLoss) -> None:
-    """Makes the sum's weights part of the state that the trainer passes into each step.
-
-    JAX would compile any other variable in as a constant. As a model weight, it would change the
-    model's files. So it joins the running mean of the loss, whose variables are passed in but not
-    saved, and which resets only its own two.
-    """
+    """Lets the model's compiled steps see later changes of the sum's weights."""
     with trainer.variable_scope(model):
         variable = total._as_variable()
-    if any(variable is carried for carried in model.metrics_variables):
-        return
-    mean = next((metric for metric in model.metrics if type(metric) is keras.metrics.Mean), None)
-    if mean is None:
+    if not trainer.pass_into_steps(model, variable):
         raise ValueError(
             f"{_OWNER}: the model's `metrics` property must list a keras.metrics.Mean, such as "
             "the tracker of the loss. Add super().metrics to it."
         )
-    setattr(mean, f"_loss_weights_{len(mean.variables)}", variable)
-    # Steps that were traced before hold the weights as constants.
-    model.train_function = model.test_function = None

@@ -15,7 +15,7 @@ from kerasx.core.convert import to_numpy
 from kerasx.core.specs import TensorSpec, as_stored
 from kerasx.runtime import Tensor, execution, trainer
 from kerasx.runtime.backend import in_keras_scope
-from kerasx.training.named_inputs import Batch, read_batch
+from kerasx.training.named_inputs import NamedBatch, read_named_batch
 from kerasx.training.objectives import Evaluator, Objective, trained_variables
 from kerasx.training.optimizers import OptimizerSet, read_optimizers
 
@@ -25,7 +25,7 @@ _TRACED_SIZE = 256
 class _Traced(keras.Operation):  # type: ignore[misc]
     """`compute_output_spec` runs the function on symbolic tensors, and changes no variable."""
 
-    def __init__(self, function: Callable[[Batch], Any]) -> None:
+    def __init__(self, function: Callable[[NamedBatch], Any]) -> None:
         super().__init__()
         self.call = function
 
@@ -35,6 +35,28 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
 
     A subclass defines `input_specs` and `objectives`, and may define `default_optimizers` and
     `call`. Objectives step in order, so each sees what the earlier ones changed.
+
+    Args:
+        **kwargs: Keras's arguments of any model, such as `name`.
+
+    Examples:
+        >>> class Regression(kerasx.MultiOptimizerModel):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.line = keras.layers.Dense(1, kernel_initializer="zeros")
+        ...
+        ...     def input_specs(self):
+        ...         return {"x": kerasx.TensorSpec((2,)), "y": kerasx.TensorSpec((1,))}
+        ...
+        ...     def objectives(self):
+        ...         return {"default": kerasx.Objective(self.error, self.line)}
+        ...
+        ...     def error(self, batch, training):
+        ...         return keras.ops.mean((self.line(batch["x"]) - batch["y"]) ** 2)
+        >>> model = Regression()
+        >>> model.compile("sgd")
+        >>> float(model.train_on_batch(np.ones((4, 2)), np.full((4, 1), 3.0)))
+        9.0
     """
 
     built: bool
@@ -44,7 +66,7 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._checks = Checks(type(self).__name__)
-        # A holder that Keras does not track: all in it is tracked elsewhere, or has no state.
+        # Keras does not track a namespace. What it holds is tracked elsewhere, or has no state.
         self._plan = SimpleNamespace(optimizers={})
 
     def input_specs(self) -> Mapping[str, TensorSpec]:
@@ -112,14 +134,14 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
         keys = [] if name == "default" else [f"{name}_loss"]
         terms: dict[str, None] = {}
 
-        def trace(batch: Batch) -> Tensor:
+        def trace(batch: NamedBatch) -> Tensor:
             # Each mode may use layers and terms of its own.
             for training in (True, False):
                 total, named = self._plan.evaluator.terms(name, objective, [], batch, training)
                 terms.update(dict.fromkeys(named))
             return total
 
-        def batch(unknown: int | None) -> Batch:
+        def batch(unknown: int | None) -> NamedBatch:
             return {
                 name: keras.KerasTensor([size or unknown for size in (None, *x.shape)], x.dtype)
                 for name, x in self._plan.specs.items()
@@ -154,8 +176,12 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
 
         Args:
             optimizer: A dict by objective name, or one optimizer for the objective "default".
-            metrics: Compare `y` with `model(x)`, in a forward pass of their own. The other
-                arguments are Keras's.
+            metrics: Compare `y` with `model(x)`, in a forward pass of their own.
+            weighted_metrics: The same, with sample weights.
+            run_eagerly: As in Keras.
+            steps_per_execution: As in Keras.
+            jit_compile: As in Keras.
+            auto_scale_loss: As in Keras, for each optimizer.
         """
         if not self.built:
             self.build()
@@ -186,8 +212,8 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
             objectives=objectives,
             variables=variables,
             optimizers=optimizers,
-            predicts=metrics is not None or weighted_metrics is not None,
-            weighs=weighted_metrics is not None,
+            has_metrics=metrics is not None or weighted_metrics is not None,
+            has_weighted_metrics=weighted_metrics is not None,
         )
 
     def get_compile_config(self) -> dict[str, Any]:
@@ -226,7 +252,7 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def _seeds_kept(self) -> Iterator[None]:
-        """So that validation does not change the course of training."""
+        """Restores the random seeds afterwards, so that validation does not change training."""
         seeds = [(x, to_numpy(x).copy()) for x in self._seeds()]
         yield
         for variable, value in seeds:
@@ -251,11 +277,13 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
 
     def _step(self, data: Any, training: bool) -> dict[str, Tensor]:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        only_for_metrics = self._plan.weighs and "sample_weight" not in self._plan.specs
+        only_for_metrics = (
+            self._plan.has_weighted_metrics and "sample_weight" not in self._plan.specs
+        )
         weights = None if only_for_metrics else sample_weight
-        batch = read_batch(x, y, weights, self._plan.specs, Checks(self._checks.owner))
+        batch = read_named_batch(x, y, weights, self._plan.specs, Checks(self._checks.owner))
         values: dict[str, Tensor] = {}
-        if self._plan.predicts:
+        if self._plan.has_metrics:
             self._update_compiled_metrics(x, y, sample_weight)
         for name, objective in self._plan.objectives.items():
             variables, optimizer = self._plan.variables[name], self._plan.optimizers[name]

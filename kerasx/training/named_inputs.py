@@ -11,14 +11,14 @@ from kerasx.core.convert import cast, dtype_of, shape_text
 from kerasx.core.specs import TensorSpec, kind_of, require_structure
 from kerasx.runtime import Tensor
 
-Batch: TypeAlias = dict[str, Tensor]
+NamedBatch: TypeAlias = dict[str, Tensor]
 
 
-def read_batch(
+def read_named_batch(
     x: Any, y: Any, sample_weight: Any, specs: Mapping[str, TensorSpec], checks: Checks
-) -> Batch:
+) -> NamedBatch:
     """Dicts name their parts. The other parts take the remaining names in order."""
-    batch: Batch = {} if sample_weight is None else {"sample_weight": sample_weight}
+    batch: NamedBatch = {} if sample_weight is None else {"sample_weight": sample_weight}
     unnamed: list[Tensor] = []
     for part in (x, y):
         if isinstance(part, Mapping):

@@ -9,7 +9,7 @@ from keras import ops
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, shape_text
 from kerasx.runtime import Tensor, trainer
-from kerasx.training.named_inputs import Batch
+from kerasx.training.named_inputs import NamedBatch
 
 
 class Objective(NamedTuple):
@@ -18,9 +18,16 @@ class Objective(NamedTuple):
     Args:
         loss: `loss(batch, training)` returns a scalar, or a dict of named scalars to add up.
         variables: What it trains: a layer, a model, a variable, or a list of these.
+
+    Examples:
+        >>> line = keras.layers.Dense(1)
+        >>> def mean_output(batch, training):
+        ...     return keras.ops.mean(line(batch["x"]))
+        >>> kerasx.Objective(mean_output, line).variables is line
+        True
     """
 
-    loss: Callable[[Batch, bool], Any]
+    loss: Callable[[NamedBatch, bool], Any]
     variables: Any
 
 
@@ -56,11 +63,16 @@ class Evaluator(keras.layers.Layer):  # type: ignore[misc]
         self.supports_masking = True
         self.built = True
 
-    def call(self, batch: Batch, loss: Any = None, training: bool = False) -> Any:
+    def call(self, batch: NamedBatch, loss: Any = None, training: bool = False) -> Any:
         return loss(batch, training)
 
     def terms(
-        self, name: str, objective: Objective, variables: list[Any], batch: Batch, training: bool
+        self,
+        name: str,
+        objective: Objective,
+        variables: list[Any],
+        batch: NamedBatch,
+        training: bool,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The objective's total, with regularisation, and the terms that it named."""
         result = self(dict(batch), loss=objective.loss, training=training)

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import itertools
-import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -12,18 +11,13 @@ import keras
 import numpy as np
 
 from kerasx.core import parsers
-from kerasx.core.batches import iterate_batches, map_present, to_backend
+from kerasx.core.batches import map_present
 from kerasx.core.convert import to_numpy
 from kerasx.runtime import trainer
 from kerasx.runtime.findings import InvalidValuesError
-from kerasx.training.outputs import (
-    Output,
-    describe_outputs,
-    paired_objects,
-    review_logits,
-    review_probabilities,
-    review_range,
-)
+from kerasx.training.outputs import Output, describe_outputs, paired_objects, score_alone
+from kerasx.training.pairing_checks import review_logits, review_probabilities, review_range
+from kerasx.training.preflight_data import read_batches
 
 
 def preflight(
@@ -49,17 +43,23 @@ def preflight(
 
     Raises:
         ValueError: With the output, batch and sample (counted from 0) that caused it.
+
+    Examples:
+        >>> model = keras.Sequential([keras.Input((4, 2)), keras.layers.Dense(3, "softmax")])
+        >>> model.compile(loss=kerasx.DiceLoss(), metrics=[kerasx.DiceScore()])
+        >>> sorted(kerasx.preflight(model, np.ones((5, 4, 2)), np.zeros((5, 4))))
+        ['dice_score', 'loss']
     """
     limit = parsers.parse("preflight", "batches", batches, parsers.optional(parsers.integer(1)))
     if not getattr(model, "compiled", False):
         raise ValueError("preflight: the model is not compiled. Call model.compile(...) first.")
-    data, count = iterate_batches(x, y, sample_weight)
+    data, count = read_batches(x, y, sample_weight)
     progress = keras.utils.Progbar(count, unit_name="batch") if limit is None else None
     run = _Run(model)
     with trainer.variable_scope(model), _state_restored(model):
         model.reset_metrics()
         for batch in itertools.islice(data, limit):
-            run.add(map_present(to_backend, batch))
+            run.add(batch)
             if progress:
                 progress.update(run.batches)
         if progress and count is None:
@@ -92,7 +92,8 @@ class _Run:
 
     def __init__(self, model: keras.Model) -> None:
         self.model = model
-        with warnings.catch_warnings(action="ignore"):  # about lambdas, which are not saved here
+        # Keras warns about lambdas in a config, but this one is never saved.
+        with warnings.catch_warnings(action="ignore"):
             self.compiled = model.get_compile_config()
         self.batches = 0
         self.outputs: list[Output] = []
@@ -109,20 +110,20 @@ class _Run:
         try:
             self._evaluate(batch)
         except Exception as error:
-            raise self._located(error, batch) from error
+            raise self._with_location(error, batch) from error
         self.batches += 1
         self.weighted |= batch[2] is not None
 
     def _evaluate(self, batch: Any) -> None:
         x, y, sample_weight = batch
         self.predictions = []
-        predictions = self.model(x, **_inference(self.model.call))
+        predictions = self.model(x, **_inference_arguments(self.model.call))
         self.outputs = describe_outputs(self.model, predictions)
         self.predictions = keras.tree.flatten(predictions)
         for output, y_pred in zip(self.outputs, self.predictions, strict=True):
             self._review(output, output.entry_of(y), y_pred)
         compute_loss = self.model.compute_loss
-        loss = compute_loss(x, y, predictions, sample_weight, **_inference(compute_loss))
+        loss = compute_loss(x, y, predictions, sample_weight, **_inference_arguments(compute_loss))
         self.logs = self.model.compute_metrics(x, y, predictions, sample_weight)
         if loss is not None:
             if not np.isfinite(to_numpy(loss)).all():
@@ -148,31 +149,38 @@ class _Run:
             so_far = self.highest_label.get(output.name, 0.0)
             self.highest_label[output.name] = float(np.nanmax(np.abs(labels), initial=so_far))
 
-    def _located(self, error: Exception, batch: Any) -> Exception:
+    def _with_location(self, error: Exception, batch: Any) -> Exception:
         places = [f"batch {self.batches}"]
-        error = _own_error(error)
+        error = _unwrapped(error)
         # Keras's own losses fail on bad values with whatever the backend raises.
         if isinstance(error, InvalidValuesError) or not isinstance(error, TypeError | ValueError):
             for sample in range(len(self.predictions[0]) if self.predictions else 0):
+                single = map_present(lambda x, at=sample: x[at : at + 1], batch)
                 try:
-                    self._evaluate(map_present(lambda x, at=sample: x[at : at + 1], batch))
+                    self._evaluate(single)
                 except Exception as failure:
-                    error = _own_error(failure)
+                    error, batch = _unwrapped(failure), single
                     places.append(f"sample {sample}")
                     break
-        places[:0] = [f"output {name!r}" for name in self._blamed_outputs(error)[:1]]
+        if output := self._failing_output(error, batch):
+            places.insert(0, f"output {output.name!r}")
         kind = TypeError if isinstance(error, TypeError) else ValueError
         return kind(f"preflight: {', '.join(places)}: {error}")
 
-    def _blamed_outputs(self, error: Exception) -> list[str]:
-        """Keras does not say which output a failing metric had, but the call's frame does."""
-        frames = traceback.walk_tb(error.__traceback__)
-        scored = [frame.f_locals.get("y_pred") for frame, _ in frames]
-        return [
-            output.name
-            for output, prediction in zip(self.outputs, self.predictions, strict=False)
-            if len(self.outputs) == 1 or any(prediction is y_pred for y_pred in scored)
-        ]
+    def _failing_output(self, error: Exception, batch: Any) -> Output | None:
+        """Keras does not say which output failed, so each is scored alone until one fails alike."""
+        if len(self.outputs) == 1 and self.predictions:
+            return self.outputs[0]
+        _, y, sample_weight = batch
+        for output, y_pred in zip(self.outputs, self.predictions, strict=False):
+            y_true, weights = output.entry_of(y), output.entry_of(sample_weight)
+            try:
+                self._review(output, y_true, y_pred)
+                score_alone(self.model, self.compiled, output, y_true, y_pred, weights)
+            except Exception as failure:
+                if str(_unwrapped(failure)).strip() == str(error).strip():
+                    return output
+        return None
 
     def advice(self) -> Iterator[str]:
         yield from self.notes
@@ -215,11 +223,11 @@ def _entries(logs: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
             yield source, key, to_numpy(value)
 
 
-def _inference(method: Any) -> dict[str, bool]:
+def _inference_arguments(method: Any) -> dict[str, bool]:
     return {"training": False} if "training" in inspect.signature(method).parameters else {}
 
 
-def _own_error(error: Exception) -> Exception:
-    """Keras wraps what a loss raises."""
+def _unwrapped(error: Exception) -> Exception:
+    """Returns the error that a loss raised, which Keras wraps in one of its own."""
     cause = error.__cause__
     return cause if isinstance(cause, ValueError) and str(cause).strip() in str(error) else error

@@ -37,8 +37,8 @@ def test_exclusive_classes_match_scikit_learn(pair, weights):
     t, p = pair.memberships.argmax(-1).ravel(), pair.probabilities.argmax(-1).ravel()
     theirs = {"sample_weight": flat_weights(pair, weights)}
 
-    def ours(twin, **options):
-        return twin(pair.y_true, pair.y_pred, weights, **pair.options, **options)
+    def ours(function, **options):
+        return function(pair.y_true, pair.y_pred, weights, **pair.options, **options)
 
     for average in ("macro", "micro", "weighted"):
         options = {"average": average, "zero_division": 0, **theirs}
@@ -80,8 +80,8 @@ def test_yes_no_channels_match_scikit_learn(pair, weights):
     theirs = {"sample_weight": flat_weights(pair, weights)}
     occurs = (truth | predicted).any(-1)
 
-    def ours(twin):
-        return twin(pair.y_true, pair.y_pred, weights, threshold=0.4, **pair.options)
+    def ours(function):
+        return function(pair.y_true, pair.y_pred, weights, threshold=0.4, **pair.options)
 
     def each(score, **options):
         return np.array(
@@ -92,7 +92,7 @@ def test_yes_no_channels_match_scikit_learn(pair, weights):
     close(ours(kerasx.confusion_matrix), tables if channels > 1 else tables[0])
     close(ours(kerasx.balanced_accuracy), each(sk.balanced_accuracy_score).mean())
     close(ours(kerasx.hamming_distance), each(sk.hamming_loss).mean())
-    for twin, scores, if_empty in [
+    for function, scores, if_empty in [
         (kerasx.f1_score, each(sk.f1_score, zero_division=0), 1),
         (kerasx.jaccard_score, each(sk.jaccard_score, zero_division=0), 1),
         (kerasx.precision, each(sk.precision_score, zero_division=0), 0),
@@ -101,11 +101,11 @@ def test_yes_no_channels_match_scikit_learn(pair, weights):
         (kerasx.matthews_correlation, each(sk.matthews_corrcoef), 0),
         (kerasx.cohen_kappa, each(kappa), 0),
     ]:
-        close(ours(twin), scores[occurs].mean() if occurs.any() else if_empty)
+        close(ours(function), scores[occurs].mean() if occurs.any() else if_empty)
 
 
 @pytest.mark.parametrize(
-    ("twin", "y_true", "y_pred", "options", "expected"),
+    ("function", "y_true", "y_pred", "options", "expected"),
     [
         (kerasx.jaccard_score, [0, 0, 2, 2], [0, 0, 2, 2], SPARSE, 1),
         (
@@ -155,8 +155,8 @@ def test_yes_no_channels_match_scikit_learn(pair, weights):
         ),
     ],
 )
-def test_known_values(twin, y_true, y_pred, options, expected):
-    close(twin(y_true, y_pred, **options), expected)
+def test_known_values(function, y_true, y_pred, options, expected):
+    close(function(y_true, y_pred, **options), expected)
 
 
 def test_per_sample():
@@ -188,7 +188,7 @@ def test_a_dominant_class_costs_no_digits():
 
 
 @pytest.mark.parametrize(
-    ("twin", "options", "words"),
+    ("function", "options", "words"),
     [
         (kerasx.dice_score, {"per_sample": True}, "no position axes"),
         (kerasx.dice_score, {"threshold": 0.3}, "has no effect"),
@@ -198,6 +198,6 @@ def test_a_dominant_class_costs_no_digits():
         (kerasx.cohen_kappa, {"weighting": "linear", "average": None}, "ordered classes"),
     ],
 )
-def test_options_that_cannot_apply_are_refused(twin, options, words):
+def test_options_that_cannot_apply_are_refused(function, options, words):
     with pytest.raises(ValueError, match=words):
-        twin([0, 1, 2], np.eye(3), **options)
+        function([0, 1, 2], np.eye(3), **options)

@@ -8,7 +8,7 @@ from support import array, close, value_and_gradient
 from torch.nn import functional
 
 import kerasx
-from kerasx.core.weights import attach_mask
+from kerasx.core.masks import attach_mask
 from kerasx.testing import label_pairs
 from kerasx.testing.common import tensor
 

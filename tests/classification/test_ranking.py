@@ -19,16 +19,16 @@ ONE_HOT = np.eye(3)[IDS]
 LOGITS = (random.normal(size=(SIZE, 3)) + ONE_HOT).astype("float32")
 WEIGHTS = random.random(SIZE)
 BOTH = pytest.mark.parametrize(
-    ("twin", "reference"),
+    ("function", "reference"),
     [(kerasx.auroc, roc_auc_score), (kerasx.average_precision, average_precision_score)],
 )
 
 
 @BOTH
 @given(arrays(bool, 12), arrays(int, 12, elements=st.integers(0, 10)))
-def test_ties_and_both_ends_count_as_in_scikit_learn(twin, reference, truth, tenths):
+def test_ties_and_both_ends_count_as_in_scikit_learn(function, reference, truth, tenths):
     truth[:2] = False, True
-    close(twin(truth, tenths / 10), reference(truth, tenths))
+    close(function(truth, tenths / 10), reference(truth, tenths))
 
 
 @pytest.mark.parametrize(
@@ -58,9 +58,9 @@ def test_logits_whose_probabilities_would_round_to_one(centre, spread):
 
 @BOTH
 @pytest.mark.parametrize("average", ["macro", "micro", "weighted", None])
-def test_one_against_the_rest_and_multilabel(twin, reference, average):
+def test_one_against_the_rest_and_multilabel(function, reference, average):
     for truth, multilabel, scores in (IDS, False, softmax(LOGITS, 1)), (ONE_HOT, True, LOGITS):
-        actual = twin(
+        actual = function(
             truth, LOGITS, WEIGHTS, from_logits=True, multilabel=multilabel, average=average
         )
         expected = reference(ONE_HOT, scores, sample_weight=WEIGHTS, average=average)
@@ -80,13 +80,13 @@ def test_chosen_classes_and_ignored_entries():
     close(weighted, (3 * each[2] + each[0]) / 4, atol=1e-4)
 
 
-@pytest.mark.parametrize("twin", [kerasx.auroc, kerasx.average_precision])
-def test_a_class_without_positives_has_no_score(twin):
+@pytest.mark.parametrize("function", [kerasx.auroc, kerasx.average_precision])
+def test_a_class_without_positives_has_no_score(function):
     batch = [0, 1], [[0.7, 0.2, 0.1], [0.2, 0.7, 0.1]]
-    close(twin(*batch, average=None), [1, 1, np.nan])
-    close(twin(*batch), 1)
-    close(twin(*batch, empty_score=0.4), 0.8)
-    close(twin([0, 0], [0.2, 0.7]), 0)
+    close(function(*batch, average=None), [1, 1, np.nan])
+    close(function(*batch), 1)
+    close(function(*batch, empty_score=0.4), 0.8)
+    close(function([0, 0], [0.2, 0.7]), 0)
 
 
 def test_the_state_has_a_fixed_size_and_is_exact():

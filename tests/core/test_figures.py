@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import kerasx
+from kerasx.core import figures
 
 AWKWARD_NAMES = [r"$\nonsense{$", "_hidden", "$5 to $10"]
 
@@ -58,7 +59,8 @@ def test_pyplot_is_not_needed_even_in_a_notebook(monkeypatch):
 def test_without_matplotlib_the_module_loads_and_the_error_names_the_extra(monkeypatch):
     for name in [name for name in sys.modules if name.partition(".")[0] == "matplotlib"]:
         monkeypatch.setitem(sys.modules, name, None)
-    for module in Path(kerasx.plots.__file__).parent.glob("*.py"):
+    package = Path(kerasx.__file__).parent
+    for module in *package.glob("plots/*.py"), *package.glob("*/*_plot.py"), figures.__file__:
         runpy.run_path(str(module))
     with pytest.raises(ImportError, match=r"kerasx\[plots\]"):
         kerasx.plot_confusion_matrix([[1]])

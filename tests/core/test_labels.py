@@ -7,7 +7,7 @@ from support import BACKEND, array, close
 import kerasx
 
 EYE = np.eye(3)
-BOTH = pytest.mark.parametrize("twin", [kerasx.dice_loss, kerasx.dice_score])
+BOTH = pytest.mark.parametrize("function", [kerasx.dice_loss, kerasx.dice_score])
 
 
 @BOTH
@@ -51,9 +51,9 @@ BOTH = pytest.mark.parametrize("twin", [kerasx.dice_loss, kerasx.dice_score])
         ([0, 1, 2], EYE, {"ignore_class": [0, 1, 2]}, "none of the 3 classes"),
     ],
 )
-def test_mistakes_are_explained(twin, y_true, y_pred, options, words):
+def test_mistakes_are_explained(function, y_true, y_pred, options, words):
     with pytest.raises(ValueError, match=f"^Dice(Loss|Score): .*{words}"):
-        twin(y_true, y_pred, **options)
+        function(y_true, y_pred, **options)
 
 
 @pytest.mark.parametrize("y_true", [["a", "b"], [[0], [1, 1]], None, {"mask": [0, 1]}])
@@ -95,10 +95,10 @@ def test_ordinary_data_passes(y_true, y_pred, options):
 @pytest.mark.parametrize("junk", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("from_logits", [False, True])
 @pytest.mark.parametrize(("positions", "channels"), [(3, 1), (3, 3), (128_000, 1), (128_000, 3)])
-def test_a_non_finite_prediction_gives_nan(twin, junk, from_logits, positions, channels):
+def test_a_non_finite_prediction_gives_nan(function, junk, from_logits, positions, channels):
     y_pred = np.full((1, positions, channels), 0.3)
     y_pred[0, positions // 2, -1] = junk
-    assert np.isnan(array(twin(np.zeros((1, positions), int), y_pred, from_logits=from_logits)))
+    assert np.isnan(array(function(np.zeros((1, positions), int), y_pred, from_logits=from_logits)))
 
 
 def test_check_values_off_keeps_the_shape_checks():
@@ -132,7 +132,7 @@ def test_weights_per_position_count_as_such_where_there_is_one_position():
 @BOTH
 @pytest.mark.skipif(BACKEND == "jax", reason="JAX has no 64-bit tensors by default")
 @pytest.mark.parametrize("channel_axis", [1, -1])
-def test_a_huge_id_in_a_tensor_does_not_wrap(twin, channel_axis):
+def test_a_huge_id_in_a_tensor_does_not_wrap(function, channel_axis):
     ids = keras.ops.convert_to_tensor(np.full((1, 1, 1), 2**32 + 1), "int64")
     with pytest.raises(ValueError, match=r"holds 4\.29"):
-        twin(ids, np.expand_dims([[0.5, 0.5]], -channel_axis), channel_axis=channel_axis)
+        function(ids, np.expand_dims([[0.5, 0.5]], -channel_axis), channel_axis=channel_axis)

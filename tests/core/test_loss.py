@@ -8,8 +8,12 @@ import kerasx
 random = np.random.default_rng(0)
 IDS, PROBABILITIES = random.integers(0, 3, (4, 4, 4)), random.dirichlet(np.ones(3), (4, 4, 4))
 ENTROPY = -np.log(np.take_along_axis(PROBABILITIES, IDS[..., None], -1))[..., 0]
-TWINS = [value for value in vars(kerasx).values() if "loss_class" in getattr(value, "__dict__", ())]
-LABEL_TWINS = [twin for twin in TWINS if "ignore_class" in twin.__signature__.parameters]
+FUNCTIONS = [
+    value for value in vars(kerasx).values() if "loss_class" in getattr(value, "__dict__", ())
+]
+LABEL_FUNCTIONS = [
+    function for function in FUNCTIONS if "ignore_class" in function.__signature__.parameters
+]
 
 
 def test_arithmetic_makes_one_flat_sum():
@@ -48,7 +52,7 @@ def test_bad_sums(make, error, words):
         make()
 
 
-@pytest.mark.parametrize("loss", LABEL_TWINS)
+@pytest.mark.parametrize("loss", LABEL_FUNCTIONS)
 def test_with_every_label_ignored_value_and_gradient_are_zero(loss):
     y_pred = PROBABILITIES[..., :1] if "binary" in loss.name else PROBABILITIES
     value, gradient = value_and_gradient(loss.loss_class(ignore_class=255), IDS * 0 + 255, y_pred)
@@ -64,7 +68,7 @@ def test_an_empty_batch_gives_zero(loss, from_logits):
     close(loss(IDS[:0], PROBABILITIES[:0], from_logits=from_logits), 0)
 
 
-def test_a_twin_in_compile_keeps_the_single_channel_and_pixel_weights():
+def test_a_function_in_compile_keeps_the_single_channel_and_pixel_weights():
     model = keras.Sequential([keras.Input((2, 2, 1)), keras.layers.Identity()])
     model.compile(loss=kerasx.dice_loss)
     x, y = np.full((1, 2, 2, 1), 0.5), np.array([[[1, 0], [0, 0]]])

@@ -58,13 +58,13 @@ def test_weights_and_per_sample():
 def test_combined_losses(kind):
     truth, prediction = grids()
     presence, offsets = presence_loss(kind, truth, prediction), rmse(truth, prediction)
-    twin = through_json(getattr(kerasx, f"combined_{kind}_rmse"))
-    close(twin(truth, prediction), presence + 2 * offsets)
+    function = through_json(getattr(kerasx, f"combined_{kind}_rmse"))
+    close(function(truth, prediction), presence + 2 * offsets)
     loss = kerasx.SpotLoss(kind, offset_weight=0.5, from_logits=True)
     close(loss(truth, logit(prediction)), presence + 0.5 * offsets)
     one = truth[0], prediction[0]
-    close(twin(*one), presence_loss(kind, *one) + 2 * rmse(*one))
-    assert (twin.name, loss.name) == (f"combined_{kind}_rmse", "spot_loss")
+    close(function(*one), presence_loss(kind, *one) + 2 * rmse(*one))
+    assert (function.name, loss.name) == (f"combined_{kind}_rmse", "spot_loss")
 
 
 def test_no_error_and_no_spots_give_zero_and_no_gradient():

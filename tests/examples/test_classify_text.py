@@ -37,13 +37,15 @@ def test_what_a_csv_writer_wrote(tmp_path_factory, texts, quoted, separator, enc
     writer.writerows([("label", "text"), *(("x", text) for text in texts)])
     path = tmp_path_factory.mktemp("table") / "table.csv"
     path.write_bytes(content.getvalue().encode(encoding))
-    assert read_labelled_text(path).texts == [" ".join(text.split()) for text in texts]
+    options = {} if "8" in encoding else {"encoding": encoding}
+    assert read_labelled_text(path, **options).texts == [" ".join(text.split()) for text in texts]
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        PLAIN.encode("cp1252"),
+        PLAIN.encode("utf-8-sig"),
+        PLAIN + "\x1a",
         PLAIN.replace("\n", "\r"),
         "sep=,\nMy texts\n\n" + PLAIN + ",\n\n",
         PLAIN + "text,label\n",
@@ -71,9 +73,9 @@ def test_spellings_of_one_label(read):
 
 
 def test_what_is_assumed_is_said(read):
-    table = read("text,label\né,Food\nb,food\nc,food\nd,\ne,1\nf,1.0\n".encode("cp1252"))
+    table = read("text,label\né,Food\nb,food\nc,food\nd,\ne,1\nf,1.0\n")
     assert table.labels == ["food", "food", "food", "1", "1"]
-    for words in ("Windows-1252", "line 5", "'Food' as 'food'", "'1.0' as '1'"):
+    for words in ("line 5", "'Food' as 'food'", "'1.0' as '1'"):
         assert words in " ".join(table.notes)
 
 
@@ -88,7 +90,9 @@ def test_what_is_assumed_is_said(read):
         (PLAIN + '"Salt,food\nPepper,food\n', "line 4 has a stray quote"),
         (b"text,label\n" + "Хороший матч,спорт".encode("cp1251"), "--encoding"),
         (PLAIN.encode() + b"caf\xe9,food\n", "--encoding"),
-        (b"PK\x03\x04", "workbook"),
+        (PLAIN.encode("cp1252"), "--encoding"),
+        (PLAIN.encode("utf-16"), "--encoding"),
+        (b"PK\x03\x04\x14\0\xa9", "Save the table as CSV"),
     ],
 )
 def test_what_would_be_a_guess_is_refused(read, content, message):
@@ -129,7 +133,7 @@ def test_a_short_run_tells_food_from_sport(tmp_path, capsys):
         for frame in frames
     ]
     table = tmp_path / "table.csv"
-    table.write_text("Text;Label\n" + "".join(rows), "utf-16")
+    table.write_text("Text;Label\n" + "".join(rows), "utf-8-sig")
     classify_text.main([str(table), "--output", str(tmp_path)])
     assert re.search(r"macro F1 1\.000, MCC 1\.000", capsys.readouterr().out)
     assert (tmp_path / "classify_text.png").read_bytes().startswith(b"\x89PNG")

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+from docstring_checks import run_example, undocumented
 from stability import signatures
 
 import kerasx.flower
@@ -17,3 +19,9 @@ def test_no_public_name_or_argument_has_gone_and_all_are_listed():
 
 if __name__ == "__main__":
     signatures.extend_listing(LISTING, kerasx.flower)
+
+
+@pytest.mark.parametrize("name", kerasx.flower.__all__)
+def test_the_docstring_lists_every_argument_and_its_example_runs(name):
+    assert undocumented(getattr(kerasx.flower, name)) == []
+    run_example(getattr(kerasx.flower, name))

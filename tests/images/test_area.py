@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.images.cell_overlaps import Grid, overlaps
+from kerasx.images.cell_overlaps import overlaps
+from kerasx.images.tiling import Tiling
 from kerasx.runtime import execution
 from kerasx.testing.common import tensor
 
@@ -46,7 +47,7 @@ def dense(source, target):
 @settings(max_examples=100)
 @given(st.integers(2, 9), SIDES, SIDES, SIDES)
 def test_overlaps_match_polygon_clipping(rows, columns, height, width):
-    hexagons, pixels = Grid("hexagonal", rows, columns), Grid("square", height, width)
+    hexagons, pixels = Tiling("hexagonal", rows, columns), Tiling("square", height, width)
     expected = clipped_areas(rows, columns, height, width) / (height * width)
     close(dense(pixels, hexagons), expected, atol=1e-9, rtol=0)
     close(dense(hexagons, pixels), expected.T, atol=1e-9, rtol=0)

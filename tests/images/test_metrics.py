@@ -179,7 +179,7 @@ def test_weights_of_one_change_nothing_on_any_scale():
 
 
 @pytest.mark.parametrize(
-    ("twin", "shape", "options", "words"),
+    ("function", "shape", "options", "words"),
     [
         (kerasx.ms_ssim, (1, 48, 48, 1), {}, r"at least 161\. .* power_factors"),
         (kerasx.ssim, (1, 4, 16, 16, 1), {}, r"at least 11\. .* thin volume"),
@@ -196,9 +196,9 @@ def test_weights_of_one_change_nothing_on_any_scale():
         (kerasx.psnr, (1, 4, 4, 1), {"value_range": (1, -1)}, "low below high"),
     ],
 )
-def test_mistakes_are_explained(twin, shape, options, words):
+def test_mistakes_are_explained(function, shape, options, words):
     with pytest.raises(ValueError, match=words):
-        twin(np.zeros(shape), np.zeros(shape), **options)
+        function(np.zeros(shape), np.zeros(shape), **options)
 
 
 def test_values_are_checked_per_true_image():

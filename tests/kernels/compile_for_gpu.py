@@ -65,7 +65,7 @@ def main():
         entropy = (
             softmax_sums.Entropy(0.1, weights, weights) if case.void else softmax_sums.Entropy()
         )
-        batch = case.batch(case.scores().requires_grad_(), under_log=True)
+        batch = case.batch(case.scores().requires_grad_(), normalized=True)
         batch = batch._replace(measure=not case.channels_first)
         sums, _ = triton_sums.run(batch, softmax_sums.Request(case.classes < 10_000, entropy))
         sums.entropy.sum().backward()

@@ -39,7 +39,7 @@ def request_for(case, kind):
 
 def evaluate(case, request, scores, dtype):
     def function(x):
-        batch = case.batch(x, dtype, under_log=request.entropy is not None)
+        batch = case.batch(x, dtype, normalized=request.entropy is not None)
         sums, extremes = softmax_sums(batch, request)
         counted = 1 if batch.weights.by_sample is None else cast(batch.weights.by_sample > 0, dtype)
         present = {

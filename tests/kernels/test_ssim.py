@@ -19,7 +19,7 @@ from support import BACKEND, array, close
 
 import kerasx
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, per_class
+from kerasx.core.convert import cast, with_position_axes
 from kerasx.kernels.ssim import similarity
 from kerasx.runtime import switch
 
@@ -55,7 +55,9 @@ class Case:
             scales, extremes = similarity(raw, request)
             values, by_sample = scales.values, raw.weighting.by_sample
             if by_sample is not None:
-                values = [x * per_class(cast(by_sample[:, None], dtype), x) for x in values]
+                values = [
+                    x * with_position_axes(cast(by_sample[:, None], dtype), x) for x in values
+                ]
             choices.append(first_choice(similarity, raw, request))
             return values, extremes
 

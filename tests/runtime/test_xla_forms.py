@@ -22,7 +22,7 @@ FUSED = [
 
 
 def work_of(name):
-    """A function of the batch and its weights: a loss with its gradient, or a metric's twin."""
+    """A function of the batch and its weights: a loss with its gradient, or a metric's function."""
     options, (y_true, y_pred) = EXAMPLES[name]
     options = {key: value for key, value in options.items() if key != "target_class_ids"}
     subject = getattr(kerasx, name)(**options)

@@ -10,7 +10,7 @@ from support import BACKEND, array, close
 import kerasx
 from kerasx import testing
 from kerasx.core.convert import dtype_of
-from kerasx.core.weights import attach_mask, read_mask
+from kerasx.core.masks import attach_mask, read_mask
 from kerasx.runtime import gradients
 from kerasx.testing.common import tensor, through_file
 

@@ -44,8 +44,8 @@ def test_hausdorff_loss_matches_monai(alpha):
     close(gradient, logits.grad)
 
 
-@pytest.mark.parametrize("twin", [kerasx.boundary_loss, kerasx.hausdorff_loss])
-def test_void_is_no_boundary(twin):
+@pytest.mark.parametrize("function", [kerasx.boundary_loss, kerasx.hausdorff_loss])
+def test_void_is_no_boundary(function):
     void = np.where(np.arange(12) < 8, IDS, 255)
-    expected = twin(IDS[..., :8], LOGITS[:, :, :8], from_logits=True)
-    close(twin(void, LOGITS, from_logits=True, ignore_class=255), float(expected))
+    expected = function(IDS[..., :8], LOGITS[:, :, :8], from_logits=True)
+    close(function(void, LOGITS, from_logits=True, ignore_class=255), float(expected))

@@ -10,6 +10,7 @@ from keras import ops
 from support import BACKEND, array, close
 
 import kerasx
+from kerasx.core.masks import read_mask
 from kerasx.kernels.attention import Operands, blocks
 from kerasx.runtime import gradients, switch
 from kerasx.testing.common import assert_gradient_matches_differences, tensor, through_file
@@ -261,7 +262,7 @@ def test_a_stack_keeps_its_masks_and_its_shared_bias_after_loading():
     assert len(loaded.weights) == len(model.weights) == 18
     output = loaded(IDS)
     close(output[:, :4], array(model(IDS[:, :4])))
-    close(kerasx.core.weights.read_mask(output), IDS > 0)
+    close(read_mask(output), IDS > 0)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from support import array, close
 
 import kerasx
-from kerasx.core.weights import attach_mask, read_mask
+from kerasx.core.masks import attach_mask, read_mask
 from kerasx.runtime import gradients
 from kerasx.testing import check_layer
 from kerasx.testing.common import tensor

@@ -47,16 +47,16 @@ def _is_new(subject, missing):
 
 
 def _scorers(missing):
-    """A model with an output for each loss and metric, and for each twin."""
-    from test_conformance import EXAMPLES, SPOTS
+    """A model with an output for each loss and metric, and for each function."""
+    from examples_by_class import EXAMPLES, SPOTS
 
     ready = ("combined_bce_rmse", "combined_dice_rmse", "combined_f1_rmse")
     entries = {name: (getattr(kerasx, name), SPOTS) for name in ready}
     for name, (options, batch) in EXAMPLES.items():
         entries[name] = (subject := getattr(kerasx, name)(**options), batch)
         if isinstance(subject, keras.Metric):
-            twin = getattr(kerasx, subject.name)
-            entries[subject.name] = (keras.metrics.MeanMetricWrapper(twin, **options), batch)
+            function = getattr(kerasx, subject.name)
+            entries[subject.name] = (keras.metrics.MeanMetricWrapper(function, **options), batch)
     entries = {key: x for key, x in entries.items() if _is_new(x[0], missing)}
     if not entries:
         return None, {}
@@ -74,7 +74,7 @@ def _scorers(missing):
 
 
 def _layers(missing):
-    from test_conformance import LAYER_EXAMPLES
+    from examples_by_class import LAYER_EXAMPLES
 
     inputs, outputs, arrays = {}, {}, {}
     for name, (options, examples, _) in LAYER_EXAMPLES.items():
@@ -126,5 +126,5 @@ def _compress(path):
 
 
 if __name__ == "__main__":
-    extend_listing(LISTING, kerasx, kerasx.testing)
+    extend_listing(LISTING, kerasx, kerasx.extend, kerasx.testing)
     record_new_objects()

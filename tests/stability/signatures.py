@@ -4,12 +4,18 @@ import inspect
 
 import keras
 
+from kerasx import extend
 
-def _own_members(cls):
+EXTENSION_HOOKS = {"direction", "formula", "measure", "score", "terms"}
+
+
+def own_members(cls):
     own = {n for base in cls.__mro__ if base.__module__.startswith("kerasx") for n in vars(base)}
     hooks = {n for base in cls.__mro__ if base.__module__.startswith("keras.") for n in vars(base)}
     # Users pass the arguments of `call` to the layer itself.
     hooks -= {"compile"} | ({"call"} if issubclass(cls, keras.Layer) else set())
+    # What a subclass defines is promised for the bases in `kerasx.extend`, not for kerasx's own.
+    hooks |= set() if cls in map(vars(extend).get, extend.__all__) else EXTENSION_HOOKS
     return [name for name in sorted(own - hooks - _fields(cls)) if name[0] != "_"]
 
 
@@ -31,7 +37,7 @@ def signatures(*modules):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             found[path] = _signature(value)
-            for member in _own_members(value) if inspect.isclass(value) else ():
+            for member in own_members(value) if inspect.isclass(value) else ():
                 found[f"{path}.{member}"] = _signature(getattr(value, member))
     return found
 

@@ -14,7 +14,7 @@ FILES = sorted(record.FOLDER.glob("*.keras"))
 
 def test_no_public_name_or_argument_has_gone_and_all_are_listed():
     listed = signatures.read_listing(record.LISTING)
-    current = signatures.signatures(kerasx, kerasx.testing)
+    current = signatures.signatures(kerasx, kerasx.extend, kerasx.testing)
     assert signatures.broken_promises(listed, current) == []
     assert current == listed, "run `make stability`"
 

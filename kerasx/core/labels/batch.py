@@ -1,26 +1,58 @@
-"""The one reader of labels. It looks at shapes and options alone, and copies nothing."""
+"""The first step of reading labels, which looks at shapes and options alone and copies nothing."""
 
+import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import to_tensor
 from kerasx.core.labels.forms import pair_up
-from kerasx.core.options import Named, option
-from kerasx.core.weights import GivenWeights, align_weights, read_mask
+from kerasx.core.masks import read_mask
+from kerasx.core.options import CommonOptions, channel_axis_option, option
+from kerasx.core.weights import GivenWeights, align_weights
 from kerasx.runtime import Tensor, ops
 
 ignored_ids = parsers.optional(parsers.one_or_several(parsers.integer()))
+ignore_class_option = functools.partial(
+    option,
+    None,
+    doc="One id or several in `y_true`, such as 255, that mark positions to leave out.",
+    parser=ignored_ids,
+)
 
 
-class LabelOptions(Named):
-    """The options that say what labels and predictions mean."""
+class LabelOptions(CommonOptions):
+    """The options that say what labels and predictions mean. `read_labels` follows them.
 
-    from_logits: bool = option(False, parser=parsers.flag)
-    multilabel: bool = option(False, parser=parsers.flag)
-    channel_axis: int | None = option(-1, parser=parsers.channel_axis)
-    ignore_class: Any = option(None, parser=ignored_ids)
+    Name it before `Loss` or `Metric` among the bases of a class.
+
+    Examples:
+        >>> class MyLoss(kerasx.extend.LabelOptions, kerasx.extend.Loss): ...
+        >>> MyLoss(ignore_class=255).ignore_class
+        255
+    """
+
+    from_logits: bool = option(
+        False,
+        doc="`y_pred` holds logits, for a sigmoid (one channel or `multilabel`) or else a softmax.",
+        parser=parsers.flag,
+    )
+    multilabel: bool = option(
+        False,
+        doc="The channels are independent yes/no labels, and not mutually exclusive classes.",
+        parser=parsers.flag,
+    )
+    channel_axis: int | None = channel_axis_option()
+    ignore_class: Any = ignore_class_option()
+
+    _inputs_doc: ClassVar[str] = """
+    Call arguments:
+        y_true: Class ids or a binary mask, `(batch, ...)` or `(batch, ..., 1)`; or one-hot, soft
+            or multi-label rows in the shape of `y_pred`.
+        y_pred: `(batch, ..., channels)`, with any number of position axes. One channel is binary.
+        sample_weight: None, one weight per sample, `(batch,)`, or per position, `(batch, ...)`.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,10 +69,10 @@ class Batch(NamedTuple):
     truth: Tensor  # class ids have one channel
     prediction: Tensor  # likewise
     classes: int  # 1 for binary input
-    yes_no: bool  # binary or multi-label, as against mutually exclusive classes
+    yes_no: bool  # binary or multi-label, as opposed to mutually exclusive classes
     from_logits: bool
     weights: GivenWeights
-    dtype: str  # in which sums run
+    dtype: str  # the dtype of sums
     ignored: tuple[int, ...] = ()
     measure: bool = False  # whether the checks need the extremes of the values
     rows_sum_to_one: bool = False  # whether the checks need the sums of predicted rows too
@@ -59,11 +91,11 @@ class Batch(NamedTuple):
 
     @property
     def positions(self) -> Any:
-        """How many a sample has. It is a tensor if the sizes are known only at run time."""
+        """The number of positions in a sample, as a tensor if it is known only at run time."""
         return math.prod(self.position_shape)
 
     def as_one_sample(self) -> "Batch":
-        """A batch without position axes, with its samples as the positions of a single one."""
+        """Turns a batch without position axes into one sample, with a position per old sample."""
         mask, _, by_sample = self.weights
         weights = GivenWeights(
             None if mask is None else mask[None],
@@ -82,12 +114,14 @@ def read_batch(
     checks: Checks,
     *,
     classes_of_ids: int | None = None,
-    under_log: bool = False,
+    normalized: bool = False,
 ) -> Batch:
-    """`classes_of_ids` is the number of classes if `y_pred` holds ids.
+    """Checks the shapes, and lines truth, prediction and weights up with the channels last.
 
-    A loss that takes only the true class's logarithm (`under_log`) would be least for all ones, so
-    its probabilities must sum to 1.
+    `classes_of_ids` is the number of classes if `y_pred` holds ids.
+
+    Set `normalized` if predicted rows must sum to 1. A loss that reads only the true class's
+    probability needs that, since it would otherwise be lowest for a prediction of all ones.
     """
     mask, dtype, axis = read_mask(y_pred), options._sum_dtype, options.channel_axis
     truth, prediction = pair_up(
@@ -117,7 +151,7 @@ def read_batch(
         dtype=dtype,
         ignored=parsers.as_tuple(options.ignore_class),
         measure=checks.enabled,
-        rows_sum_to_one=under_log and checks.enabled and not (yes_no or options.from_logits),
+        rows_sum_to_one=normalized and checks.enabled and not (yes_no or options.from_logits),
     )
 
 

@@ -41,7 +41,7 @@ class Labels:
         return None if self.weights is None else self.weights[..., 0]
 
     def as_batch(self) -> Batch:
-        """Flat labels as a kernel's input. They need no further check, and keep no mask."""
+        """Converts back to a kernel's input, which needs no further check and keeps no mask."""
         return Batch(
             truth=self.truth[..., None] if self.has_ids else self.truth,
             prediction=self.prediction,
@@ -67,7 +67,7 @@ class Labels:
         )
 
     def pooled(self) -> "Labels":
-        """The batch as one sample, with the sample weights among the position weights."""
+        """Joins the samples into one, and folds the sample weights into the position weights."""
         weights = self.weights
         if self.sample_weights is not None:
             by_sample = self.sample_weights[:, None, None]
@@ -84,17 +84,17 @@ def read_scores(
     sample_weight: Any,
     checks: Checks,
     *,
-    under_log: bool = False,
+    normalized: bool = False,
 ) -> Labels:
-    """Checked, flat labels with probabilities or logits, for objects that have no kernel."""
-    batch = read_batch(options, y_true, y_pred, sample_weight, checks, under_log=under_log)
+    """Reads, cleans and checks labels and their scores, for objects that have no kernel."""
+    batch = read_batch(options, y_true, y_pred, sample_weight, checks, normalized=normalized)
     labels, extremes = clean_batch(batch)
     check_extremes(extremes, batch, checks)
     return dataclasses.replace(labels, prediction=checks.enforce(labels.prediction))
 
 
 def clean_batch(batch: Batch) -> tuple[Labels, Extremes]:
-    """Flat labels in the compute dtype, which are 0 wherever they do not count."""
+    """Flattens and casts the labels, and zeroes whatever does not count."""
     truth, weighting, extremes = clean_truth(batch)
     scores = keep(cast(batch.prediction, batch.dtype), weighting.active)
     bounds = ops.bounds(scores)
@@ -108,7 +108,7 @@ def clean_batch(batch: Batch) -> tuple[Labels, Extremes]:
 
 
 def flat_labels(batch: Batch, truth: Tensor, prediction: Tensor, weighting: Weighting) -> Labels:
-    """Class ids come without a channel axis."""
+    """Flattens the position axes. `truth` has no channel axis if it holds class ids."""
     stop = len(batch.prediction.shape) - 1
 
     def flat(x: Tensor | None) -> Tensor:
@@ -163,7 +163,7 @@ def _drop_ignored_channels(truth: Tensor, ignored: tuple[int, ...]) -> tuple[Ten
 
 
 def count_valid(labels: Labels) -> Tensor | None:
-    """(samples, 1 or classes): how many positions are valid. None if all are."""
+    """Counts each sample's valid positions, as (samples, 1 or classes). None if all are valid."""
     if labels.valid is None:
         return None
     return cast(count_true(labels.valid), dtype_of(labels.weights))

@@ -1,4 +1,4 @@
-"""Hardens labels and predictions into the decisions that metrics count and plots draw."""
+"""Turns labels and scores into hard decisions, by threshold or argmax, for metrics and plots."""
 
 import dataclasses
 import math
@@ -19,9 +19,21 @@ from kerasx.runtime.findings import Bounds
 class DecisionOptions(LabelOptions):
     """The options that say how a prediction becomes a decision."""
 
-    threshold: float = option(0.5, parser=parsers.fraction)
-    sparse_y_pred: bool = option(False, parser=parsers.flag)
-    num_classes: int | None = option(None, parser=parsers.optional(parsers.integer(1)))
+    threshold: float = option(
+        0.5,
+        doc="A yes/no channel means yes if its probability is above this.",
+        parser=parsers.fraction,
+    )
+    sparse_y_pred: bool = option(
+        False,
+        doc="`y_pred` holds class ids, and not scores. It needs `num_classes`.",
+        parser=parsers.flag,
+    )
+    num_classes: int | None = option(
+        None,
+        doc="The number of classes. By default, that of the channels of `y_pred`.",
+        parser=parsers.optional(parsers.integer(1)),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,7 +49,7 @@ class DecisionOptions(LabelOptions):
             )
 
 
-def read_undecided(
+def read_batch_and_cutoff(
     options: DecisionOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
 ) -> tuple[Batch, float]:
     """The batch, and the cut-off above which a yes/no score, logit or not, means yes."""
@@ -52,7 +64,7 @@ def read_decisions(
 ) -> Labels:
     """Checked decisions, for objects that need each position's and not only their counts."""
     return checked_decisions(
-        *read_undecided(options, y_true, y_pred, sample_weight, checks), checks
+        *read_batch_and_cutoff(options, y_true, y_pred, sample_weight, checks), checks
     )
 
 
@@ -84,7 +96,7 @@ def decide(batch: Batch, cutoff: float) -> tuple[Labels, Extremes]:
     else:
         prediction, finite = ops.top_class(scores)
     if finite is not None:
-        worst = ops.where(_everywhere(finite, active), 0.0, math.inf)
+        worst = ops.where(_all_active(finite, active), 0.0, math.inf)
         extremes = extremes._replace(prediction=Bounds(worst, worst))
     return dataclasses.replace(labels, truth=truth, prediction=prediction), extremes
 
@@ -109,11 +121,11 @@ def _logit(probability: float) -> float:
     return math.log(probability / (1 - probability))
 
 
-def _everywhere(holds: Tensor, active: Tensor | None) -> Tensor:
+def _all_active(holds: Tensor, active: Tensor | None) -> Tensor:
     return ops.all(holds if active is None else holds | ~active[..., 0])
 
 
 def true_ids(rows: Tensor, active: Tensor | None, *, measure: bool) -> tuple[Tensor, Tensor | None]:
     """The class of each one-hot or soft row and, with `measure`, whether every row has one."""
     ids, _ = ops.top_class(rows)
-    return ids, _everywhere(ops.pick(rows, ids) > 0, active) if measure else None
+    return ids, _all_active(ops.pick(rows, ids) > 0, active) if measure else None

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from kerasx.core.checks import ROUNDING, Checks
+from kerasx.core.checks import ROUNDING, Checks, nan_unless_finite, require_finite, require_within
 from kerasx.core.labels.batch import Batch
 from kerasx.core.labels.ids import IdExtremes, check_ids
 from kerasx.core.weights import check_weights
@@ -14,7 +14,10 @@ VOID_REMEDY = "If {} marks unlabelled pixels, pass ignore_class={}."
 
 
 class Extremes(NamedTuple):
-    """Of the positions that count; 0 may stand in for the others. None where no check asks."""
+    """The extremes of the positions that count. A field is None if no check needs it.
+
+    Other positions may enter as 0.
+    """
 
     prediction: Bounds | None = None  # says only whether it is finite, even with the checks off
     weights: Bounds | None = None
@@ -30,13 +33,14 @@ class Extremes(NamedTuple):
 def check_extremes(extremes: Extremes, batch: Batch, checks: Checks) -> None:
     """Adds every check of the batch's values to `checks`, which has yet to enforce them."""
     if extremes.prediction is not None:
-        checks.nan_unless_finite(extremes.prediction)
+        nan_unless_finite(checks, extremes.prediction)
     check_weights(extremes.weights, checks)
     check_ids(extremes.true_ids, "y_true", batch.classes, VOID_REMEDY, checks)
     if extremes.memberships is not None:
         _check_memberships(extremes.memberships, batch.yes_no, checks)
     if extremes.true_rows is not None:
-        checks.require_within(
+        require_within(
+            checks,
             extremes.true_rows,
             -math.inf,
             1 + ROUNDING,
@@ -47,7 +51,8 @@ def check_extremes(extremes: Extremes, batch: Batch, checks: Checks) -> None:
     if extremes.rows_name_a_class is not None:
         require_named_classes(extremes.rows_name_a_class, checks)
     if extremes.probabilities is not None:
-        checks.require_within(
+        require_within(
+            checks,
             extremes.probabilities,
             -ROUNDING,
             1 + ROUNDING,
@@ -55,7 +60,8 @@ def check_extremes(extremes: Extremes, batch: Batch, checks: Checks) -> None:
             "from_logits=True.",
         )
     if extremes.predicted_rows is not None:
-        checks.require_within(
+        require_within(
+            checks,
             extremes.predicted_rows,
             -math.inf,
             1 + 5 * ROUNDING,
@@ -86,8 +92,9 @@ def _check_memberships(bounds: Bounds, yes_no: bool, checks: Checks) -> None:
             "Divide 0/255 masks by 255. If y_true holds class ids, y_pred needs a channel per "
             "class (or, for a metric, sparse_y_pred=True)."
         )
-    checks.require_within(
-        checks.require_finite(bounds, "y_true"),
+    require_within(
+        checks,
+        require_finite(checks, bounds, "y_true"),
         -ROUNDING,
         1 + ROUNDING,
         f"y_true holds {{}}, but a mask, one-hot or soft label lies in [0, 1]. {remedy}",

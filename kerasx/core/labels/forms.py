@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kerasx.core.checks import Checks, sizes_at_run_time
+from kerasx.core.checks import Checks, sizes_at_run_time, with_same_sizes
 from kerasx.core.convert import move_channels_last, shape_text, sizes_agree
 from kerasx.runtime import Tensor, ops
 
@@ -45,7 +45,10 @@ def pair_up(
     classes_of_ids: int | None,
     checks: Checks,
 ) -> Pair:
-    """`classes_of_ids` is the number of classes if `y_pred` holds ids, else None."""
+    """Gives truth and prediction one rank, with the channels last, and checks that they fit.
+
+    `classes_of_ids` is the number of classes if `y_pred` holds ids, and None otherwise.
+    """
     if classes_of_ids is None:
         prediction = channels_last(y_pred, "y_pred", channel_axis, checks)
         channels = prediction.shape[-1]
@@ -80,8 +83,8 @@ def pair_up(
         )
         if classes_of_ids is not None:
             raise checks.error("y_true's channel axis is of unknown size. Set its shape.")
-        # Made to fit, or the reshape would fail before the check has spoken.
+        # Pad or crop the axis, or the reshape would fail before the check can report the cause.
         missing = ops.maximum(channels - ops.shape(truth)[-1], 0)
         fitted = ops.pad(truth, [*[[0, 0]] * (rank - 1), [0, missing]])[..., :channels]
         truth = ops.reshape(fitted, (*tuple(ops.shape(truth))[:-1], channels))
-    return Pair(checks.with_same_sizes(truth, prediction, rank - 1, message), prediction)
+    return Pair(with_same_sizes(checks, truth, prediction, rank - 1, message), prediction)

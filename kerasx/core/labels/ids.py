@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from kerasx.core.checks import Checks
+from kerasx.core.checks import Checks, require_finite, require_within
 from kerasx.core.convert import both, cast, dtype_of, is_float, keep
 from kerasx.runtime import Tensor, ops
 from kerasx.runtime.findings import Bounds
@@ -13,14 +13,14 @@ _FITS_INT32 = ("bool", "int8", "uint8", "int16", "uint16", "int32")
 
 
 class IdExtremes(NamedTuple):
-    """What the checks need to know of class ids."""
+    """What the checks need to know about class ids."""
 
     rounded: Bounds
     fractional: Bounds | None  # of the magnitudes of ids that are no whole numbers; else 0
 
 
 def comparable(ids: Tensor) -> Tensor:
-    """`ids` in a dtype that can hold any class id, and in which a huge one does not wrap."""
+    """Casts ids to a dtype that can hold any class id, and in which a huge one does not wrap."""
     if dtype_of(ids) == "int64":
         return ids
     return cast(ids, ops.id_dtype() if dtype_of(ids) in _FITS_INT32 else "float32")
@@ -41,7 +41,10 @@ def is_labelled(values: Tensor, ignored: tuple[int, ...]) -> Tensor | None:
 def clean_ids(
     ids: Tensor, classes: int, active: Tensor | None, *, measure: bool
 ) -> tuple[Tensor, IdExtremes | None]:
-    """Integer ids that are in range whatever came, and 0 where not `active`."""
+    """Rounds and clips ids into range, and zeroes them where not `active`.
+
+    With `measure`, it also returns the extremes from before that, for `check_ids`.
+    """
     may_be_fractional, fractional = is_float(ids), None
     ids = keep(comparable(ids), active)
     if may_be_fractional:
@@ -58,15 +61,17 @@ def check_ids(
     if extremes is None:
         return
     if extremes.fractional is not None:
-        checks.require_within(
+        require_within(
+            checks,
             extremes.fractional,
             -math.inf,
             0,
             f"{role} holds {{}}, but class ids are whole numbers. Resize masks by nearest "
             "neighbour, or use kerasx.one_hot before mixing or interpolating them.",
         )
-    checks.require_within(
-        checks.require_finite(extremes.rounded, role),
+    require_within(
+        checks,
+        require_finite(checks, extremes.rounded, role),
         0,
         classes - 1,
         f"{role} holds {{}}, but the {classes} classes have ids 0..{classes - 1}. {remedy}",

@@ -19,7 +19,7 @@ class Selection(NamedTuple):
 
 
 def weight_per_class(owner: str, given: Any, count: int) -> tuple[float, ...]:
-    """`class_weights` as one value per class. A class that a dict leaves out has weight 1."""
+    """Expands `class_weights` to one value per class. A class that a dict leaves out gets 1."""
     if isinstance(given, tuple):
         if len(given) != count:
             raise ValueError(
@@ -41,7 +41,7 @@ def _check_in_range(owner: str, name: str, ids: tuple[int, ...], count: int) -> 
         )
 
 
-@execution.remembered
+@execution.memoized
 def _selection(
     owner: str,
     candidates: range,
@@ -65,9 +65,16 @@ class ClassOptions(LabelOptions):
     """The options of objects that score each class and then combine the scores."""
 
     target_class_ids: Any = option(
-        None, parser=parsers.optional(parsers.sequence(parsers.integer(0), distinct=True))
+        None,
+        doc="The classes to score, in this order. `[1, 2]` leaves out the background.",
+        parser=parsers.optional(parsers.sequence(parsers.integer(0), distinct=True)),
     )
-    class_weights: Any = option(None, parser=parsers.class_weights)
+    class_weights: Any = option(
+        None,
+        doc="Each class's weight in the average: one per class id, or a dict of id to weight, in "
+        "which a missing class has 1.",
+        parser=parsers.class_weights,
+    )
 
     # Whether class 0 of mutually exclusive classes is scored by default.
     _scores_background = True
@@ -101,10 +108,11 @@ class ClassOptions(LabelOptions):
         targets = tuple(self.target_class_ids or ())
         return _selection(self._owner, range(first, channels), ignored, targets, weights)
 
-    def _refuse_class_choice(self, average: str | None) -> None:
-        """For scores that mutually exclusive classes have only as a whole."""
-        if average != "macro" or self.target_class_ids or self.class_weights:
-            raise ValueError(
-                f"{self._owner}: mutually exclusive classes have one score together, so average, "
-                "target_class_ids and class_weights do not apply. They do with multilabel=True."
-            )
+
+def refuse_class_choice(options: ClassOptions, average: str | None) -> None:
+    """Raises for options per class. Call it when exclusive classes have a single joint score."""
+    if average != "macro" or options.target_class_ids or options.class_weights:
+        raise ValueError(
+            f"{options._owner}: mutually exclusive classes have one score together, so average, "
+            "target_class_ids and class_weights do not apply. They do with multilabel=True."
+        )

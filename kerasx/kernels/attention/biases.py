@@ -39,7 +39,10 @@ def causal_as_bias(operands: Operands) -> Operands:
 
 
 def joint_bias(operands: Operands) -> tuple[Tensor | None, Tensor | None]:
-    """The sum of all masks and biases, and whether each query sees a key. None: no bias; all do."""
+    """Adds all masks and biases into one bias, and says whether each query sees a key.
+
+    The first is None if there is no bias, and the second if every query sees one.
+    """
     operands = causal_as_bias(operands)
     dtype = "float64" if dtype_of(operands.queries) == "float64" else "float32"
     masks = [operands.allowed]
@@ -49,12 +52,12 @@ def joint_bias(operands: Operands) -> tuple[Tensor | None, Tensor | None]:
     if operands.bias is not None:
         terms.append(ops.where(operands.bias < HIDDEN, HIDDEN, operands.bias))
     # By offsets alone, every query sees the first key.
-    can_blind = bool(terms)
+    may_hide_all_keys = bool(terms)
     if operands.by_offset is not None:
         terms.append(diagonals(operands.by_offset, ops.shape(operands.queries)[2])[None])
     if not terms:
         return None, None
     bias = functools.reduce(operator.add, (cast(term, dtype) for term in terms))
-    if not can_blind:
+    if not may_hide_all_keys:
         return bias, None
     return bias, ~(highest(ops.stop_gradient(bias))[..., None] < HIDDEN / 2)

@@ -57,22 +57,22 @@ def _attend_directly(operands: Operands) -> Tensor:
 def _attend_in_blocks(operands: Operands, size: Tensor) -> Tensor:
     queries, keys = ops.shape(operands.queries)[2], ops.shape(operands.keys)[2]
     count = (queries + size - 1) // size
-    spare = count * size - queries
+    padding_rows = count * size - queries
     shared = {name: x for name, x in operands._asdict().items() if ops.is_tensor(x)}
     shared.pop("start", None)  # The bias by offset has it already.
-    blocks = {"queries": _split(shared.pop("queries"), count, size, spare)}
+    blocks = {"queries": _split(shared.pop("queries"), count, size, padding_rows)}
     for name in ("allowed", "bias"):
         if name in shared and shared[name].shape[2] != 1:
             # An axis of unknown size may turn out to be 1.
             batch, heads, _, columns = ops.shape(shared[name])
             rows = ops.broadcast_to(shared.pop(name), (batch, heads, queries, columns))
-            blocks[name] = _split(rows, count, size, spare)
+            blocks[name] = _split(rows, count, size, padding_rows)
     if "seed" in shared:
         # The generator counts its calls in the second of a seed's two numbers.
         steps = ops.pad(ops.arange(count, dtype="int32")[:, None], [[0, 0], [0, 1]])
         blocks["seed"] = shared.pop("seed") + cast(steps, dtype_of(operands.seed))
     if "by_offset" in shared:
-        shared["by_offset"] = ops.pad(shared["by_offset"], [[0, 0], [spare, 0]])
+        shared["by_offset"] = ops.pad(shared["by_offset"], [[0, 0], [padding_rows, 0]])
         blocks["first_offset"] = (count - 1 - ops.arange(count, dtype="int32")) * size
 
     def attend_block(parts: dict[str, Tensor]) -> Tensor:
@@ -86,9 +86,9 @@ def _attend_in_blocks(operands: Operands, size: Tensor) -> Tensor:
     return merge_axes(ops.moveaxis(mixed, 0, 2), 2, 4)[:, :, :queries]
 
 
-def _split(x: Tensor, count: Tensor, size: Tensor, spare: Tensor) -> Tensor:
-    """(batch, heads, rows, columns) as `count` such blocks of `size` rows."""
+def _split(x: Tensor, count: Tensor, size: Tensor, padding_rows: Tensor) -> Tensor:
+    """Splits the rows of (batch, heads, rows, columns) into `count` blocks."""
     batch, heads, _, columns = ops.shape(x)
-    if not isinstance(spare, int) or spare:
-        x = ops.pad(x, [[0, 0], [0, 0], [0, spare], [0, 0]])
+    if not isinstance(padding_rows, int) or padding_rows:
+        x = ops.pad(x, [[0, 0], [0, 0], [0, padding_rows], [0, 0]])
     return ops.moveaxis(ops.reshape(x, (batch, heads, count, size, columns)), 2, 0)

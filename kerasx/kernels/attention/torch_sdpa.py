@@ -47,7 +47,7 @@ def run(operands: Operands) -> Tensor:
 
 
 def _with_bias_by_offset(operands: Operands) -> Tensor:
-    """For queries in reverse order, the bias is a view."""
+    """Reverses the queries, since in that order the bias matrix is a view of the vector."""
     by_offset: Tensor = operands.by_offset
     by_offset = by_offset.to(torch.promote_types(operands.queries.dtype, torch.float32))
     bias = by_offset.detach().contiguous().unfold(1, operands.keys.shape[2], 1)[None]

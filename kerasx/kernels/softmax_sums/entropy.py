@@ -12,7 +12,7 @@ def floored_log(probability: Tensor) -> Tensor:
 
 
 def log_probabilities(labels: Labels) -> Tensor:
-    """Of every class, for mutually exclusive classes."""
+    """The log-probability of each of the mutually exclusive classes."""
     if labels.from_logits:
         return ops.log_softmax(labels.prediction, axis=-1)
     return floored_log(labels.prediction)
@@ -33,7 +33,7 @@ def true_class_weight(labels: Labels, class_weights: Tensor) -> Tensor:
 
 
 def categorical(labels: Labels, log_probability: Tensor, smoothing: float = 0.0) -> Tensor:
-    """(samples, positions). `log_probability` is of the true class for ids, else of all."""
+    """Each position's cross-entropy. `log_probability` is the true class's for ids, else all."""
     if labels.has_ids:
         entropy = -log_probability
     else:
@@ -54,7 +54,7 @@ def categorical(labels: Labels, log_probability: Tensor, smoothing: float = 0.0)
 def categorical_focal(
     labels: Labels, log_probability: Tensor, class_weights: Tensor, gamma: float
 ) -> Tensor:
-    """(samples, positions)."""
+    """Each position's focal loss, times its class weight."""
     losses = _focal(log_probability, gamma)
     if labels.has_ids:
         return losses * true_class_weight(labels, class_weights)
@@ -110,7 +110,7 @@ def with_entropy(
     log_probability: Tensor | None,
     options: Entropy | None,
 ) -> Sums:
-    """Completes the three sums per class to all that the kernel gives."""
+    """Adds the cross-entropy and weight sums to the three sums per class."""
     entropy = entropy_weight = None
     if options is not None:
         losses, weights = entropy_by_position(labels, log_probability, options)

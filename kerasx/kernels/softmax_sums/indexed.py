@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from kerasx.core.arithmetic import only_channel, sum_classes, sum_positions
-from kerasx.core.convert import cast, dtype_of, flatten_positions, merge_axes, per_class
+from kerasx.core.convert import cast, dtype_of, flatten_positions, merge_axes, with_position_axes
 from kerasx.core.labels.batch import Batch
 from kerasx.core.labels.cleaning import Labels, clean_batch
 from kerasx.core.labels.dense import dense_truth
@@ -25,7 +25,7 @@ def supports(batch: Batch, request: Request) -> bool:
 
 
 def is_fastest(scores: Tensor) -> bool:
-    """A compiler does better with the reference, but for XLA on a CPU."""
+    """Whether this form beats the reference, which compilers prefer, except XLA on a CPU."""
     return not execution.is_fused() or (BACKEND != "torch" and execution.on_cpu(scores))
 
 
@@ -37,8 +37,8 @@ def run(batch: Batch, request: Request) -> tuple[Sums, Extremes]:
         overlap, predicted, log_probability = against_ids(labels, request.overlap)
         if labels.from_logits and execution.is_fused():
             # This spares XLA the pass over the logits that `clean_batch` would have made.
-            witness = predicted if request.overlap else log_probability
-            extremes = extremes._replace(prediction=ops.bounds(witness))
+            from_all_logits = predicted if request.overlap else log_probability
+            extremes = extremes._replace(prediction=ops.bounds(from_all_logits))
         if request.overlap:
             support = ops.count_ids(labels.truth, labels.position_weights, labels.classes)
             support = cast(support, batch.dtype)
@@ -52,7 +52,7 @@ def run(batch: Batch, request: Request) -> tuple[Sums, Extremes]:
 
 
 def true_log_probability(labels: Labels) -> Tensor:
-    """(samples, positions) for class ids, for losses that need more than its sum."""
+    """The log-probability of each position's class id, for losses that need more than its sum."""
     if is_fastest(labels.prediction) and switch.choice != "reference":
         return against_ids(labels, False)[2]
     return ops.sum(dense_truth(labels) * log_probabilities(labels), axis=-1)
@@ -82,7 +82,9 @@ def _rows_forward(truth: Tensor, probability: Tensor, *weights: Tensor) -> Any:
 
 def _rows_backward(saved: Any, overlap: Tensor, predicted: Tensor) -> Any:
     truth, probability, *weights = saved
-    upstream = (math.prod(weights, start=per_class(sums, truth)) for sums in (overlap, predicted))
+    upstream = (
+        math.prod(weights, start=with_position_axes(sums, truth)) for sums in (overlap, predicted)
+    )
     return overlap_gradients(truth, probability, *upstream)
 
 
@@ -100,7 +102,7 @@ def overlap_gradients(
 
 @per_backend
 def against_ids(labels: Labels, with_overlap: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Overlap and predicted, if asked for, and the log-probability of each true class."""
+    """Returns the overlap and predicted sums if asked, and each true class's log-probability."""
     forward, backward = _FROM_LOGITS if labels.from_logits else _FROM_PROBABILITIES
     weights = labels.position_weights
     if weights is None:
@@ -118,7 +120,7 @@ def _flat(x: Tensor) -> Tensor:
 
 
 def _at_ids(values: Tensor, ids: Tensor) -> Tensor:
-    """Of scores, or of a table of (samples, classes)."""
+    """Picks each position's entry for its class, from scores or a (samples, classes) table."""
     values = values if len(values.shape) == 2 else flatten_positions(values)
     return ops.reshape(ops.pick(values, _flat(ids)), ops.shape(ids))
 
@@ -134,7 +136,7 @@ def _class_gradient(by_class: Tensor, factor: Tensor | None, *by_position: Tenso
     factor, scale, offset, ids, at_id = ops.cpu_barrier(
         (factor, *(x[..., None] for x in by_position))
     )
-    gradient = per_class(by_class, ids) * scale + offset
+    gradient = with_position_axes(by_class, ids) * scale + offset
     if factor is not None:
         gradient = gradient * factor
     is_true_class = ids == ops.arange(by_class.shape[-1], dtype=dtype_of(ids))
@@ -142,11 +144,13 @@ def _class_gradient(by_class: Tensor, factor: Tensor | None, *by_position: Tenso
 
 
 def _dot_classes(values: Tensor, by_class: Tensor) -> Tensor:
-    """`sum_classes`. XLA does it fastest as a batch of products that needs no reshape."""
+    """Like `sum_classes`, as a batch of products without a reshape, which XLA does fastest."""
     if not execution.is_fused():
         return sum_classes(values, by_class)
     shape = tuple(ops.shape(values))
-    vectors = ops.broadcast_to(per_class(by_class, values)[..., 0, :], (*shape[:-2], shape[-1]))
+    vectors = ops.broadcast_to(
+        with_position_axes(by_class, values)[..., 0, :], (*shape[:-2], shape[-1])
+    )
     return ops.einsum("...nc,...c->...n", values, ops.cpu_barrier(vectors))
 
 

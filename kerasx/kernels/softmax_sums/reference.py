@@ -22,7 +22,7 @@ def run(batch: Batch, request: Request) -> tuple[Sums, Extremes]:
 
 
 def class_sums(labels: Labels) -> tuple[Tensor, Tensor, Tensor]:
-    """Overlap, predicted and support."""
+    """The sums per class: overlap, predicted and support."""
     truth, probability = dense_truth(labels), dense_probabilities(labels)
     overlap = truth * probability if labels.has_ids else _minimum(truth, probability)
     return (

@@ -148,7 +148,7 @@ def _evaluate(
                 tile, classes, class_weights, FORM, WANTED
             )
         if FORM.has_ids:
-            # Known without a sum across the row, which the compiler then drops.
+            # These need no sum across the row, so the compiler can drop that sum.
             true_total = per_row(1.0, FORM)
             if WANTED.has_class_weights:
                 by_class = tl.load(class_weights + class_ids(by_row[2], FORM))

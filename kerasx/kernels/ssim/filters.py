@@ -9,7 +9,7 @@ from kerasx.runtime.backend import per_backend
 
 @per_backend
 def filter_axis(x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
-    """As `windows.shifted_sum`."""
+    """Filters along one axis, with the result of `windows.shifted_sum`."""
     return shifted_sum(x, taps, axis, padding)
 
 

@@ -66,7 +66,7 @@ class CentredPair(NamedTuple):
         return ratio(centre_inside, centre_inside * self.planes.filter(self.inside, window))
 
     def mean_over_windows(self, values: Tensor, window: Window) -> tuple[Tensor, Tensor | None]:
-        """(samples, channels), and per sample whether any window counted: None if all do."""
+        """The means as (samples, channels), and whether any window of a sample counted, or None."""
         if self.weights is None:
             return self.planes.sum(values) / self.planes.count(values), None
         weights = centres(self.weights, self.planes.axes, window)

@@ -27,7 +27,7 @@ class Planes(NamedTuple):
 
     @property
     def axes(self) -> range:
-        """The spatial ones."""
+        """The spatial axes."""
         return range(self.spatial_rank) if self.last else range(2, 2 + self.spatial_rank)
 
     @property
@@ -36,19 +36,19 @@ class Planes(NamedTuple):
         return spatial + planes if self.last else planes + spatial
 
     def fold(self, images: Tensor) -> Tensor:
-        """From (samples, ..., channels)."""
+        """Converts (samples, ..., channels) to this layout."""
         return ops.transposed_copy(images, self._order)
 
     def unfold(self, x: Tensor) -> Tensor:
         return ops.transposed_copy(x, [self._order.index(axis) for axis in range(len(x.shape))])
 
     def spread(self, per_plane: Tensor) -> Tensor:
-        """(samples, channels) with the rank of the layout."""
+        """Adds spatial axes to (samples, channels), so that it broadcasts in this layout."""
         new_axes = [None] * self.spatial_rank
         return per_plane[(*new_axes, ...) if self.last else (..., *new_axes)]
 
     def sum(self, x: Tensor) -> Tensor:
-        """Over the spatial axes, to (samples, channels)."""
+        """Sums over the spatial axes, to (samples, channels)."""
         if not self.last:
             return ops.sum(x, axis=list(self.axes))
         planes = tuple(ops.shape(x))[-2:]
@@ -86,7 +86,7 @@ class Planes(NamedTuple):
         return gradients.with_gradient(*_linear_filter(self, window), x)[0]
 
 
-@execution.remembered
+@execution.memoized
 def _linear_filter(planes: Planes, window: Window) -> tuple[Any, Any]:
     """Cached, so that JAX sees the same functions again and compiles them once."""
     return (

@@ -1,7 +1,7 @@
 """SSIM by Wang's formula. `torch.compile` fuses this form."""
 
 from kerasx.core.arithmetic import ratio, sum_positions
-from kerasx.core.convert import cast, dtype_of, per_class
+from kerasx.core.convert import cast, dtype_of, with_position_axes
 from kerasx.core.pixels import PixelExtremes, RawImages, clean_images
 from kerasx.kernels.ssim.contract import Request, Similarity, Window
 from kerasx.kernels.ssim.windows import centres, halve, shifted_sum
@@ -13,8 +13,8 @@ def run(raw: RawImages, request: Request) -> tuple[Similarity, PixelExtremes]:
     window, axes = request.window, range(1, 1 + images.spatial_rank)
     weights = ops.ones_like(images.truth[..., :1]) if images.weights is None else images.weights
     pair = [images.truth, images.prediction]
-    # A variance taken far from 0 is mostly rounding error, so each plane loses its mean first.
-    levels = [per_class(ops.stop_gradient(_mean(x, _inside(weights))), x) for x in pair]
+    # A variance taken far from 0 is mostly rounding error, so subtract each plane's mean first.
+    levels = [with_position_axes(ops.stop_gradient(_mean(x, _inside(weights))), x) for x in pair]
     pair = [(x - level) * _inside(weights) for x, level in zip(pair, levels, strict=True)]
     values, counted = [], []
     for scale in range(request.scales):
@@ -22,7 +22,7 @@ def run(raw: RawImages, request: Request) -> tuple[Similarity, PixelExtremes]:
             share = halve(_inside(weights), axes, window)
             pair = [ratio(halve(x, axes, window), share) for x in pair]
             weights = halve(weights, axes, window)
-        luminance, structure = _terms(pair, levels, _inside(weights), request)
+        luminance, structure = _luminance_and_structure(pair, levels, _inside(weights), request)
         by_window = luminance * structure if scale == request.scales - 1 else structure
         window_weights = centres(weights, axes, window)
         if request.as_map:
@@ -32,10 +32,10 @@ def run(raw: RawImages, request: Request) -> tuple[Similarity, PixelExtremes]:
     return Similarity(tuple(values), tuple(counted)), extremes
 
 
-def _terms(
+def _luminance_and_structure(
     pair: list[Tensor], levels: list[Tensor], inside: Tensor, request: Request
 ) -> tuple[Tensor, Tensor]:
-    """Luminance and structure, as `1 - difference / total`, so that equal images give exactly 1."""
+    """Both are written as `1 - difference / total`, so that equal images give exactly 1."""
     coverage = _filter(inside, request.window)
 
     def mean(x: Tensor) -> Tensor:

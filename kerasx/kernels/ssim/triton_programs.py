@@ -44,7 +44,7 @@ def _place(source, strips, groups, FORM: tl.constexpr):
         readable = tl.where(tl.load(weights + sample * weight_stride) == 0, 0, readable)
     truth += sample * true_strides[0] + channels * true_strides[3]
     prediction += sample * strides[0] + channels * strides[3]
-    # Both images lose the truth's first pixel, so that a large offset costs no digits in a mean.
+    # Subtracting the truth's first pixel from both images keeps a large offset out of the means.
     pivot = tl.load(truth, mask=columns < readable, other=0).to(tl.float32)
     pointers = truth + columns * true_strides[2], prediction + columns * strides[2]
     return sample, strip, lanes, readable, pointers, pivot
@@ -89,7 +89,7 @@ def _moments(values, FORM: tl.constexpr, DOWN: tl.constexpr):
 
 @triton.jit
 def _window_moments(means, variances, FORM: tl.constexpr):
-    """From those of its rows: the variance of their means, plus the mean of their variances."""
+    """A window's variance is that of its rows' means, plus the mean of their variances."""
     mean, variance = _moments(means, FORM, True)
     for at in tl.static_range(len(FORM.down)):
         variance += FORM.down[at] * variances[at]
@@ -108,7 +108,7 @@ def forward(source, totals, extremes, slopes, constants, strips, groups, FORM: t
     is_window = lanes < window_lanes
     s_means, s_variances = _zeros(len(FORM.down)), _zeros(len(FORM.down))
     d_means, d_variances = _zeros(len(FORM.down)), _zeros(len(FORM.down))
-    total, unsound = tl.zeros((LANES,), tl.float32), tl.zeros((LANES,), tl.float32)
+    total, not_finite = tl.zeros((LANES,), tl.float32), tl.zeros((LANES,), tl.float32)
     minus_lowest, highest = total - float("inf"), total - float("inf")
     top = strip * STRIP
     for row in range(top, tl.minimum(top + STRIP + reach, height)):
@@ -127,7 +127,7 @@ def forward(source, totals, extremes, slopes, constants, strips, groups, FORM: t
                 minus_lowest = tl.where(
                     inside, tl.maximum(minus_lowest, tl.where(is_finite, -x, 0.0)), minus_lowest
                 )
-                unsound = tl.where(tl.abs(y) < float("inf"), unsound, float("inf"))
+                not_finite = tl.where(tl.abs(y) < float("inf"), not_finite, float("inf"))
         mean, variance = _moments(s_values, FORM, False)
         s_means, s_variances = _push(s_means, mean), _push(s_variances, variance)
         mean, variance = _moments(d_values, FORM, False)
@@ -162,7 +162,7 @@ def forward(source, totals, extremes, slopes, constants, strips, groups, FORM: t
     found = extremes + tl.program_id(0).to(tl.int64) * 3
     tl.store(found, tl.max(minus_lowest))
     tl.store(found + 1, tl.max(highest))
-    tl.store(found + 2, tl.max(unsound))
+    tl.store(found + 2, tl.max(not_finite))
 
 
 @triton.jit

@@ -71,8 +71,8 @@ def _halved(images: Tensor, request: Request) -> Tensor:
 
 
 def _extremes_of(partial: Tensor, raw: RawImages) -> PixelExtremes:
-    minus_lowest, highest, unsound = partial.amax(1).unbind(1)
-    worst = unsound.amax()
+    minus_lowest, highest, not_finite = partial.amax(1).unbind(1)
+    worst = not_finite.amax()
     finite = Bounds(worst, worst)
     if not raw.measure:
         return PixelExtremes(finite)

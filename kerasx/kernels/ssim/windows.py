@@ -8,9 +8,9 @@ from kerasx.kernels.ssim.contract import Window
 from kerasx.runtime import Tensor, execution, ops
 
 
-@execution.remembered
+@execution.memoized
 def make_window(sizes: tuple[int, ...], sigmas: tuple[float, ...] | None) -> Window:
-    """Gaussian, or uniform without `sigmas`."""
+    """The taps of a Gaussian window along each axis, or of a uniform one without `sigmas`."""
     window = []
     for size, sigma in zip(sizes, sigmas or (math.inf,) * len(sizes), strict=True):
         squares = [(tap - (size - 1) / 2) ** 2 for tap in range(size)]

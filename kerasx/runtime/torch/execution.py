@@ -29,7 +29,7 @@ def never_compile(function: Function) -> Function:
     return cast(Function, torch.compiler.disable(function))
 
 
-def remembered(function: Function) -> Function:
+def memoized(function: Function) -> Function:
     cached = functools.lru_cache(maxsize=256)(function)
 
     @functools.wraps(function)

@@ -81,7 +81,7 @@ def _top_class_by_tiles(scores: Tensor) -> tuple[Tensor, Tensor]:
     classes = scores.shape[-1]
     tiles = scores.reshape(-1, _TILE, classes)
     countdown = torch.arange(classes, 0, -1, dtype=scores.dtype, device=scores.device)[:, None]
-    first, unsound = tiles.new_empty(2, len(tiles), 1, _TILE)
+    first, not_finite = tiles.new_empty(2, len(tiles), 1, _TILE)
     step = CACHED_VALUES // (_TILE * classes)
     for start in range(0, len(tiles), step):
         part = slice(start, start + step)
@@ -89,11 +89,13 @@ def _top_class_by_tiles(scores: Tensor) -> tuple[Tensor, Tensor]:
         columns = tiles[part].mT.clone(memory_format=torch.contiguous_format)
         top = columns.amax(1, keepdim=True)
         # 0, or NaN if either extreme is not finite.
-        torch.addcmul(top * 0, columns.amin(1, keepdim=True), countdown[0] * 0, out=unsound[part])
+        torch.addcmul(
+            top * 0, columns.amin(1, keepdim=True), countdown[0] * 0, out=not_finite[part]
+        )
         torch.eq(columns, top, out=columns)
         torch.amax(columns.mul_(countdown), 1, keepdim=True, out=first[part])
     ids = (classes - first).clamp_(max=classes - 1).int()
-    return ids.view(scores.shape[:-1]), (unsound == 0).view(scores.shape[:-1])
+    return ids.view(scores.shape[:-1]), (not_finite == 0).view(scores.shape[:-1])
 
 
 def pick(values: Tensor, ids: Tensor) -> Tensor:

@@ -1,0 +1,49 @@
+"""The focal loss."""
+
+from kerasx.classification.position_loss import PositionLoss, channel_weights, log_probability_for
+from kerasx.core import parsers
+from kerasx.core.arithmetic import constant
+from kerasx.core.function_forms import as_function
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.options import option, register
+from kerasx.kernels.softmax_sums import entropy
+from kerasx.runtime import Tensor
+
+
+@register
+class FocalLoss(PositionLoss):
+    """`-w (1 - p) ** gamma * log(p)` times `y_true`, summed over classes.
+
+    A yes/no channel has two classes, with `p` and `1 - p`. Multi-label channels are summed.
+    `w` is `class_weights`: for one channel, the paper's `alpha=0.25` is `[0.75, 0.25]`.
+
+    Examples:
+        >>> round(float(kerasx.focal_loss([1], [0.5])), 4)
+        0.1733
+
+    References:
+        Lin, Goyal, Girshick, He and Dollar, "Focal loss for dense object detection", 2017.
+    """
+
+    gamma: float = option(
+        2.0,
+        doc="How strongly easy positions are down-weighted. 0 gives cross-entropy.",
+        parser=parsers.non_negative,
+    )
+
+    def _weighted_losses(self, labels: Labels) -> Tensor:
+        """Replaces `formula`, to take exact logarithms of logits and to avoid one-hot rows."""
+        of_yes, of_no = channel_weights(self, labels.classes, labels.yes_no)
+        weights = constant(of_yes, labels.prediction)
+        if not labels.yes_no:
+            log_probability = log_probability_for(labels)
+            return entropy.categorical_focal(labels, log_probability, weights, self.gamma)[
+                ..., None
+            ]
+        if_no, if_yes = entropy.binary_terms(labels, self.gamma)
+        return (1 - labels.truth) * constant(
+            of_no, weights
+        ) * if_no + labels.truth * weights * if_yes
+
+
+focal_loss = as_function(FocalLoss)

@@ -1,0 +1,117 @@
+"""The base of losses that score each position alone, and the class weights that they take."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from kerasx.classification.terms import entropy_term
+from kerasx.core import parsers
+from kerasx.core.arithmetic import constant
+from kerasx.core.checks import Checks
+from kerasx.core.convert import keep, shape_text, sizes_agree
+from kerasx.core.labels.batch import LabelOptions
+from kerasx.core.labels.cleaning import Labels, read_scores
+from kerasx.core.labels.dense import dense_probabilities, dense_truth
+from kerasx.core.labels.selection import weight_per_class
+from kerasx.core.loss import Loss, Term
+from kerasx.core.options import option
+from kerasx.kernels.softmax_sums import entropy
+from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY
+from kerasx.kernels.softmax_sums.indexed import true_log_probability
+from kerasx.runtime import Tensor, ops
+
+class_weights_option = functools.partial(
+    option,
+    None,
+    doc="A factor on each position's loss, by its true class: one per class id, or a dict of id to "
+    "weight, in which a missing class has 1. Binary input has two classes, and multi-label input "
+    "takes one weight per channel.",
+    parser=parsers.class_weights,
+)
+
+
+def channel_weights(loss: Any, classes: int, yes_no: bool) -> tuple[Any, Any]:
+    """A loss's `class_weights` per channel: for its class or a yes, and for a no or else None."""
+    if classes == 1:
+        no, yes = weight_per_class(loss._owner, loss.class_weights, 2)
+        return (yes,), (no,)
+    weights = weight_per_class(loss._owner, loss.class_weights, classes)
+    return weights, weights if yes_no else None
+
+
+def log_probability_for(labels: Labels) -> Tensor | None:
+    """Log-probabilities of the true class for ids, of all classes for rows, and None for yes/no."""
+    if labels.yes_no:
+        return None
+    return true_log_probability(labels) if labels.has_ids else entropy.log_probabilities(labels)
+
+
+class PositionLoss(LabelOptions, Loss):
+    """The base of losses per position. A subclass defines `formula`.
+
+    The loss is the mean over the valid positions. Multi-label channels are added up.
+
+    Examples:
+        >>> class BrierLoss(kerasx.extend.PositionLoss):
+        ...     def formula(self, truth, probabilities):
+        ...         return keras.ops.sum((truth - probabilities) ** 2, axis=-1)
+        >>> round(float(BrierLoss()([2], [[0.25, 0.25, 0.5]])), 4)
+        0.375
+    """
+
+    class_weights: Any = class_weights_option()
+
+    def formula(self, truth: Tensor, probabilities: Tensor) -> Tensor:
+        """Returns one loss per row: the shape of `truth` without its last axis.
+
+        The last axis always holds mutually exclusive classes. A binary or multi-label channel comes
+        as a row of two, (no, yes), so that one formula serves every label form.
+
+        Args:
+            truth: One-hot or soft rows, `(..., classes)`.
+            probabilities: In the same shape. They stay 1e-7 away from 0 and 1, as in Keras.
+        """
+        raise NotImplementedError(f"{self._owner} must define formula().")
+
+    def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
+        labels = read_scores(self, y_true, y_pred, sample_weight, checks, normalized=True)
+        losses = self._weighted_losses(labels)
+        if labels.valid is not None and labels.valid.shape[-1] > 1:
+            # Ignored entries drop out of the sum, and the position still counts once.
+            losses, valid = keep(losses, labels.valid), ops.any(labels.valid, -1, keepdims=True)
+            by_position = ops.highest(labels.weights)[..., None]
+            labels = dataclasses.replace(labels, valid=valid, weights=by_position)
+        if losses.shape[-1] > 1:
+            losses = ops.sum(losses, axis=-1, keepdims=True)
+        sums = entropy.position_sums(labels)._replace(entropy=entropy.sum_entries(losses, labels))
+        return [entropy_term(sums, ops.shape(losses)[1], labels.sample_weights, by_weight=False)]
+
+    def _weighted_losses(self, labels: Labels) -> Tensor:
+        """(samples, positions, 1 or yes/no channels), with the class weights applied."""
+        truth, probabilities = _as_rows(labels)
+        probabilities = ops.clip(probabilities, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+        losses = self.formula(truth, probabilities)
+        if not sizes_agree(losses.shape, truth.shape[:-1]):
+            raise Checks(self._owner).error(
+                f"formula() must return one loss per row, {tuple(truth.shape[:-1])}; got shape "
+                f"{shape_text(losses)}. Reduce over the last axis only."
+            )
+        if self.class_weights is not None:
+            of_yes, of_no = channel_weights(self, labels.classes, labels.yes_no)
+            by_class = tuple(zip(of_no, of_yes, strict=True)) if labels.yes_no else of_yes
+            losses = losses * ops.sum(truth * constant(by_class, truth), axis=-1)
+        # The formula may give NaN for the zeros that stand in where nothing counts.
+        if labels.weights is not None:
+            losses = keep(losses, labels.weights > 0)
+        if labels.sample_weights is not None:
+            losses = keep(losses, labels.sample_weights[:, None, None] > 0)
+        return losses
+
+
+def _as_rows(labels: Labels) -> tuple[Tensor, Tensor]:
+    """Truth and probabilities as (samples, positions, 1 or yes/no channels, classes)."""
+    truth, probabilities = dense_truth(labels), dense_probabilities(labels)
+    if not labels.yes_no:
+        return truth[:, :, None], probabilities[:, :, None]
+    of_no = ops.sigmoid(-labels.prediction) if labels.from_logits else 1 - probabilities
+    return ops.stack([1 - truth, truth], -1), ops.stack([of_no, probabilities], -1)

@@ -1,0 +1,147 @@
+"""The attention gate of a U-Net's skip connection."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from kerasx.core import parsers
+from kerasx.core.checks import Checks, with_same_sizes
+from kerasx.core.convert import cast, keep, sizes_agree
+from kerasx.core.masks import read_mask
+from kerasx.core.options import option, register
+from kerasx.images.feature_maps import FeatureMapLayer, FeatureMaps, Shape, project, spatial_axes
+from kerasx.runtime import Tensor
+
+# A neighbour's share below this may be a rounded 0, and dividing by it overflows in float16.
+_LEAST_SHARE = 0.003
+
+
+@register
+class AttentionGate(FeatureMapLayer):
+    """Scales each position of a skip connection, as in attention U-Net (Oktay et al., 2018).
+
+    `layer(skip, gating)` is `skip * sigmoid(psi(relu(W_x skip + W_g gating + b)))`. A coarser
+    `gating`, of any size, is interpolated linearly to the size of `skip`. Each may have a Keras
+    mask: that of `gating` leaves the interpolation, and that of `skip` gives 0 and is passed on.
+
+    Call arguments:
+        skip: `(batch, ..., channels)`, with 1 to 3 spatial axes.
+        gating: As many spatial axes, none of them finer, and any number of channels.
+        return_attention_scores: Also return the coefficients, shaped as `skip` with one channel.
+
+    Returns:
+        A tensor in the shape of `skip`, or a tuple of it and the coefficients.
+
+    Examples:
+        >>> skip, gating = np.ones((2, 7, 9, 4), "float32"), np.ones((2, 3, 4, 8), "float32")
+        >>> output, scores = kerasx.AttentionGate()(skip, gating, return_attention_scores=True)
+        >>> tuple(output.shape), tuple(scores.shape)
+        ((2, 7, 9, 4), (2, 7, 9, 1))
+    """
+
+    hidden_dim: int | None = option(
+        None,
+        doc="The width of the sum. By default, half the channels of `skip`, and at least 1.",
+        parser=parsers.optional(parsers.integer(1)),
+        kw_only=False,
+    )
+
+    def build(self, skip_shape: Shape, gating_shape: Shape) -> None:
+        _, channels = self._layout(skip_shape, "skip")
+        _, gating_channels = self._layout(gating_shape, "gating")
+        self._require_coarser(skip_shape, gating_shape)
+        hidden = self.hidden_dim or max(channels // 2, 1)
+        self.skip_kernel = self._add_kernel("skip", channels, hidden)
+        self.gating_kernel = self._add_kernel("gating", gating_channels, hidden)
+        self.hidden_bias = self._add_bias("hidden", hidden)
+        self.score_kernel = self._add_kernel("score", hidden, 1)
+        self.score_bias = self._add_bias("score", 1)
+
+    def call(self, skip: Tensor, gating: Tensor, return_attention_scores: bool = False) -> Any:
+        checks = Checks(self._owner)
+        fine = self._read(skip, read_mask(skip), "skip", self.skip_kernel.shape[0], checks)
+        coarse = self._read(
+            gating, read_mask(gating), "gating", self.gating_kernel.shape[0], checks
+        )
+        self._require_coarser(skip.shape, gating.shape)
+        x = with_same_sizes(
+            checks, fine.values, coarse.values, 1, "skip and gating must have one batch size."
+        )
+        for axis in spatial_axes(fine.values):
+            if fine.values.shape[axis] is None or coarse.values.shape[axis] is None:
+                checks.require(
+                    ops.shape(coarse.values)[axis] <= ops.shape(fine.values)[axis],
+                    "gating is finer than skip. The order is layer(skip, gating).",
+                )
+        x, guide = checks.enforce((x, coarse.values))
+        # Projecting before interpolating gives the same for less work.
+        guide = _upsampled(FeatureMaps(project(guide, self.gating_kernel), coarse.valid), x)
+        hidden = project(x, self.skip_kernel, self.hidden_bias) + guide
+        hidden = cast(keras.activations.get(self.hidden_activation)(hidden), self.compute_dtype)
+        scores = ops.sigmoid(project(hidden, self.score_kernel, self.score_bias))
+        scores = checks.mark(keep(scores, fine.valid))
+        output = self._in_given_order(x * scores)
+        return (output, self._in_given_order(scores)) if return_attention_scores else output
+
+    def compute_output_shape(self, skip_shape: Shape, gating_shape: Shape) -> Shape:
+        return skip_shape
+
+    def compute_output_spec(
+        self, skip: Tensor, gating: Tensor, return_attention_scores: bool = False
+    ) -> Any:
+        shape = list(skip.shape)
+        output = keras.KerasTensor(shape, self.compute_dtype)
+        if not return_attention_scores:
+            return output
+        if self.channel_axis is not None:
+            shape[self.channel_axis] = 1
+        return output, keras.KerasTensor(shape, self.compute_dtype)
+
+    def _require_coarser(self, skip_shape: Shape, gating_shape: Shape) -> None:
+        rank = len(skip_shape)
+        channel_axis = self.channel_axis and self.channel_axis % rank
+        is_finer = any(
+            axis != channel_axis and fine is not None and coarse is not None and coarse > fine
+            for axis, (fine, coarse) in enumerate(zip(skip_shape, gating_shape, strict=False))
+        )
+        if (
+            len(gating_shape) != rank
+            or not sizes_agree(skip_shape[:1], gating_shape[:1])
+            or is_finer
+        ):
+            raise Checks(self._owner).error(
+                f"gating has shape {tuple(gating_shape)}, but must have the batch size and the "
+                f"spatial axes of skip, {tuple(skip_shape)}, and be no finer along any. The order "
+                f"is layer(skip, gating), and channel_axis is {self.channel_axis}."
+            )
+
+
+def _upsampled(maps: FeatureMaps, like: Tensor) -> Tensor:
+    """Interpolates `maps` to the size of `like`. Only valid neighbours count, and none gives 0."""
+    values = _interpolated(maps.values, like)
+    if maps.valid is None:
+        return values
+    shares = _interpolated(ops.cast(maps.valid, values.dtype), like)
+    is_near = shares > _LEAST_SHARE
+    return keep(values / ops.where(is_near, shares, ops.ones((), shares.dtype)), is_near)
+
+
+def _interpolated(x: Tensor, like: Tensor) -> Tensor:
+    """Interpolates linearly between pixel centres.
+
+    Keras's `resize` takes neither signals nor volumes.
+    """
+    for axis in spatial_axes(x):
+        if x.shape[axis] is not None and x.shape[axis] == like.shape[axis]:
+            continue
+        old, new = ops.shape(x)[axis], ops.shape(like)[axis]
+        step = ops.convert_to_tensor(old / new, "float32")
+        # With 0.0 in place of 0, Keras would break the graph of torch.compile.
+        centres = ops.maximum((ops.cast(ops.arange(new), "float32") + 0.5) * step - 0.5, 0)
+        below = ops.cast(centres, "int32")
+        share = ops.cast(centres - ops.floor(centres), x.dtype)
+        share = share[(..., *[None] * (len(x.shape) - 1 - axis))]
+        first, second = (ops.take(x, ops.minimum(at, old - 1), axis) for at in (below, below + 1))
+        x = first * (1 - share) + second * share
+    return x

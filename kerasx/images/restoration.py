@@ -1,0 +1,74 @@
+"""Prepares images as super-resolution papers do before scoring: clip, crop, and take the luma."""
+
+import dataclasses
+from typing import Any
+
+from kerasx.core import parsers
+from kerasx.core.arithmetic import constant, sum_classes
+from kerasx.core.checks import Checks, require_within
+from kerasx.core.options import option
+from kerasx.core.pixels import OVERSHOOT, Images
+from kerasx.images.image_metric import ImageMetric
+from kerasx.runtime import Tensor, ops
+
+# ITU-R BT.601 studio range: black is 16 and white 235, out of 255.
+_LUMA_WEIGHTS = ((65.481 / 255, 128.553 / 255, 24.966 / 255),)
+_LUMA_BLACK = 16 / 255
+
+
+def crop(images: Images, border: int) -> Images:
+    inner = (slice(None), *[slice(border, -border)] * images.spatial_rank)
+    parts = {name: getattr(images, name) for name in ("truth", "prediction", "valid", "weights")}
+    return dataclasses.replace(images, **{k: x[inner] for k, x in parts.items() if x is not None})
+
+
+def to_luma(images: Images, max_val: float) -> Images:
+    def luma(x: Tensor) -> Tensor:
+        y = sum_classes(x, constant(_LUMA_WEIGHTS, x))[..., None] + _LUMA_BLACK * max_val
+        return y if images.weights is None else ops.where(images.weights > 0, y, 0.0)
+
+    return dataclasses.replace(images, truth=luma(images.truth), prediction=luma(images.prediction))
+
+
+class RestorationMetric(ImageMetric):
+    """A score per image, after the optional steps of preparation."""
+
+    clip: bool = option(False, doc="Clip the prediction to the pixel range.", parser=parsers.flag)
+    crop_border: int = option(
+        0,
+        doc="The number of pixels to drop at each end of every spatial axis.",
+        parser=parsers.integer(0),
+    )
+    luma: bool = option(False, doc="Score the BT.601 Y channel of RGB images.", parser=parsers.flag)
+
+    direction = "up"
+
+    def _border(self) -> int:
+        return self.crop_border
+
+    def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
+        images = super()._read(y_true, y_pred, sample_weight, checks)
+        if self.clip and checks.enabled:
+            require_within(
+                checks,
+                ops.bounds(images.truth),
+                -OVERSHOOT * self.max_val,
+                (1 + OVERSHOOT) * self.max_val,
+                f"clip=True cuts y_pred to 0..{self.max_val:g} from the start of the range, but "
+                "y_true reaches {}. Pass the range's two ends as value_range.",
+            )
+            checks.enforce(images.prediction)
+        if self.clip:
+            images = dataclasses.replace(
+                images, prediction=ops.clip(images.prediction, 0, self.max_val)
+            )
+        if self.crop_border:
+            images = crop(images, self.crop_border)
+        if not self.luma:
+            return images
+        if images.prediction.shape[-1] != 3:
+            raise checks.error(
+                f"luma=True needs red, green and blue, but the images have "
+                f"{images.prediction.shape[-1]} channels."
+            )
+        return to_luma(images, self.max_val)

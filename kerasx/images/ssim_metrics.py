@@ -1,0 +1,101 @@
+"""SSIM and multi-scale SSIM as metrics, and the map of SSIM."""
+
+import math
+from typing import Any
+
+from kerasx.core.checks import Checks
+from kerasx.core.convert import with_position_axes
+from kerasx.core.function_forms import as_function
+from kerasx.core.options import register
+from kerasx.core.pixels import RawImages
+from kerasx.images.image_metric import with_image_weights
+from kerasx.images.reader import with_channel_axis
+from kerasx.images.restoration import RestorationMetric
+from kerasx.images.ssim_options import MultiScaleOptions, SSIMOptions
+from kerasx.images.ssim_scores import checked_similarity
+from kerasx.runtime import Tensor, execution, ops
+
+
+class SimilarityMetric(SSIMOptions, RestorationMetric):
+    """A score from the SSIM kernel, which reads the pixels itself unless they need preparing."""
+
+    def _read_prepared(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> RawImages:
+        if self.clip or self.crop_border or self.luma:
+            return self._read(y_true, y_pred, sample_weight, checks).as_raw()
+        return self._read_raw(y_true, y_pred, sample_weight, checks)
+
+    def _score_images(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> tuple[Tensor, Tensor]:
+        raw = self._read_prepared(y_true, y_pred, sample_weight, checks)
+        return with_image_weights(*self._similarity(raw, checks), raw.weighting.by_sample)
+
+
+@register
+class SSIM(SimilarityMetric):
+    """The structural similarity of each image, from -1 to 1: the mean over windows and channels.
+
+    Only windows that fit count.
+
+    Examples:
+        >>> y, x = np.indices((16, 16))
+        >>> image = ((3 * y + 5 * x) % 16 / 15)[None, ..., None]
+        >>> round(float(kerasx.ssim(image, image**2)[0]), 4)
+        0.9001
+
+    References:
+        Wang, Bovik, Sheikh and Simoncelli, 2004.
+    """
+
+
+@register
+class MultiScaleSSIM(MultiScaleOptions, SimilarityMetric):
+    """Multi-scale structural similarity, from 0 to 1: SSIM's terms, over several scales.
+
+    Examples:
+        >>> ramp = np.arange(1024).reshape(1, 32, 32, 1) / 1024
+        >>> float(kerasx.ms_ssim(ramp, ramp, power_factors=[0.5, 0.5])[0])
+        1.0
+
+    References:
+        Wang, Simoncelli and Bovik, 2003.
+    """
+
+    _default_name = "ms_ssim"
+
+
+@execution.never_compile
+def ssim_map(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any) -> Tensor:
+    """The structural similarity of each window and channel.
+
+    Args:
+        y_true: Signals, images or volumes, `(batch, ..., channels)`.
+        y_pred: In the same shape.
+        sample_weight: None, one weight per image, or one per pixel.
+        **options: Those of `SSIM`.
+
+    Returns:
+        A tensor with the axes of `y_pred`. Each spatial one is shorter by the window's size minus
+        1. A window whose centre has no weight is NaN.
+
+    Examples:
+        >>> image = np.zeros((1, 16, 20, 3))
+        >>> tuple(kerasx.ssim_map(image, image).shape)
+        (1, 6, 10, 3)
+    """
+    metric = SSIM(**options)
+    checks = Checks("ssim_map", metric.check_values)
+    raw = metric._read_prepared(y_true, y_pred, sample_weight, checks)
+    request = metric._request(raw.spatial_rank)._replace(as_map=True)
+    (values,), (counted,) = checked_similarity(raw, request, checks)
+    if counted is not None:
+        values = ops.where(counted, values, math.nan)
+    if (by_sample := raw.weighting.by_sample) is not None:
+        values = ops.where(with_position_axes(by_sample[:, None], values) > 0, values, math.nan)
+    return checks.mark(with_channel_axis(values, metric.channel_axis))
+
+
+ssim = as_function(SSIM)
+ms_ssim = as_function(MultiScaleSSIM)

@@ -1,0 +1,99 @@
+"""The base of layers that must find the padding in a batch of sequences."""
+
+import warnings
+from typing import Any, ClassVar
+
+import keras
+from keras import ops
+
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import cast, dtype_of, to_tensor
+from kerasx.core.layer import Layer, check_values_option
+from kerasx.core.masks import read_mask
+from kerasx.core.options import option
+from kerasx.runtime import Tensor
+from kerasx.runtime.backend import in_keras_scope
+from kerasx.sequences import pooling
+from kerasx.sequences.padding import one_per_token, read_padding, sequence_width
+
+_PADDING_REMEDY = (
+    "Pass padding_mask, or token_ids to a layer with a pad_token_id, or states with a Keras mask."
+)
+
+
+class PaddedSequenceLayer(Layer):
+    """A layer that is called as `layer(states, padding_mask=None, token_ids=None)`."""
+
+    pad_token_id: int | None = option(
+        None,
+        doc="The id that pads `token_ids`, on the left, the right or both.",
+        parser=parsers.optional(parsers.integer(-(2**31), 2**31 - 1)),
+    )
+    check_values: bool = check_values_option()
+
+    _inputs_doc: ClassVar[str] = """
+    Call arguments:
+        states: `(batch, length, features)`.
+        padding_mask: `(batch, length)`, True or 1 at real tokens. It comes first if given.
+        token_ids: `(batch, length)`. The real tokens run from the first to the last that is not
+            `pad_token_id`. Without these or a `padding_mask`, the Keras mask decides.
+    """
+
+    @property
+    def _wide_dtype(self) -> str:
+        """The dtype of sums and logits, which is at least float32."""
+        return parsers.compute_dtype(self.compute_dtype)
+
+    @property
+    def _output_dtype(self) -> str:
+        return str(self.compute_dtype)
+
+    def compute_output_spec(
+        self, states: Any, padding_mask: Any = None, token_ids: Any = None, **_: Any
+    ) -> keras.KerasTensor:
+        checks = Checks(self._owner)
+        self._check_arguments(states, token_ids, checks)
+        return keras.KerasTensor(self.compute_output_shape(states.shape), self._output_dtype)
+
+    def _check_arguments(self, states: Any, token_ids: Any, checks: Checks) -> None:
+        sequence_width(states.shape, "states", checks)
+        if token_ids is not None and self.pad_token_id is None:
+            raise checks.error(
+                "token_ids came, but there is no pad_token_id to look for. Give the layer the "
+                "tokenizer's pad_token_id, or pass padding_mask instead."
+            )
+
+    def _real_tokens(
+        self, states: Tensor, padding_mask: Any, token_ids: Any, checks: Checks, *, warn: bool
+    ) -> Tensor | None:
+        """(batch, length) booleans, or None if nothing says where the padding is."""
+        self._check_arguments(states, token_ids, checks)
+        if padding_mask is not None:
+            return read_padding(padding_mask, "padding_mask", states, checks)
+        if token_ids is not None:
+            return self._between_pads(to_tensor(token_ids, "token_ids", checks), states, checks)
+        real = read_padding(read_mask(states), "the Keras mask of states", states, checks)
+        needs_padding = warn or self.pad_token_id is not None
+        # While Keras infers the shapes of an enclosing layer, its inputs have lost their masks.
+        if real is None and needs_padding and not in_keras_scope(keras.SymbolicScope()):
+            if self.pad_token_id is not None:
+                raise checks.error(
+                    f"pad_token_id is {self.pad_token_id}, but no token_ids came in which to find "
+                    f"it. {_PADDING_REMEDY}"
+                )
+            warnings.warn(
+                f"{self._owner}: nothing says where the padding is, so every token is pooled. "
+                f"{_PADDING_REMEDY} If there is no padding, pass a padding_mask of ones.",
+                stacklevel=2,
+            )
+        return real
+
+    def _between_pads(self, ids: Tensor, states: Tensor, checks: Checks) -> Tensor:
+        if dtype_of(ids) in ("bool", "float16", "bfloat16"):
+            raise checks.error(
+                f"token_ids has dtype {dtype_of(ids)}, which cannot hold them. Keep them integers, "
+                "and pass a mask as padding_mask."
+            )
+        ids = one_per_token(ids, "token_ids", states, checks)
+        return pooling.first_to_last(ops.not_equal(cast(ids, "int32"), self.pad_token_id))

@@ -1,0 +1,54 @@
+"""Reads the masks and biases that apply to attention scores."""
+
+from typing import Any
+
+from kerasx.core.checks import Checks
+from kerasx.core.convert import cast, is_float, shape_text, to_tensor
+from kerasx.core.masks import read_flags
+from kerasx.runtime import Tensor, ops
+
+_AXES = "(batch, heads, queries, keys)"
+
+
+def _aligned(x: Tensor, role: str, scores_shape: tuple[Any, ...], checks: Checks) -> Tensor:
+    """Gives `x` the rank of the scores, and checks that it broadcasts against them."""
+    full = x[(None,) * (4 - len(x.shape))] if len(x.shape) < 4 else x
+    if len(full.shape) != 4 or not all(
+        size in (1, wanted) or None in (size, wanted)
+        for size, wanted in zip(full.shape, scores_shape, strict=True)
+    ):
+        raise checks.error(
+            f"{role} has the shape {shape_text(x)}, which does not broadcast to {_AXES} = "
+            f"{scores_shape}. For one flag per token, use padding_mask."
+        )
+    return full
+
+
+def read_attention_mask(mask: Any, scores_shape: tuple[Any, ...], checks: Checks) -> Tensor | None:
+    """Booleans of the scores' rank. Three axes are (batch, queries, keys), as in Keras."""
+    if mask is None:
+        return None
+    mask = to_tensor(mask, "attention_mask", checks)
+    allowed = read_flags(mask, "attention_mask", checks)
+    if checks.enabled and is_float(mask):
+        checks.require(
+            ops.any(allowed) | ops.equal(ops.size(allowed), 0),
+            "attention_mask holds only 0.0, which would hide every key. Pass an additive mask as "
+            "attention_bias; to hide everything, pass booleans.",
+        )
+    allowed = allowed[:, None] if len(allowed.shape) == 3 else allowed
+    return _aligned(allowed, "attention_mask", scores_shape, checks)
+
+
+def read_attention_bias(bias: Any, scores_shape: tuple[Any, ...], checks: Checks) -> Tensor | None:
+    """Floats of the scores' rank, lined up from the right."""
+    if bias is None:
+        return None
+    bias = to_tensor(bias, "attention_bias", checks)
+    if not is_float(bias):
+        raise TypeError(
+            f"{checks.owner}: attention_bias is added to the logits, so it must hold floats; got "
+            f"{bias.dtype}. Pass a mask of True and False, or 1 and 0, as attention_mask."
+        )
+    bias = bias if "float64" in str(bias.dtype) else cast(bias, "float32")
+    return _aligned(bias, "attention_bias", scores_shape, checks)

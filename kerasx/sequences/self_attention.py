@@ -1,0 +1,102 @@
+"""Attention of a sequence to itself."""
+
+from typing import Any
+
+from keras import ops
+
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.options import register
+from kerasx.kernels.attention import Operands
+from kerasx.runtime import Tensor, execution
+from kerasx.sequences.attention import Attention
+from kerasx.sequences.cache import Cache, append_to_cache, read_cache
+
+
+@register
+class SelfAttention(Attention):
+    """Multi-head attention of a sequence `(batch, length, features)` to itself.
+
+    Call arguments:
+        inputs: `(batch, length, features)`.
+        padding_mask: `(batch, length)`, true at real tokens. The Keras mask by default.
+        attention_mask: True where a query may see a key: `(queries, keys)`,
+            `(batch, queries, keys)` or `(batch, heads, queries, keys)`. Any axis may be 1.
+        attention_bias: Added to the logits, broadcast to `(batch, heads, queries, keys)`.
+        return_attention_scores: Also return the probabilities, before dropout.
+        cache: From `init_cache` or the last step. The input then holds only the new tokens.
+        training: Whether dropout applies.
+
+    Returns:
+        The output, `(batch, length, output_dim)`. Or a tuple of it, then the scores if asked for,
+        then the cache if given.
+
+    Examples:
+        >>> layer = kerasx.SelfAttention(2, 4, causal=True, position_bias=kerasx.ALiBiBias(2))
+        >>> output, cache = layer(np.ones((1, 3, 8)), cache=layer.init_cache(1, 16))
+        >>> tuple(output.shape), int(cache["position"][0])
+        ((1, 3, 8), 3)
+
+    References:
+        Vaswani et al., "Attention is all you need", 2017.
+    """
+
+    def build(self, input_shape: Any) -> None:
+        for dense in (self.query_dense, self.key_dense, self.value_dense):
+            self._build_projection(dense, input_shape, "the input")
+        self._build_output(input_shape[-1])
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        if not self.built:
+            return None
+        return {"input_shape": (None, None, self.query_dense.kernel.shape[0])}
+
+    def init_cache(self, batch_size: Any, max_length: Any) -> Cache:
+        """Returns an empty cache.
+
+        Args:
+            batch_size: The number of rows.
+            max_length: The most tokens that a row will hold, padding included.
+        """
+        self._require_causal()
+        for name, size in {"batch_size": batch_size, "max_length": max_length}.items():
+            if not ops.is_tensor(size):
+                parsers.parse(self._owner, name, size, parsers.integer(1))
+        layout = self._cache_layout(max_length)
+        return {
+            name: ops.zeros((batch_size, *shape), dtype) for name, (shape, dtype) in layout.items()
+        }
+
+    def _require_causal(self) -> None:
+        if not self.causal:
+            raise ValueError(
+                f"{self._owner}: a cache needs causal=True, since a step cannot see later tokens."
+            )
+
+    @execution.never_compile
+    def call(
+        self,
+        inputs: Tensor,
+        *,
+        padding_mask: Any = None,
+        attention_mask: Any = None,
+        attention_bias: Any = None,
+        return_attention_scores: bool = False,
+        cache: Cache | None = None,
+        training: bool | None = None,
+    ) -> Any:
+        checks, start = Checks(self._owner, self.check_values), None
+        keys, values, real = self._keys_and_values(inputs, None, padding_mask, checks, "the input")
+        queries = self._queries(inputs, "the input", real)
+        if cache is not None:
+            self._require_causal()
+            cache, start = read_cache(cache, self._cache_layout(), queries.shape[0], checks)
+            cache = append_to_cache(cache, start, keys, values, real, checks)
+            keys, values, real = cache["keys"], cache["values"], cache["padding_mask"]
+        extras = (attention_mask, attention_bias, return_attention_scores, training)
+        return self._attend(Operands(queries, keys, values, real), cache, start, *extras, checks)
+
+    def compute_output_spec(
+        self, inputs: Any, *, return_attention_scores: bool = False, cache: Any = None, **_: Any
+    ) -> Any:
+        return self._results_spec(inputs, inputs, cache, return_attention_scores)

@@ -1,0 +1,87 @@
+"""Finds losses and metrics whose options do not fit the output that they are paired with."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kerasx.core.checks import ROUNDING
+from kerasx.training.outputs import Output
+
+# Fewer logits than this can all lie between 0 and 1 by chance.
+_ENOUGH_LOGITS = 16
+# Images that reach less than this share of their range suggest a wrong `max_val`.
+_FAR_BELOW = 1 / 50
+
+
+def _sums_to_one(values: NDArray[Any], axis: int | None) -> bool:
+    has_classes = axis is not None and abs(axis) < values.ndim
+    if not has_classes or values.shape[axis or -1] < 2 or values.min() < 0:
+        return False
+    return bool(np.allclose(values.sum(axis), 1, rtol=0, atol=ROUNDING))
+
+
+def review_logits(
+    output: Output, name: str, options: dict[str, Any], prediction: NDArray[Any]
+) -> Iterator[str]:
+    """Raises if probabilities are taken for logits, and yields advice if they may be."""
+    if not options.get("from_logits") or not prediction.size:
+        return
+    activation = output.activation
+    if activation is None and _sums_to_one(prediction, options.get("channel_axis", -1)):
+        activation = "softmax"
+    remedy = "Drop the activation, or pass from_logits=False."
+    if activation in ("softmax", "sigmoid"):
+        raise ValueError(f"{name} has from_logits=True, but the output is a {activation}. {remedy}")
+    in_unit_range = prediction.min() > 0 and prediction.max() <= 1
+    if activation is None and in_unit_range and prediction.size >= _ENOUGH_LOGITS:
+        yield f"{name} has from_logits=True, but the output looks like a sigmoid. {remedy}"
+
+
+def _uses_probabilities(options: dict[str, Any], prediction: NDArray[Any]) -> bool:
+    """False for an object without `from_logits`, and for a metric that only takes an argmax."""
+    takes_argmax = "sparse_y_pred" in options and _has_exclusive_classes(options, prediction)
+    return "from_logits" in options and not takes_argmax and not options.get("sparse_y_pred")
+
+
+def _has_exclusive_classes(options: dict[str, Any], prediction: NDArray[Any]) -> bool:
+    axis = options.get("channel_axis")
+    has_axis = axis is not None and 0 < abs(axis) < prediction.ndim
+    return has_axis and prediction.shape[axis or -1] > 1 and options.get("multilabel") is False
+
+
+def review_probabilities(
+    objects: list[tuple[str, dict[str, Any]]], prediction: NDArray[Any]
+) -> Iterator[str]:
+    """Raises if objects disagree on what the output is, and yields advice if it is no softmax."""
+    users = [
+        (name, options) for name, options in objects if _uses_probabilities(options, prediction)
+    ]
+    by_kind = {options["from_logits"]: name for name, options in users}
+    if len(by_kind) > 1:
+        raise ValueError(
+            f"{by_kind[True]} has from_logits=True, but {by_kind[False]} on the same output has "
+            "from_logits=False. Give both the same."
+        )
+    for name, options in users:
+        expects_softmax = not options["from_logits"] and _has_exclusive_classes(options, prediction)
+        if (
+            expects_softmax
+            and prediction.size
+            and not _sums_to_one(prediction, options["channel_axis"])
+        ):
+            yield (
+                f"{name} takes the channels for mutually exclusive classes, but the output does "
+                "not sum to 1 over them. Check the softmax's axis, channel_axis and multilabel."
+            )
+
+
+def review_range(name: str, options: dict[str, Any], highest: float) -> Iterator[str]:
+    """Advice if true images, whose largest magnitude is `highest`, use little of their range."""
+    low, high = options.get("value_range") or (0, options.get("max_val") or 0)
+    if 0 < highest < (high - low) * _FAR_BELOW:
+        yield (
+            f"{name} expects images that span {high - low:g}, but they reach only {highest:g}, so "
+            "it scores them too well. Set max_val to the width of their range."
+        )

@@ -14,4 +14,6 @@ class RuntimeDocstrings(griffe.Extension):
                 target, text = module[name].final_target, getattr(imported, name).__doc__
                 # A loss's or metric's function would repeat its class, so it keeps only one line.
                 text = text.partition("\n")[0] if target.is_attribute else text
-                target.docstring = griffe.Docstring(text, parent=target, parser="google")
+                target.docstring = griffe.Docstring(
+                    text, parent=target, parser="google", parser_options={"warnings": False}
+                )

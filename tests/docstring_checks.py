@@ -10,8 +10,8 @@ import numpy as np
 import kerasx
 
 
-def undocumented(function):
-    text = inspect.getdoc(function) or ""
+def undocumented(function, described_in=None):
+    text = inspect.getdoc(described_in or function) or ""
     bodies = "".join(re.findall(r"(?m)^(?:Args|Call arguments):\n((?:    .*\n?)+)", text))
     entries = re.findall(r"(?m)^    \**(\w+): \S", bodies)
     return [x for x in inspect.signature(function).parameters if x not in {"self", *entries}]

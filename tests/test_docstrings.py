@@ -16,8 +16,9 @@ PUBLIC = {
     for name in module.__all__
     if callable(value := getattr(module, name))
 }
+# As in Keras, a layer's class describes the arguments of its `call`.
 METHODS = {
-    f"{path}.{name}": method
+    f"{path}.{name}": (method, cls if name == "call" else method)
     for path, cls in PUBLIC.items()
     if inspect.isclass(cls)
     for name in own_members(cls)
@@ -27,7 +28,8 @@ METHODS = {
 
 @pytest.mark.any_backend
 def test_every_argument_has_an_entry():
-    missing = {path: undocumented(value) for path, value in (PUBLIC | METHODS).items()}
+    missing = {path: undocumented(value) for path, value in PUBLIC.items()}
+    missing |= {path: undocumented(*pair) for path, pair in METHODS.items()}
     assert {path: names for path, names in missing.items() if names} == {}
 
 

@@ -68,8 +68,10 @@ def _rank(value: Any) -> int:
 
 
 def _is_table(items: Any, least_rank: int) -> bool:
-    """Whether a list holds equally long rows of one array, and not batches."""
+    """Whether a list holds the rows of one array, and not batches."""
     leaves = keras.tree.flatten(items)
     if any(isinstance(x, Mapping) for x in items) or any(_rank(x) >= least_rank for x in leaves):
         return False
-    return len({len(row) if _rank(row) else None for row in items}) <= 1
+    lengths = {len(row) if _rank(row) else None for row in items}
+    # Rows of different lengths are batches, if they have enough axes to be any.
+    return len(lengths) == 1 or any(_rank(row) < least_rank for row in items)

@@ -17,7 +17,7 @@ Class = TypeVar("Class", bound=type)
 
 
 def option(
-    default: Any = dataclasses.MISSING,
+    default: Any = ...,
     *,
     doc: str | None = None,
     parser: parsers.Parser | None = None,
@@ -48,6 +48,7 @@ def option(
         2.0
     """
     given = {key: x for key, x in {"doc": doc, "parser": parser}.items() if x is not None}
+    default = dataclasses.MISSING if default is ... else default
     return dataclasses.field(default=default, kw_only=kw_only, metadata=given)
 
 
@@ -87,6 +88,11 @@ class Configurable:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """Makes an object with the same options.
+
+        Args:
+            config: What `get_config` returned.
+        """
         return cls(**config)
 
 

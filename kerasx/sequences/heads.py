@@ -188,7 +188,8 @@ class TokenClassificationHead(Head):
     Examples:
         >>> head = kerasx.TokenClassificationHead(2)
         >>> logits = head(np.zeros((1, 3, 8)), padding_mask=np.array([[1, 1, 0]]))
-        >>> round(float(head.default_loss()([[1, -100, 99]], logits)), 4)
+        >>> loss = head.default_loss()([[1, -100, 99]], logits)
+        >>> round(float(keras.ops.convert_to_numpy(loss)), 4)
         0.6931
     """
 

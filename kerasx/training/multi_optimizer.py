@@ -39,6 +39,9 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
     Args:
         **kwargs: Keras's arguments of any model, such as `name`.
 
+    Call arguments:
+        inputs: Whatever the subclass's `call` takes, which only `predict()` and metrics need.
+
     Examples:
         >>> class Regression(kerasx.MultiOptimizerModel):
         ...     def __init__(self):

@@ -15,6 +15,9 @@ GPU_INSTALL := $(if $(READY),,$(GPU_VENV)/installed)
 GPU_PYTHON := PYTHONPATH=$(CURDIR):$$PYTHONPATH XLA_PYTHON_CLIENT_PREALLOCATE=false \
 	$(if $(REHEARSE),KERASX_KERNELS=gpu TRITON_INTERPRET=1) $(or $(READY),$(GPU_VENV)/bin/python)
 export TF_CPP_MIN_LOG_LEVEL ?= 2
+# Most installed modules are never imported, so Python compiles each on first use, and keeps it.
+PIP_INSTALL := pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test quick lint demo federated bench bench-gpu docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
 
@@ -24,7 +27,8 @@ test: lint docs
 		$(BACKENDS:%=test-%) test-flower
 
 $(BACKENDS:%=test-%): test-%: .venv/installed
-	OMP_NUM_THREADS=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(ARGS)
+	OMP_NUM_THREADS=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider \
+		$(if $(filter torch,$*),,-m "not any_backend") $(ARGS)
 
 # It takes no ARGS, which may name tests that need the other environment.
 test-flower: .venv-flower/installed
@@ -40,6 +44,8 @@ test-gpu: $(GPU_INSTALL)
 
 # For daily work: one backend (torch compiles nothing), without the tests marked slow.
 quick: BACKEND = torch
+quick: export JAX_COMPILATION_CACHE_DIR ?= $(CURDIR)/.venv/jax-cache
+quick: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0
 quick: lint
 	KERAS_BACKEND=$(BACKEND) $(DEV)/pytest -q -m "not slow" $(ARGS)
 
@@ -82,23 +88,23 @@ bench-gpu: $(GPU_INSTALL)
 # Without constraints.txt, since each build of torch asks for its own version of Triton.
 .venv-gpu/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-gpu
-	.venv-gpu/bin/pip install -q -e ".[torch,testing,examples,text-examples,dev]" "jax[cuda13]"
+	.venv-gpu/bin/$(PIP_INSTALL) -e ".[torch,testing,examples,text-examples,dev]" "jax[cuda13]"
 	touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(DEV)/pip install -q -c constraints.txt -e ".[tensorflow,jax,torch,testing,examples,text-examples,dev]"
+	$(DEV)/$(PIP_INSTALL) -c constraints.txt -e ".[tensorflow,jax,torch,testing,examples,text-examples,dev]"
 	touch $@
 
 .venv-flower/installed: pyproject.toml constraints-flower.txt
 	$(PYTHON) -m venv .venv-flower
-	.venv-flower/bin/pip install -q -c constraints-flower.txt -e ".[flower,jax,testing]" pytest scikit-learn
+	.venv-flower/bin/$(PIP_INSTALL) -c constraints-flower.txt -e ".[flower,jax,testing]" pytest scikit-learn
 	touch $@
 
 .venv-%/installed: pyproject.toml constraints.txt
 	$(if $(filter $*,$(BACKENDS)),,$(error BACKEND must be one of: $(BACKENDS)))
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install -q -c constraints.txt -e ".[$*,examples]"
+	.venv-$*/bin/$(PIP_INSTALL) -c constraints.txt -e ".[$*,examples]"
 	touch $@
 
 clean:

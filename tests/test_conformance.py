@@ -49,7 +49,8 @@ def jit_marks(name):
         pytest.param(name, check, marks=jit_marks(name) if check == "jit" else [])
         for name in CLASSES
         for check in KINDS[CLASSES[name]][1]
-        if check != "unknown_sizes" or name not in NEED_STATIC_SIZES
+        # Only TensorFlow traces with unknown sizes.
+        if check != "unknown_sizes" or (BACKEND == "tensorflow" and name not in NEED_STATIC_SIZES)
         if (check, BACKEND) != ("jit", "tensorflow") or name not in NEED_HOST
     ],
 )
@@ -64,6 +65,7 @@ def test_promise(name, check):
 
 
 @pytest.mark.parametrize("name", CLASSES)
+@pytest.mark.any_backend
 def test_registered_name(name):
     assert keras.saving.get_registered_object(f"kerasx>{name}") is PUBLIC[name]
 

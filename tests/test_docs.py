@@ -15,6 +15,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "page"}
@@ -25,6 +26,7 @@ def test_page(page, tmp_path, monkeypatch):
             value()
 
 
+@pytest.mark.any_backend
 def test_the_manual_names_everything_public():
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [
@@ -34,6 +36,7 @@ def test_the_manual_names_everything_public():
     ] == []
 
 
+@pytest.mark.any_backend
 def test_every_code_block_says_what_it_is():
     """A Python block under another name would not be run."""
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:

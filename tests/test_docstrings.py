@@ -10,6 +10,8 @@ from stability.signatures import own_members
 import kerasx
 import kerasx.testing
 
+pytestmark = pytest.mark.any_backend
+
 PUBLIC = {
     f"{module.__name__}.{name}": value
     for module in (kerasx, kerasx.extend, kerasx.testing)
@@ -26,14 +28,12 @@ METHODS = {
 }
 
 
-@pytest.mark.any_backend
 def test_every_argument_has_an_entry():
     missing = {path: undocumented(value) for path, value in PUBLIC.items()}
     missing |= {path: undocumented(*pair) for path, pair in METHODS.items()}
     assert {path: names for path, names in missing.items() if names} == {}
 
 
-@pytest.mark.any_backend
 def test_an_option_without_a_doc_is_found():
     class Undescribed(kerasx.DiceLoss):
         smooth: float = kerasx.extend.option(1.0)
@@ -42,7 +42,6 @@ def test_an_option_without_a_doc_is_found():
     assert undocumented(Undescribed) == ["power"]
 
 
-@pytest.mark.any_backend
 def test_losses_metrics_and_layers_say_what_goes_in_and_comes_out():
     for name in set(kerasx.__all__) - {"MultiOptimizerModel"}:  # Its subclasses define the call.
         cls = getattr(kerasx, name)

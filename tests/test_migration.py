@@ -16,6 +16,8 @@ from support import BACKEND, ROOT, array, close
 
 import kerasx
 
+pytestmark = pytest.mark.any_backend
+
 LIBRARIES = {"keras": keras, "monai": monai, "torchmetrics": torchmetrics}
 UNTESTED = ("tfa", "sm")
 

@@ -17,6 +17,7 @@ from kerasx.testing.common import tensor
 
 @pytest.mark.large
 @pytest.mark.parametrize("form", ["ids", "one_hot"])
+@pytest.mark.slow
 def test_sums_over_a_large_volume_match_float64(form):
     random = np.random.default_rng(0)
     ids = (random.random((1, 256, 256, 256), "float32") < 0.02).astype("uint8")

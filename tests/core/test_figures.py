@@ -12,6 +12,8 @@ from PIL import Image
 import kerasx
 from kerasx.core import figures
 
+pytestmark = pytest.mark.any_backend
+
 AWKWARD_NAMES = [r"$\nonsense{$", "_hidden", "$5 to $10"]
 
 

@@ -29,6 +29,7 @@ def test_a_row_at_a_time():
 
 @pytest.mark.parametrize("jit", [False, True])
 @pytest.mark.parametrize("start", [2**24, 2**31 - 1, 2**40])
+@pytest.mark.slow
 def test_a_large_count_still_grows_by_one(start, jit):
     metric, ones = kerasx.ConfusionMatrix(), np.ones((3, 1), "float32")
     model = passing_model(Example(ones, ones))

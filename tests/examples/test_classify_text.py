@@ -30,6 +30,7 @@ def read(tmp_path):
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
     newline=st.sampled_from(["\n", "\r\n"]),
 )
+@pytest.mark.any_backend
 def test_what_a_csv_writer_wrote(tmp_path_factory, texts, quoted, separator, encoding, newline):
     texts = [f'"{text}"' if quoted else text for text in texts]
     content = io.StringIO()
@@ -54,24 +55,29 @@ def test_what_a_csv_writer_wrote(tmp_path_factory, texts, quoted, separator, enc
         PLAIN.replace("è", "e\u0300"),
     ],
 )
+@pytest.mark.any_backend
 def test_usual_forms(read, content):
     assert read(content)[:2] == EXPECTED
 
 
+@pytest.mark.any_backend
 def test_named_columns_and_encoding(read):
     content = "id;Отзыв;Тема\n1;Хороший матч;спорт\n".encode("cp1251")
     table = read(content, text_column="отзыв", label_column="Тема", encoding="cp1251")
     assert table == (["Хороший матч"], ["спорт"], [])
 
 
+@pytest.mark.any_backend
 def test_tabs_without_quoting(read):
     assert read('text\tlabel\n"Go" he said\ta\n').texts == ['"Go" he said']
 
 
+@pytest.mark.any_backend
 def test_spellings_of_one_label(read):
     assert read("text,label\na,law\nb,law.\nc,\uff4caw\n").labels == ["law"] * 3
 
 
+@pytest.mark.any_backend
 def test_what_is_assumed_is_said(read):
     table = read("text,label\né,Food\nb,food\nc,food\nd,\ne,1\nf,1.0\n")
     assert table.labels == ["food", "food", "food", "1", "1"]
@@ -95,12 +101,14 @@ def test_what_is_assumed_is_said(read):
         (b"PK\x03\x04\x14\0\xa9", "Save the table as CSV"),
     ],
 )
+@pytest.mark.any_backend
 def test_what_would_be_a_guess_is_refused(read, content, message):
     with pytest.raises(TableError, match=message):
         read(content)
 
 
 @pytest.mark.slow
+@pytest.mark.any_backend
 def test_no_text_is_both_learned_and_tested():
     from classify_text import distinct_examples, split
 

@@ -14,11 +14,13 @@ CASE = Case("ids", 3, (5,))
 
 
 @pytest.mark.slow
+@pytest.mark.any_backend
 def test_the_switch_is_read_from_the_environment():
     code = "from kerasx.runtime import switch; print(switch.choice)"
     assert run_python(code, KERASX_KERNELS="Reference").strip() == "reference"
 
 
+@pytest.mark.any_backend
 def test_an_unknown_choice_is_refused():
     with pytest.raises(ValueError, match="KERASX_KERNELS must be one of auto, reference, cpu, gpu"):
         switch.forced("cuda").__enter__()

@@ -118,6 +118,7 @@ EDGE = np.float32(np.arange(26) > 11) + 0 * NOISE
         pytest.param(EDGE, 0.9 * EDGE + 1e-3 * NOISE, 1, id="black and white"),
     ],
 )
+@pytest.mark.slow
 def test_the_accuracy_that_the_manual_promises(truth, prediction, max_val, path):
     options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": max_val}
     expected = metrics.structural_similarity(np.float64(truth), np.float64(prediction), **options)

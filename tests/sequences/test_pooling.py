@@ -98,6 +98,7 @@ def test_without_a_mask_all_tokens_count_with_a_warning(mode):
     close(pooled, reference(mode, np.ones_like(REAL)))
 
 
+@pytest.mark.filterwarnings("ignore:Layer 'block'")
 def test_inside_another_layer_the_keras_mask_is_not_missed():
     class Block(keras.layers.Layer):
         def __init__(self):

@@ -30,6 +30,7 @@ def test_no_public_name_or_argument_has_gone_and_all_are_listed():
         (None, ["f: is gone"]),
     ],
 )
+@pytest.mark.any_backend
 def test_a_break_is_found(new, faults):
     current = {"f": new} if new else {}
     assert signatures.broken_promises({"f": "(a, b=1, *, c=2)"}, current) == faults

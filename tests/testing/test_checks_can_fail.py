@@ -125,6 +125,7 @@ SUBJECTS = {
 
 
 @pytest.mark.parametrize("kind", SUBJECTS)
+@pytest.mark.slow
 def test_without_a_fault_all_checks_pass(kind):
     SUBJECTS[kind][1](None)
 
@@ -132,6 +133,7 @@ def test_without_a_fault_all_checks_pass(kind):
 @pytest.mark.parametrize(
     ("kind", "fault"), [(k, fault) for k, (faults, _) in SUBJECTS.items() for fault in faults]
 )
+@pytest.mark.slow
 def test_each_check_catches_its_fault(kind, fault):
     if fault == "unknown_sizes" and keras.config.backend() != "tensorflow":
         pytest.skip("only TensorFlow traces with unknown sizes")
@@ -144,6 +146,7 @@ def test_an_objects_own_options_do_not_fail_it():
     testing.check_loss(loss, only=["label_forms", "ignored_content"])
 
 
+@pytest.mark.slow
 def test_keras_own_objects_can_be_checked():
     testing.check_layer(keras.layers.Dense(2), STATES, mask=MASK)
     with pytest.raises(AssertionError, match="failed ignored_content:"):

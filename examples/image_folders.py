@@ -4,19 +4,22 @@ import re
 from pathlib import Path
 
 import numpy as np
-from image_files import SUFFIXES, read_image, read_mask
+from image_files import SUFFIXES, as_image, read_stored
+from mask_classes import class_values, mask_values
 from scans import VOID, DataError, Scan
 
-# More values than this come from smoothed edges or swapped folders, far more often than classes.
-MAX_CLASSES = 64
+# Resampling may overshoot 1, but not this far.
+BRIGHTEST = 2
 
 
-def load_folders(image_folder: Path, mask_folder: Path) -> tuple[list[Scan], list[str]]:
+def load_folders(
+    image_folder: Path, mask_folder: Path, void: int | None = None
+) -> tuple[list[Scan], list[str]]:
     """Returns the scans in name order, and the class names: the values found in the masks."""
     pairs = _pair_files(image_folder, mask_folder)
-    images = {image_path: read_image(image_path) for image_path, _ in pairs}
-    masks = {mask_path: read_mask(mask_path) for _, mask_path in pairs}
-    values = _class_values(masks)
+    images = _read_images([path for path, _ in pairs])
+    masks = mask_values({path: read_stored(path) for _, path in pairs})
+    values = class_values(masks, void)
     channels = max(image.shape[-1] for image in images.values())
 
     scans = []
@@ -71,23 +74,17 @@ def _natural_order(stem: str) -> list[str | int]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", stem)]
 
 
-def _class_values(masks: dict[Path, np.ndarray]) -> list[int]:
-    """Decides for the whole folder, since one file's {0, 255} could be an object or void."""
-    found: set[int] = set()
-    for path, mask in masks.items():
-        found.update(map(int, np.unique(mask)))
-        if len(found - {VOID}) > MAX_CLASSES:
+def _read_images(paths: list[Path]) -> dict[Path, np.ndarray]:
+    files = {path: read_stored(path) for path in paths}
+    images = {path: as_image(stored) for path, stored in files.items()}
+    scaled = next((path for path, stored in files.items() if stored.has_range), None)
+    for path, image in images.items():
+        if scaled and np.abs(image).max() > BRIGHTEST:
             raise DataError(
-                f"{path} brings the masks to {len(found)} different values, over the limit of "
-                f"{MAX_CLASSES} classes; are its edges smoothed, or the two folders swapped?"
+                f"{path} reaches {np.abs(image).max():g}, but files such as {scaled} are scaled to "
+                "[0, 1]; save all images in one format, or scale this one to [0, 1]"
             )
-    values = sorted(found)
-    # 0/255, 0/128/255 and so on are classes spread over the grey scale to make them visible.
-    spread = np.allclose(values, np.linspace(0, 255, len(values)), atol=1.5)
-    classes = values if spread else [value for value in values if value != VOID]
-    if len(classes) < 2:
-        raise DataError(f"the masks hold only the values {values}; training needs two classes")
-    return classes
+    return images
 
 
 def _size(pixels: np.ndarray) -> str:

@@ -1,6 +1,7 @@
 """Reads a table of texts and labels, as people and spreadsheets save it."""
 
 import csv
+import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -126,9 +127,32 @@ def _records(lines: list[str], header: Header, quoting: int) -> Iterator[tuple[i
         ) from None
 
 
+def _refuse_joined_rows(
+    records: list[tuple[int, list[str]]], lines: list[str], header: Header
+) -> None:
+    """Raises if a quoted text spans lines that have labels of their own, and so are rows."""
+    # A text may hold the separator, so a label after it is counted from the end of the line.
+    place = header.label - len(header.names) * (header.label > header.text)
+    rows = [line.split(header.separator) for line in lines]
+    candidates = [_key(x[place].strip('" \n')) if len(x) >= len(header.names) else "" for x in rows]
+    labels = {_key(cells[header.label]) for _, cells in records if len(cells) > header.label}
+    labels |= {label for label, count in Counter(candidates).items() if count > 1}
+    starts = [line for line, _ in records]
+    for start, stop in itertools.pairwise([*starts, len(lines) + 1]):
+        found = candidates[start - 1 : stop - 1]
+        is_table = header.separator == "\t" and len(found) > 1 and all(found)
+        if is_table or sum(label in labels for label in found if label) > 1:
+            raise TableError(
+                f"a quote opens on line {start} and closes on line {stop - 1}, which would make "
+                "one text of several rows. Put each text that holds a quote in quotes, and double "
+                "those inside it."
+            )
+
+
 def _read_rows(lines: list[str], header: Header, notes: list[str]) -> tuple[list[str], list[str]]:
     try:
         records = list(_records(lines, header, csv.QUOTE_MINIMAL))
+        _refuse_joined_rows(records, lines, header)
     except TableError:
         if header.separator != "\t":
             raise

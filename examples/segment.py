@@ -71,7 +71,7 @@ def train(training: Sequence[Scan], num_classes: int, epochs: int) -> keras.Mode
     count = epochs * STEPS_PER_EPOCH * BATCH_SIZE
     images, labels = random_patches(training, side=PATCH_SIDE, count=count, seed=SEED)
 
-    # A compiled step can only report a mistake as NaN; this reports it in words, beforehand.
+    # This finds mistakes in the data or the options before any time is spent on training.
     kerasx.preflight(model, images[:BATCH_SIZE], labels[:BATCH_SIZE])
 
     start = time.perf_counter()
@@ -103,10 +103,11 @@ def score(
 
     size = largest_size(held_out, SIZE_MULTIPLE)  # One shape, so the model compiles once.
     for scan in held_out:
-        image, labels = scan.padded(*size)
-        logits = model.predict_on_batch(image[None])
+        height, width = scan.labels.shape
+        # Cropped again, since an object ends at the image's border, but may go on under void.
+        logits = model.predict_on_batch(scan.padded(*size)[0][None])[:, :height, :width]
         for metric in (dice, jaccard, mean_dice, confusion, hausdorff, surface_dice):
-            metric.update_state(labels[None], logits)
+            metric.update_state(scan.labels[None], logits)
 
     results = {**dice.result(), **jaccard.result()}
     print(f"\n{'held-out class':<16}{'Dice':>8}{'Jaccard':>9}")
@@ -152,6 +153,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=Path, metavar="DIR", help="your PNG or TIFF images")
     parser.add_argument("--masks", type=Path, metavar="DIR", help="their masks, named alike")
+    parser.add_argument("--void", type=int, metavar="VALUE", help="that marks unlabelled pixels")
     parser.add_argument("--pixel-size", type=float, metavar="MM", help="of your images")
     parser.add_argument(
         "--output",
@@ -181,15 +183,17 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
-def load_scans(images: Path | None, masks: Path | None) -> tuple[list[Scan], list[str]]:
+def load_scans(
+    images: Path | None, masks: Path | None, void: int | None = None
+) -> tuple[list[Scan], list[str]]:
     if images is None or masks is None:
         print(CREDIT)
         return load_brain_template()
-    scans, class_names = load_folders(images, masks)
+    scans, class_names = load_folders(images, masks, void)
     print(f"Classes, named by their mask values: {', '.join(class_names)}.")
-    if void := sum(np.count_nonzero(scan.labels == VOID) for scan in scans):
-        share = void / sum(scan.labels.size for scan in scans)
-        print(f"The value {VOID} ({share:.1%} of the pixels) is read as unlabelled, and ignored.")
+    if unlabelled := sum(np.count_nonzero(scan.labels == VOID) for scan in scans):
+        share = unlabelled / sum(scan.labels.size for scan in scans)
+        print(f"All other values ({share:.1%} of the pixels) are read as unlabelled, and ignored.")
     return scans, class_names
 
 
@@ -197,7 +201,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = parse_arguments(argv)
     output = arguments.output
     try:
-        scans, class_names = load_scans(arguments.images, arguments.masks)
+        scans, class_names = load_scans(arguments.images, arguments.masks, arguments.void)
     except DataError as error:
         sys.exit(f"error: {error}")
     try:  # Found out now, not after the training.

@@ -135,6 +135,7 @@ from kerasx.training.loss_weights import LossWeightScheduler
 from kerasx.training.multi_optimizer import MultiOptimizerModel
 from kerasx.training.objectives import Objective
 from kerasx.training.preflight import preflight
+from kerasx.training.raise_on_invalid import RaiseOnInvalidInput
 
 __version__ = "0.1.0"
 
@@ -187,6 +188,7 @@ __all__ = [
     "Objective",
     "PanopticQuality",
     "Precision",
+    "RaiseOnInvalidInput",
     "Recall",
     "RelativePositionBias",
     "SSIMLoss",

@@ -13,10 +13,21 @@ from kerasx.core.convert import to_numpy
 from kerasx.federated.metric_merging import merge_metric_states
 from kerasx.federated.metric_state import metric_state
 from kerasx.federated.model_weights import ModelWeights
+from kerasx.federated.proximal import add_proximal_term
 from kerasx.federated.weight_averaging import average_weights
+from kerasx.training.raise_on_invalid import RaiseOnInvalidInput
 
 try:
-    from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+    from flwr.app import (
+        Array,
+        ArrayRecord,
+        ConfigRecord,
+        Context,
+        Error,
+        Message,
+        MetricRecord,
+        RecordDict,
+    )
     from flwr.serverapp import strategy
 except ModuleNotFoundError as error:
     if (error.name or "").partition(".")[0] != "flwr":
@@ -43,6 +54,9 @@ Handler: TypeAlias = Callable[[Message, Context], Message]
 _COUNT = "num-examples"
 # Strategies allow one ArrayRecord in a reply, so metric state is in a ConfigRecord of this name.
 _STATE = "kerasx"
+# Flower's code for an error that is none of its own.
+_DIVERGED = 0
+_LOG = logging.getLogger("flwr")
 
 
 def weights_record(model: keras.Model) -> ArrayRecord:
@@ -66,13 +80,26 @@ def assign_record(model: keras.Model, record: ArrayRecord) -> None:
 
     Args:
         model: A built model.
-        record: Arrays in the order and shapes of its `get_weights()`.
+        record: Arrays in the shapes of its `get_weights()`. They are in that order too, unless
+            their keys are the weights' paths.
 
     Examples:
         >>> model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
         >>> kerasx.flower.assign_record(model, kerasx.flower.weights_record(model))
     """
-    ModelWeights.from_list(record.to_numpy_ndarrays(), like=model).assign_to(model)
+    arrays = [record[key].numpy() for key in _keys_in_order(record, model)]
+    ModelWeights.from_list(arrays, like=model).assign_to(model)
+
+
+def _keys_in_order(record: ArrayRecord, model: keras.Model) -> list[str]:
+    paths = [weight.path for weight in getattr(model, "weights", ())]
+    return paths if sorted(paths) == sorted(record) else list(record)
+
+
+def _under_keys_of(received: ArrayRecord, weights: ArrayRecord, model: keras.Model) -> ArrayRecord:
+    """Strategies such as `FedAdam` find each array by the key under which they sent it."""
+    by_key = dict(zip(_keys_in_order(received, model), weights.values(), strict=True))
+    return ArrayRecord({key: by_key[key] for key in received})
 
 
 def train_handler(build_model: BuildModel, load_data: LoadData, **fit_options: Any) -> Handler:
@@ -80,7 +107,8 @@ def train_handler(build_model: BuildModel, load_data: LoadData, **fit_options: A
 
     The reply holds the new weights, the number of examples and the last epoch's metric state.
     The keys "epochs", "batch-size" and "learning-rate" of the strategy's `train_config` override
-    the options and the optimizer's rate.
+    the options and the optimizer's rate, and `FedProx`'s "proximal-mu" adds its term to the loss.
+    If the weights are no longer finite, the reply is an error, which strategies leave out.
 
     Args:
         build_model: Returns a new model, built and compiled.
@@ -107,8 +135,13 @@ def train_handler(build_model: BuildModel, load_data: LoadData, **fit_options: A
         options |= _settings(message, parsers.integer(1), "epochs", "batch-size")
         for rate in _settings(message, parsers.non_negative, "learning-rate").values():
             model.optimizer.learning_rate = rate
+        for mu in _settings(message, parsers.non_negative, "proximal-mu").values():
+            add_proximal_term(model, mu)
         reply = _run(model, model.fit, load_data(context), options, context)
-        reply["arrays"] = weights_record(model)
+        received = _only_record(message, "train_handler")
+        reply["arrays"] = _under_keys_of(received, weights_record(model), model)
+        if not _has_finite_weights(reply):
+            return Message(Error(_DIVERGED, _diverged(context.node_id)), reply_to=message)
         return Message(reply, reply_to=message)
 
     return train
@@ -152,7 +185,8 @@ def metrics_aggregator(
 ) -> Callable[[list[RecordDict], str], MetricRecord]:
     """A strategy's `evaluate_metrics_aggr_fn` or `train_metrics_aggr_fn`, which sums states.
 
-    It returns the loss and metrics of all clients' examples together, and "num-examples".
+    It returns the loss and metrics of all clients' examples together, and "num-examples". A client
+    whose state is not finite is left out, and named in Flower's log.
 
     Args:
         model: A model compiled as the clients' are. Its weights do not matter.
@@ -181,11 +215,12 @@ def metrics_aggregator(
                 "metrics_aggregator: a reply has no metric state. Make the clients' functions "
                 "with train_handler and evaluate_handler."
             )
-        sent = [reply[_STATE] for reply in replies if _count(reply)]
-        if not sent:
-            raise ValueError("metrics_aggregator: every client has 0 examples.")
-        states = (np.load(io.BytesIO(each["state"]), allow_pickle=False) for each in sent)
-        merge_metric_states(states, into=model, names=[each["node"] for each in sent])
+        _refuse_other_weighting(weighted_by_key, "metrics_aggregator")
+        replies = _usable(replies)
+        if not replies:
+            return MetricRecord({_COUNT: 0})
+        names = [reply[_STATE]["node"] for reply in replies]
+        merge_metric_states(map(_state, replies), into=model, names=names)
         results: dict[str, Any] = {_COUNT: sum(map(_count, replies))}
         for path, result in keras.tree.flatten_with_path(model.get_metrics_result()):
             values = to_numpy(result).astype(float)
@@ -215,6 +250,7 @@ class FedAvg(strategy.FedAvg):  # type: ignore[misc]
     """
 
     def __init__(self, model: keras.Model, example: tuple[Any, ...], **options: Any) -> None:
+        _refuse_other_weighting(options.get("weighted_by_key", _COUNT), "FedAvg")
         aggregate = metrics_aggregator(model, example)
         defaults = {"train_metrics_aggr_fn": aggregate, "evaluate_metrics_aggr_fn": aggregate}
         super().__init__(**(defaults | options))
@@ -226,23 +262,71 @@ class FedAvg(strategy.FedAvg):  # type: ignore[misc]
 
         Args:
             server_round: The round's number.
-            replies: The clients' messages. Those with an error are logged and left out.
+            replies: The clients' messages. Those with an error, or with weights or metrics that are
+                not finite, are logged and left out. If none is left, the weights stay as they are.
         """
         answers = {}
         for reply in replies:
             node = str(reply.metadata.src_node_id)
             if reply.has_error():
-                logging.getLogger("flwr").warning("Client %s failed: %s", node, reply.error.reason)
+                _LOG.warning("Client %s failed: %s", node, reply.error.reason)
             else:
                 answers[node] = reply.content
-        if not answers:
-            return None, None
+        usable = set(map(id, _usable(list(answers.values()))))
         # The result must not depend on who answered first.
-        names = sorted(answers)
+        names = sorted(name for name, content in answers.items() if id(content) in usable)
+        if not names:
+            return None, None
         contents = [answers[name] for name in names]
         weights = (content["arrays"].to_numpy_ndarrays() for content in contents)
         mean = average_weights(weights, list(map(_count, contents)), names=names)
-        return ArrayRecord(mean), self.train_metrics_aggr_fn(contents, self.weighted_by_key)
+        arrays = ArrayRecord(dict(zip(contents[0]["arrays"], map(Array, mean), strict=True)))
+        return arrays, self.train_metrics_aggr_fn(contents, self.weighted_by_key)
+
+
+def _refuse_other_weighting(key: str, owner: str) -> None:
+    if key != _COUNT:
+        raise ValueError(
+            f"{owner}: weighted_by_key must be {_COUNT!r}, the only weight that kerasx's handlers "
+            f"send; got {key!r}. To weigh the examples, give the clients' data a sample_weight."
+        )
+
+
+def _usable(replies: list[RecordDict]) -> list[RecordDict]:
+    """The replies that count. Flower's log names the clients of all others."""
+    usable = []
+    for reply in replies:
+        node = reply.get(_STATE, {}).get("node", "without a name")
+        if not _count(reply):
+            _LOG.warning("Client %s has 0 examples, and is left out.", node)
+        elif not _has_finite_weights(reply):
+            _LOG.warning(_diverged(node))
+        elif _STATE in reply and not _is_finite(_state(reply).values()):
+            _LOG.warning("Client %s has NaN or infinity in its metrics, and is left out.", node)
+        else:
+            usable.append(reply)
+    if replies and not usable:
+        _LOG.warning("No client is left, so this round is left out.")
+    return usable
+
+
+def _diverged(node: Any) -> str:
+    return (
+        f"Client {node} has NaN or infinity in its weights, and is left out. Check its data and "
+        "learning rate."
+    )
+
+
+def _has_finite_weights(reply: RecordDict) -> bool:
+    return all(_is_finite(x.to_numpy_ndarrays()) for x in reply.array_records.values())
+
+
+def _is_finite(arrays: Iterable[Any]) -> bool:
+    return all(np.isfinite(x).all() for x in arrays if x.dtype.kind == "f")
+
+
+def _state(reply: RecordDict) -> Any:
+    return np.load(io.BytesIO(reply[_STATE]["state"]), allow_pickle=False)
 
 
 def _check_compiled(model: Any, owner: str) -> None:
@@ -252,15 +336,19 @@ def _check_compiled(model: Any, owner: str) -> None:
         )
 
 
-def _received_model(build_model: BuildModel, message: Message, owner: str) -> keras.Model:
+def _only_record(message: Message, owner: str) -> ArrayRecord:
     records = list(message.content.array_records.values())
     if len(records) != 1:
         raise ValueError(
             f"{owner}: the message must hold one ArrayRecord, the weights; got {len(records)}."
         )
-    model = build_model()
+    return records[0]
+
+
+def _received_model(build_model: BuildModel, message: Message, owner: str) -> keras.Model:
+    record, model = _only_record(message, owner), build_model()
     _check_compiled(model, owner)
-    assign_record(model, records[0])
+    assign_record(model, record)
     return model
 
 
@@ -292,7 +380,8 @@ def _run(
     if count == 0 or _is_empty(data):
         count = 0
     else:
-        method(**arguments, **options)
+        callbacks = [RaiseOnInvalidInput(), *keras.tree.flatten(options.get("callbacks") or [])]
+        method(**arguments, **{**options, "callbacks": callbacks})
         arrays: dict[str, Any] = metric_state(model)
         np.savez_compressed(state, **arrays)
         if count is None:

@@ -15,6 +15,8 @@ from kerasx.core.convert import dtype_of
 from kerasx.testing.common import assert_same
 
 PER_IMAGE_FUNCTIONS = {"SSIM", "MultiScaleSSIM", "PSNR", "AreaError"}
+# The other backends have no unknown sizes or ragged tensors, and compile no eager call.
+ONLY_ON = {"unknown_sizes": "tensorflow", "ragged": "tensorflow", "repeated_call": "jax"}
 KINDS = {
     keras.losses.Loss: (testing.check_loss, testing.LOSS_CHECKS),
     keras.metrics.Metric: (testing.check_metric, testing.METRIC_CHECKS),
@@ -49,12 +51,13 @@ def jit_marks(name):
         pytest.param(name, check, marks=jit_marks(name) if check == "jit" else [])
         for name in CLASSES
         for check in KINDS[CLASSES[name]][1]
-        # Only TensorFlow traces with unknown sizes.
-        if check != "unknown_sizes" or (BACKEND == "tensorflow" and name not in NEED_STATIC_SIZES)
+        if check != "unknown_sizes" or name not in NEED_STATIC_SIZES
+        if ONLY_ON.get(check, BACKEND) == BACKEND
         if (check, BACKEND) != ("jit", "tensorflow") or name not in NEED_HOST
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*padding")  # some checks pass no mask
+@pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_promise(name, check):
     if name in LAYER_EXAMPLES:
         options, inputs, mask = LAYER_EXAMPLES[name]
@@ -73,6 +76,9 @@ def test_registered_name(name):
 @pytest.mark.parametrize("name", sorted(set(EXAMPLES) - {"WeightedSumLoss"}))
 def test_function(name):
     options, batch = EXAMPLES[name]
+    if name in ("AUROC", "AveragePrecision"):
+        # Their functions are exact, which the classes are only if no two scores share a bin.
+        options = {**options, "num_bins": 2**21}
     instance = PUBLIC[name](**options)
     snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
     snake_case = snake_case.replace("multi_scale", "ms").replace("spot_offset_loss", "spot_rmse")
@@ -94,6 +100,7 @@ def test_function(name):
 
 @pytest.mark.skipif(BACKEND == "jax", reason="JAX has no float64 unless it is switched on")
 @pytest.mark.parametrize("name", sorted(set(EXAMPLES) - {"WeightedSumLoss"}))
+@pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_float64_gives_what_float32_does(name):
     options, (y_true, y_pred) = EXAMPLES[name]
     batch = y_true, y_pred, np.random.default_rng(0).integers(0, 2, y_pred.shape[:-1])

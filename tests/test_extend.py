@@ -212,3 +212,43 @@ def test_callbacks_follow_the_direction_and_never_guess_it():
     assert array(fit("mean_probability").monitor_op(2, 1))
     with pytest.raises(ValueError, match="mode"):
         fit("false_omission_rate")
+
+
+@pytest.mark.parametrize("base", [kerasx.extend.CountMetric, kerasx.extend.ClasswiseLoss])
+def test_a_formula_that_reduces_the_classes_is_refused(base):
+    class Reduced(base):
+        def formula(self, counts):
+            return keras.ops.mean(counts.tp)
+
+    with pytest.raises(ValueError, match=r"Reduced: formula\(\) must return one value per class"):
+        Reduced()([[0, 1]], [np.eye(3)[:2]])
+
+
+@pytest.mark.parametrize("base", [kerasx.FocalLoss, kerasx.MatthewsLoss, kerasx.CohenKappa])
+def test_a_subclass_s_formula_is_used(base):
+    class Constant(base):
+        def formula(self, *arguments):
+            return 0 * super().formula(*arguments) + 7
+
+    close(Constant()([[0, 1, 2]], [np.eye(3)]), 7)
+
+
+def test_a_plain_value_is_a_new_default_and_an_own_init_is_saved():
+    class Micro3D(kerasx.Recall):
+        average = "micro"
+        steps: tuple = kerasx.extend.option([1, 2])
+
+    assert (Micro3D().average, Micro3D().steps, Micro3D().name) == ("micro", (1, 2), "micro3d")
+    with pytest.raises(ValueError, match="average must be one of"):
+        Micro3D(average="most")
+
+    class Scaled(kerasx.DiceLoss):
+        def __init__(self, scale=1, **options):
+            super().__init__(**options)
+            self.scale = scale
+
+    assert Scaled.from_config(Scaled(5).get_config()).scale == 5
+    with pytest.raises(TypeError, match="'score' is taken"):
+
+        class Clashing(kerasx.Recall):
+            score: float = kerasx.extend.option(1.0)

@@ -31,12 +31,18 @@ class TableMetric(CountMetric):
         return self._table_formula(scores.two_class_tables(counts))
 
     def _is_one_table(self, channels: int) -> bool:
-        return channels > 1 and not self.multilabel and self.average is not None
+        has_own_formula = type(self).formula is not TableMetric.formula
+        is_exclusive = channels > 1 and not self.multilabel
+        return is_exclusive and self.average is not None and not has_own_formula
 
     def _scored_names(self, channels: int) -> tuple[Any, ...]:
         if self._is_one_table(channels):
             refuse_class_choice(self, self.average)
         return super()._scored_names(channels)
+
+    def _with_truth_only(self, counts: Counts) -> Counts:
+        is_one = self._is_one_table(counts.tp.shape[-1])
+        return counts if is_one else super()._with_truth_only(counts)
 
     def _score_counts(self, counts: Counts) -> Tensor:
         if self._is_one_table(counts.tp.shape[-1]):

@@ -2,18 +2,21 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable
 
 from kerasx.classification.averaging import mean_over_classes
 from kerasx.classification.classwise_metric import ClasswiseMetric
 from kerasx.classification.histograms import histogram
+from kerasx.core import limits
 from kerasx.core.arithmetic import constant
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast
-from kerasx.core.labels.cleaning import Labels, read_scores
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.cleaning import Labels, checked_scores
 from kerasx.core.labels.decisions import true_ids
 from kerasx.core.labels.dense import dense_truth
 from kerasx.core.labels.extremes import require_named_classes
+from kerasx.core.labels.selection import Selection
 from kerasx.core.metric import Statistics
 from kerasx.runtime import Tensor, ops
 
@@ -29,11 +32,9 @@ class BinnedMetric(ClasswiseMetric):
         """Whether classes with these totals have a score."""
         raise NotImplementedError
 
-    def _read(
-        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks, *, normalized: bool
-    ) -> Labels:
+    def _read(self, batch: Batch, checks: Checks) -> Labels:
         """Reads the batch as one sample, with hard truth: ids, or 0 and 1 in yes/no channels."""
-        labels = read_scores(self, y_true, y_pred, sample_weight, checks, normalized=normalized)
+        labels = checked_scores(batch, checks)
         self._scored_names(labels.classes)  # Bad options raise now, not in `result`.
         labels = labels.pooled()
         truth = labels.truth
@@ -50,6 +51,11 @@ class BinnedMetric(ClasswiseMetric):
 
     def _count(self, labels: Labels, ids: Tensor, bins: int, weighted: bool) -> Statistics:
         """Fills the histograms. `ids` holds the bin of each entry of the prediction."""
+        if 2 * bins * ids.shape[-1] > limits.CELLS:
+            raise Checks(self._owner).error(
+                f"{ids.shape[-1]} classes with num_bins={bins} are too many; the limit of their "
+                f"product is {limits.CELLS // 2}. Lower num_bins."
+            )
         cells = ids + cast(dense_truth(labels), ops.id_dtype()) * bins
         counts = histogram(cells, 2 * bins, labels.weights if weighted else None, labels.valid)
         return {
@@ -59,7 +65,11 @@ class BinnedMetric(ClasswiseMetric):
         }
 
     def score(self, totals: Statistics) -> Tensor:
-        selection = self._select(totals["positives"].shape[0])
+        selection = self._select(self._channels(totals))
+        return self._average(self._formula, self._scored_tables(totals, selection), selection)
+
+    def _scored_tables(self, totals: Statistics, selection: Selection) -> Statistics:
+        """The histograms of the scored classes, which a micro average adds up."""
         rows = constant(selection.channels, totals["weight"], "int32")
         tables = {name: ops.take(x, rows, axis=0) for name, x in totals.items() if name != "weight"}
         weights = constant(selection.weights, totals["weight"])
@@ -68,9 +78,14 @@ class BinnedMetric(ClasswiseMetric):
                 name: ops.sum(table * weights[:, None], axis=0, keepdims=True)
                 for name, table in tables.items()
             }
+        return tables
+
+    def _average(
+        self, formula: Callable[[Statistics], Tensor], tables: Statistics, selection: Selection
+    ) -> Tensor:
         negatives, positives = (ops.sum(tables[name], -1) for name in ("negatives", "positives"))
         defined = self._is_defined(negatives, positives)
-        values = ops.where(defined, self._formula(tables), self.empty_score or 0.0)
+        values = ops.where(defined, formula(tables), self.empty_score or 0.0)
         if self.empty_score is not None:
             defined = defined | (negatives + positives > 0)
         if self.average is None:

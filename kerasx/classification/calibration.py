@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from kerasx.classification.binned_metric import BinnedMetric
 from kerasx.classification.class_maps import as_probabilities
 from kerasx.classification.histograms import calibration_gap, even_bins, histogram
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast
 from kerasx.core.function_forms import as_function
+from kerasx.core.labels.batch import read_batch
 from kerasx.core.labels.cleaning import Labels
 from kerasx.core.metric import Statistics
 from kerasx.core.options import option, register
@@ -46,7 +47,7 @@ class CalibrationError(BinnedMetric):
     num_bins: int = option(
         15,
         doc="The number of bins from 0 to 1. Each includes its upper edge.",
-        parser=parsers.integer(1, 1 << 22),
+        parser=parsers.integer(1, limits.BINS),
     )
     norm: str = option(
         "l1",
@@ -85,7 +86,9 @@ class CalibrationError(BinnedMetric):
         return Reliability(confidence / divisor, positives / divisor, weight, tuple(names))
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        labels = self._read(y_true, y_pred, sample_weight, checks, normalized=True)
+        labels = self._read(
+            read_batch(self, y_true, y_pred, sample_weight, checks, normalized=True), checks
+        )
         if labels.yes_no or self.classwise:
             labels = as_probabilities(labels)
         else:

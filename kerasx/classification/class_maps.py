@@ -3,6 +3,7 @@
 import dataclasses
 
 from kerasx.classification.averaging import select_classes
+from kerasx.core.convert import both
 from kerasx.core.labels.cleaning import Labels
 from kerasx.core.labels.dense import dense_probabilities, dense_truth
 from kerasx.core.labels.selection import Selection
@@ -31,7 +32,7 @@ def as_channels(labels: Labels, selection: Selection) -> Labels:
 
 
 def labelled_channels(labels: Labels) -> Tensor | None:
-    """(samples, channels): whether a channel has a valid entry. None if all channels are alike."""
+    """(samples, channels): whether a channel has an entry that counts. None if all are alike."""
     if labels.valid is None or labels.valid.shape[-1] == 1:
         return None
-    return ops.any(labels.valid, axis=1)
+    return ops.any(both(labels.valid, labels.weights != 0), axis=1)

@@ -18,6 +18,9 @@ class DiceScore(CountMetric):
     Examples:
         >>> round(float(kerasx.dice_score([1, 1, 0, 0], [0.9, 0.2, 0.1, 0.1])), 4)
         0.6667
+
+    References:
+        Dice, "Measures of the amount of ecologic association between species", 1945.
     """
 
     direction = "up"

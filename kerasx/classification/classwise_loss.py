@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from kerasx.classification.averaging import AVERAGE_DOC, AVERAGES
-from kerasx.classification.counts import Counts
+from kerasx.classification.counts import Counts, apply_formula
 from kerasx.classification.terms import SampleLosses, averaged, checked_sums, overlap_term
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
@@ -28,7 +28,7 @@ average_option = functools.partial(
 smooth_option = functools.partial(
     option,
     doc="Added to the numerator and the denominator, so that an empty class has a loss of 0.",
-    parser=parsers.non_negative,
+    parser=parsers.factor,
 )
 
 
@@ -71,7 +71,12 @@ class ClasswiseLoss(ClassOptions, Loss):
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         batch = read_overlap_batch(self, y_true, y_pred, sample_weight, checks)
         sums, losses = checked_sums(batch, Request(), checks), self._sample_losses(batch)
-        return [overlap_term(batch, sums, losses, pooled=not self.per_sample)]
+        return [
+            overlap_term(
+                batch, sums, losses, self._select(batch.classes), pooled=not self.per_sample
+            )
+        ]
 
     def _sample_losses(self, batch: Batch) -> SampleLosses:
-        return averaged(self.formula, self._select(batch.classes), self.average)
+        formula = functools.partial(apply_formula, self.formula, owner=self._owner)
+        return averaged(formula, self._select(batch.classes), self.average)

@@ -44,6 +44,8 @@ class ClasswiseMetric(ClassOptions, Metric):
         # Before the first update it is not known which classes there are.
         if self.average is not None or totals is None:
             return score
+        # Without the barrier, XLA would compile the whole formula once for each class.
+        score = ops.cpu_barrier(score)
         return dict(zip(self._keys(self._channels(totals)), ops.unstack(score), strict=True))
 
     def _keys(self, channels: int) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kerasx.classification.counts import checked_counts
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.arithmetic import ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast
@@ -18,8 +18,7 @@ from kerasx.core.options import option, register
 from kerasx.kernels.confusion import Request
 from kerasx.runtime import Tensor, ops
 
-# Cells are numbered in int32.
-_MOST_CLASSES = math.isqrt(2**31 - 2)
+_MOST_CLASSES = math.isqrt(limits.CELLS)
 _SUMMED_AXES = {"true": -1, "pred": -2, "all": (-2, -1)}
 
 

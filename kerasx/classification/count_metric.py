@@ -5,10 +5,10 @@ import math
 import operator
 from typing import Any
 
-from kerasx.classification.averaging import average_formula, select_counts
+from kerasx.classification.averaging import average_formula, select_classes, select_counts
 from kerasx.classification.classwise_metric import ClasswiseMetric
 from kerasx.classification.count_cache import cached_counts
-from kerasx.classification.counts import Counts, checked_counts
+from kerasx.classification.counts import Counts, apply_formula, checked_counts, map_counts
 from kerasx.core import parsers
 from kerasx.core.arithmetic import constant, ratio
 from kerasx.core.checks import Checks
@@ -16,7 +16,7 @@ from kerasx.core.convert import cast, keep
 from kerasx.core.labels.batch import Batch
 from kerasx.core.labels.decisions import DecisionOptions, read_batch_and_cutoff
 from kerasx.core.masks import read_mask
-from kerasx.core.metric import Statistics
+from kerasx.core.metric import Statistics, ignore_empty_option
 from kerasx.core.options import option
 from kerasx.kernels.confusion import Request
 from kerasx.runtime import Tensor, ops
@@ -49,11 +49,13 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         parser=parsers.flag,
     )
 
+    ignore_empty: bool = ignore_empty_option()
+
     # The score when every class is empty in both truth and prediction.
     _score_if_all_empty = 0.0
 
     def formula(self, counts: Counts) -> Tensor:
-        """Returns the score of each class, in the shape of the counts. 0 / 0 counts as 0.
+        """Returns the score of each class, in the shape of the counts. NaN counts as 0.
 
         Args:
             counts: Counts of shape `(classes,)`, or `(samples, classes)` with `per_sample`.
@@ -61,7 +63,7 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         raise NotImplementedError(f"{self._owner} must define formula().")
 
     def _defined_scores(self, counts: Counts) -> Tensor:
-        scores = self.formula(counts)
+        scores = apply_formula(self.formula, counts, self._owner)
         return ops.where(ops.isnan(scores), 0.0, scores)
 
     def _occurs(self, counts: Counts) -> Tensor:
@@ -79,6 +81,18 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         """The scores, with the fixed one for each class that does not occur."""
         empty = self._score_if_all_empty if self.empty_score is None else self.empty_score
         return ops.where(self._occurs(counts), self._defined_scores(counts), empty)
+
+    def _with_truth_only(self, counts: Counts) -> Counts:
+        """For `ignore_empty`: a class with no counts at all is one that was wholly ignored."""
+        has_truth = counts.support > 0
+        return map_counts(lambda count: keep(count, has_truth), counts)
+
+    def _score_what_counts(self, counts: Counts) -> tuple[Tensor, Tensor]:
+        """The score, and whether any scored class has a position that counts."""
+        if self.ignore_empty:
+            counts = self._with_truth_only(counts)
+        totals = select_classes(counts.total, self._select(counts.tp.shape[-1]))
+        return self._score_counts(counts), ops.any(totals > 0, axis=-1)
 
     def _score_counts(self, counts: Counts) -> Tensor:
         """One score, or one per selected class if `average` is None."""
@@ -105,7 +119,9 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
     def _statistics_to_add(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
         measure = functools.partial(self._checked_statistics, y_true, y_pred, sample_weight)
         # A subclass's own `measure` may depend on options that the cache key lacks.
-        if self.per_sample or type(self).measure is not CountMetric.measure:
+        is_own = self.per_sample or type(self).measure is not CountMetric.measure
+        # Between the updates that a user calls, a tensor can change without any trace.
+        if is_own or not self._is_in_model:
             return measure()
         others = y_true, sample_weight, read_mask(y_pred)
         return cached_counts(self, _cache_key(self), y_pred, others, measure)
@@ -131,15 +147,21 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
     def _score_samples(self, batch: Batch, cutoff: float, checks: Checks) -> tuple[Tensor, Tensor]:
         """Each sample's score, and its weight: 0 if none of its positions counts."""
         stacked = checked_counts(batch, Request(cutoff, pooled=False), checks)
-        counts = Counts(*ops.unstack(cast(stacked, self._sum_dtype)))
-        counted, weights = ops.any(counts.total > 0, axis=-1), batch.weights.by_sample
+        scores, counted = self._score_what_counts(
+            Counts(*ops.unstack(cast(stacked, self._sum_dtype)))
+        )
+        weights = batch.weights.by_sample
         weights = cast(counted, self._sum_dtype) if weights is None else keep(weights, counted)
-        return self._score_counts(counts), weights
+        return scores, weights
 
     def score(self, totals: Statistics) -> Tensor:
         if self.per_sample:
             return ratio(totals["scores"], totals["scored"], math.nan)
-        return self._score_counts(Counts(*ops.unstack(totals["counts"])))
+        counts = Counts(*ops.unstack(totals["counts"]))
+        if not (self.ignore_empty or (self.multilabel and self.target_class_ids)):
+            return self._score_counts(counts)
+        scores, counted = self._score_what_counts(counts)
+        return keep(scores, counted) if self.average else scores
 
     def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
         if self.average or not self.per_sample:
@@ -155,4 +177,6 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
 
 
 # Metrics with equal values of these options count a batch in the same way.
-_cache_key = operator.attrgetter(*(x.name for x in DecisionOptions._options() if x.name != "name"))
+_cache_key = operator.attrgetter(
+    "_left_out", *(x.name for x in DecisionOptions._options() if x.name != "name")
+)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kerasx.core.checks import Checks
-from kerasx.core.convert import dtype_of
+from kerasx.core.convert import dtype_of, shape_text, sizes_agree
 from kerasx.core.labels.batch import Batch
 from kerasx.core.labels.extremes import check_extremes
 from kerasx.kernels.confusion import Request, confusion
@@ -15,7 +15,8 @@ from kerasx.runtime import Tensor, ops
 class Counts(NamedTuple):
     """The four outcomes of each class against the rest, as float tensors of shape `(..., classes)`.
 
-    A metric counts decisions. For a loss they are soft: a probability counts as that much of a yes.
+    A metric counts decisions. For a loss they are soft: a probability counts as that much of a yes,
+    and `tp` sums `min(truth, probability)`.
 
     Args:
         tp: True positives.
@@ -46,6 +47,18 @@ class Counts(NamedTuple):
 
 def map_counts(function: Callable[[Tensor], Tensor], counts: Counts) -> Counts:
     return Counts(*[function(count) for count in counts])
+
+
+def apply_formula(formula: Callable[[Counts], Tensor], counts: Counts, owner: str) -> Tensor:
+    """Runs a subclass's formula, and checks that it has not reduced the classes itself."""
+    values = formula(counts)
+    shape = tuple(getattr(values, "shape", ()))
+    if not sizes_agree(shape, counts.tp.shape):
+        raise Checks(owner).error(
+            f"formula() must return one value per class, in the shape of the counts, "
+            f"{shape_text(counts.tp)}; got {shape}. Leave sums and means to the base class."
+        )
+    return values
 
 
 def pool_samples(counts: Counts, sample_weights: Tensor | None) -> Counts:

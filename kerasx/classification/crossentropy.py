@@ -84,7 +84,7 @@ class WeightedBinaryCrossentropy(Crossentropy):
     positive_weight: Any = option(
         None,
         doc="A further factor for entries whose label is 1: one number, or one per channel.",
-        parser=parsers.optional(parsers.one_or_several(parsers.non_negative)),
+        parser=parsers.optional(parsers.one_or_several(parsers.factor)),
     )
 
     def _entropy(self, classes: int, yes_no: bool) -> Entropy:

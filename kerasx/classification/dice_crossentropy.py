@@ -49,11 +49,9 @@ class DiceCrossentropyLoss(ClassOptions, Loss):
     smooth: float = smooth_option(DEFAULT_SMOOTH)
     normalize: str = normalize_option()
     label_smoothing: float = label_smoothing_option()
-    dice_weight: float = option(
-        1.0, doc="The factor on the Dice loss.", parser=parsers.non_negative
-    )
+    dice_weight: float = option(1.0, doc="The factor on the Dice loss.", parser=parsers.factor)
     crossentropy_weight: float = option(
-        1.0, doc="The factor on the cross-entropy.", parser=parsers.non_negative
+        1.0, doc="The factor on the cross-entropy.", parser=parsers.factor
     )
 
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
@@ -61,9 +59,10 @@ class DiceCrossentropyLoss(ClassOptions, Loss):
         request = Request(overlap=True, entropy=entropy_options(self, batch.classes, batch.yes_no))
         sums = checked_sums(batch, request, checks)
         pooled = must_pool(self, self.per_sample, len(batch.prediction.shape) > 2)
-        dice = averaged(self._dice_loss, self._select(batch.classes), self.average)
+        selection = self._select(batch.classes)
+        dice = averaged(self._dice_loss, selection, self.average)
         return [
-            scaled(overlap_term(batch, sums, dice, pooled=pooled), self.dice_weight),
+            scaled(overlap_term(batch, sums, dice, selection, pooled=pooled), self.dice_weight),
             scaled(crossentropy_term(batch, sums, self.normalize), self.crossentropy_weight),
         ]
 

@@ -7,7 +7,7 @@ from kerasx.core.function_forms import as_function
 from kerasx.core.labels.cleaning import Labels
 from kerasx.core.options import option, register
 from kerasx.kernels.softmax_sums import entropy
-from kerasx.runtime import Tensor
+from kerasx.runtime import Tensor, ops
 
 
 @register
@@ -31,8 +31,14 @@ class FocalLoss(PositionLoss):
         parser=parsers.non_negative,
     )
 
+    def formula(self, truth: Tensor, probabilities: Tensor) -> Tensor:
+        weights = truth * (1 - probabilities) ** self.gamma
+        return -ops.sum(weights * ops.log(probabilities), axis=-1)
+
     def _weighted_losses(self, labels: Labels) -> Tensor:
         """Replaces `formula`, to take exact logarithms of logits and to avoid one-hot rows."""
+        if type(self).formula is not FocalLoss.formula:
+            return super()._weighted_losses(labels)
         of_yes, of_no = channel_weights(self, labels.classes, labels.yes_no)
         weights = constant(of_yes, labels.prediction)
         if not labels.yes_no:

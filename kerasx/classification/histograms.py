@@ -2,7 +2,8 @@
 
 import math
 
-from kerasx.core.arithmetic import ratio, sum_classes
+from kerasx.classification.sorting import reorder
+from kerasx.core.arithmetic import ratio, running_sum, sum_classes
 from kerasx.core.convert import cast, dtype_of, keep
 from kerasx.core.labels.cleaning import Labels
 from kerasx.core.labels.dense import is_class
@@ -37,6 +38,10 @@ def logit_bins(logits: Tensor, bins: int) -> Tensor:
     return _in_range((squashed + 1) * (bins / 2), bins)
 
 
+def range_bins(scores: Tensor, low: float, high: float, bins: int) -> Tensor:
+    return _in_range((scores - low) * (bins / (high - low)), bins)
+
+
 def even_bins(probabilities: Tensor, bins: int) -> Tensor:
     """The bin of each probability. Each bin includes its upper edge."""
     return _in_range(ops.ceil(probabilities * bins) - 1, bins)
@@ -62,22 +67,54 @@ def histogram(
     return ops.reshape(sums[0, :size], (channels, bins))
 
 
+def exact_histograms(scores: Tensor, *weights: Tensor) -> list[Tensor]:
+    """Sums each of `weights` in a bin per distinct score, ascending. All are (rows, entries).
+
+    A row has as many bins as entries, and those that it does not need stay empty.
+    """
+    order = ops.argsort(scores, axis=-1)
+    scores = reorder(scores, order)
+    is_new = cast(scores[:, 1:] != scores[:, :-1], ops.id_dtype())
+    bins = ops.pad(ops.cumsum(is_new, axis=1), [[0, 0], [1, 0]])
+    ends = ops.cumsum(ops.count_ids(bins, None, ops.shape(scores)[1]), axis=1) - 1
+    # A scatter of floats would drift where millions of scores are tied.
+    totals = [reorder(running_sum(reorder(x, order)), ends) for x in weights]
+    return [x - ops.pad(x[:, :-1], [[0, 0], [1, 0]]) for x in totals]
+
+
 def _shares(counts: Tensor) -> Tensor:
     return ratio(counts, ops.sum(counts, axis=-1, keepdims=True))
 
 
 def area_under_roc(negatives: Tensor, positives: Tensor) -> Tensor:
     """The chance that a positive outranks a negative. A pair in one bin counts as half."""
-    negatives, positives = _shares(negatives), _shares(positives)
-    return ops.sum(positives * (ops.cumsum(negatives, axis=-1) - negatives / 2), axis=-1)
+    below = ratio(running_sum(negatives) - negatives / 2, ops.sum(negatives, -1, keepdims=True))
+    return ops.sum(_shares(positives) * below, axis=-1)
+
+
+def hidden_area(negatives: Tensor, positives: Tensor) -> Tensor:
+    """How far the order within the bins could move `area_under_roc`."""
+    return ops.sum(_shares(negatives) * _shares(positives), axis=-1) / 2
 
 
 def mean_precision(negatives: Tensor, positives: Tensor) -> Tensor:
     """The mean, over the positives, of the precision with a threshold at their bin."""
     negatives, positives = ops.flip(negatives, -1), ops.flip(positives, -1)
-    hits = ops.cumsum(positives, axis=-1)
-    precision = ratio(hits, hits + ops.cumsum(negatives, axis=-1))
+    hits = running_sum(positives)
+    precision = ratio(hits, hits + running_sum(negatives))
     return ops.sum(_shares(positives) * precision, axis=-1)
+
+
+def hidden_precision(negatives: Tensor, positives: Tensor) -> Tensor:
+    """How far the order within the bins could move `mean_precision`."""
+    negatives, positives = ops.flip(negatives, -1), ops.flip(positives, -1)
+    hits, misses = running_sum(positives), running_sum(negatives)
+    # A bin's positives come all before its negatives, or all after. Their mean rank is halfway.
+    halfway = hits - ops.maximum(positives - 1, 0) / 2
+    best, worst = (ratio(halfway, halfway + x) for x in (misses - negatives, misses))
+    binned = ratio(hits, hits + misses)
+    gaps = (ops.abs(ops.sum(_shares(positives) * (x - binned), axis=-1)) for x in (best, worst))
+    return ops.maximum(*gaps)
 
 
 def calibration_gap(negatives: Tensor, positives: Tensor, confidence: Tensor, norm: str) -> Tensor:

@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.batches import batches_in, is_endless, is_record
-from kerasx.core.checks import ROUNDING, Checks
-from kerasx.core.convert import to_numpy, to_tensor
+from kerasx.core.checks import ROUNDING, Checks, warn_of_ambiguity
+from kerasx.core.convert import both, to_numpy, to_tensor
 from kerasx.core.labels.batch import ignored_ids
 from kerasx.core.labels.dense import is_class
 from kerasx.core.labels.extremes import VOID_REMEDY
 from kerasx.core.labels.ids import comparable, is_labelled, read_ids
-from kerasx.runtime import Tensor, ops
-
-_MOST_INFERRED_CLASSES = 1 << 24
+from kerasx.runtime import Tensor, ops, tf_data
 
 
 def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
@@ -39,12 +37,18 @@ def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
         [[0.0, 1.0], [0.0, 0.0]]
     """
     checks = Checks("one_hot")
-    num_classes = parsers.parse(checks.owner, "num_classes", num_classes, parsers.integer(1))
+    num_classes = parsers.parse(
+        checks.owner, "num_classes", num_classes, parsers.integer(1, limits.CLASSES)
+    )
     ignored = _ignored(checks, ignore_class)
+    if tf_data.is_foreign_element(labels):
+        shape = (*(labels.shape[:-1] if _has_channel(labels) else labels.shape), num_classes)
+        return tf_data.mapped(lambda x: one_hot(x, num_classes, ignore_class), labels, shape)
+    labels, present = ops.padded(labels) if ops.is_ragged(labels) else (labels, None)
     given = to_tensor(labels, "labels", checks)
-    if len(given.shape) > 1 and given.shape[-1] == 1:
+    if _has_channel(given) and (present is None or len(present.shape) < len(given.shape)):
         given = given[..., 0]
-    labelled = is_labelled(comparable(given), ignored)
+    labelled = both(is_labelled(comparable(given), ignored), present)
     ids = checks.enforce(read_ids(given, "labels", num_classes, labelled, VOID_REMEDY, checks))
     rows = is_class(ids, num_classes)
     return checks.mark(
@@ -52,8 +56,17 @@ def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
     )
 
 
+def _has_channel(labels: Tensor) -> bool:
+    return bool(len(labels.shape) > 1 and labels.shape[-1] == 1)
+
+
 def balanced_class_weights(
-    labels: Any, num_classes: int | None = None, *, ignore_class: Any = None, power: float = 1.0
+    labels: Any,
+    num_classes: int | None = None,
+    *,
+    ignore_class: Any = None,
+    power: float = 1.0,
+    multilabel: bool | None = None,
 ) -> NDArray[np.float64]:
     """Weights that make every class count the same: `total / (classes * count)`.
 
@@ -67,6 +80,8 @@ def balanced_class_weights(
         num_classes: The number of weights. By default, the highest id plus one, and at least 2.
         ignore_class: One id or several that are not counted.
         power: Weights are proportional to `count ** -power`; 0.5 is a gentler choice.
+        multilabel: The last axis holds independent yes/no labels, and each is counted where it is
+            a yes. False says that it does not, where the labels look as if it did.
 
     Returns:
         A float64 array of shape `(classes,)`, for any `class_weights`.
@@ -76,13 +91,25 @@ def balanced_class_weights(
         [0.67, 2.0]
     """
     checks = Checks("balanced_class_weights")
-    whole = parsers.optional(parsers.integer(1))
+    whole = parsers.optional(parsers.integer(1, limits.CLASSES))
     num_classes = parsers.parse(checks.owner, "num_classes", num_classes, whole)
     power = parsers.parse(checks.owner, "power", power, parsers.non_negative)
     ignored = _ignored(checks, ignore_class)
-    counts = np.zeros(num_classes or 2)
+    multilabel = parsers.parse(
+        checks.owner, "multilabel", multilabel, parsers.optional(parsers.flag)
+    )
+    counts = np.zeros(num_classes or (1 if multilabel else 2))
+    # Whether every batch has a last axis of `num_classes`, and whether any row has several ones.
+    may_be_multi_hot, has_several = multilabel is None, False
     for batch in _label_batches(labels, checks):
-        found = _count_classes(to_tensor(batch, "labels", checks), num_classes, ignored, checks)
+        batch = to_tensor(batch.flat_values if ops.is_ragged(batch) else batch, "labels", checks)
+        if multilabel:
+            found = _count_yeses(to_numpy(batch), num_classes, ignored, checks)
+            num_classes = len(found)
+        else:
+            found = _count_classes(batch, num_classes, ignored, checks)
+            may_be_multi_hot &= len(batch.shape) > 1 and batch.shape[-1] == num_classes
+            has_several |= may_be_multi_hot and bool(((to_numpy(batch) == 1).sum(-1) > 1).any())
         size = max(len(counts), len(found))
         counts = np.pad(counts, (0, size - len(counts))) + np.pad(found, (0, size - len(found)))
     present = counts > 0
@@ -92,6 +119,12 @@ def balanced_class_weights(
         raise checks.error(
             "labels holds 255, and few of the ids below it. Divide a 0/255 mask by 255, pass "
             "ignore_class=255 if it marks unlabelled pixels, or else pass num_classes=256."
+        )
+    if may_be_multi_hot and has_several and not present[2:].any():
+        warn_of_ambiguity(
+            checks.owner,
+            "labels looks like multi-hot rows, but is read as class ids. Pass multilabel=True for "
+            "a weight per label, or multilabel=False if it does hold ids.",
         )
     weights = np.ones(len(counts))
     weights[present] = counts[present] ** -power
@@ -114,9 +147,33 @@ def _count_classes(
                 "it holds class ids, pass their number."
             )
     labelled = is_labelled(comparable(labels), ignored)
-    limit = num_classes or _MOST_INFERRED_CLASSES
+    limit = num_classes or limits.CLASSES
+    counted = values if labelled is None else values[to_numpy(labelled)]
+    if num_classes is None and (counted < 0).any():
+        lowest = f"{np.nanmin(counted):.7g}"
+        raise checks.error(
+            f"labels holds {lowest}, but class ids start at 0. If it marks unlabelled positions, "
+            f"pass ignore_class={lowest}."
+        )
     ids = to_numpy(checks.enforce(read_ids(labels, "labels", limit, labelled, VOID_REMEDY, checks)))
     return np.bincount(ids.ravel() if labelled is None else ids[to_numpy(labelled)])
+
+
+def _count_yeses(
+    rows: NDArray[Any], num_classes: int | None, ignored: tuple[int, ...], checks: Checks
+) -> Any:
+    if rows.ndim < 2 or num_classes not in (None, rows.shape[-1]):
+        raise checks.error(
+            f"with multilabel=True, labels must be rows of {num_classes or 'some number of'} "
+            f"labels; got shape {rows.shape}."
+        )
+    rows = np.where(np.isin(rows, ignored), 0, rows).reshape(-1, rows.shape[-1])
+    if (stray := rows[~((rows >= 0) & (rows <= 1))]).size:
+        raise checks.error(
+            f"labels holds {stray[0]:.7g}, but a yes/no label lies in [0, 1]. If it marks "
+            "unlabelled entries, pass it as ignore_class."
+        )
+    return rows.sum(0, dtype=np.float64)
 
 
 def _ignored(checks: Checks, ignore_class: Any) -> tuple[int, ...]:

@@ -55,6 +55,9 @@ class JaccardLoss(ClasswiseLoss):
     Examples:
         >>> round(float(kerasx.jaccard_loss([1, 1, 0, 0], [1.0, 0.5, 0.5, 0.0])), 4)
         0.4
+
+    References:
+        Rahman and Wang, "Optimizing intersection-over-union in deep neural networks", 2016.
     """
 
     smooth: float = smooth_option(DEFAULT_SMOOTH)
@@ -76,11 +79,11 @@ class TverskyLoss(ClasswiseLoss):
         Salehi, Erdogmus and Gholipour, 2017; Abraham and Khan, 2019.
     """
 
-    alpha: float = option(0.5, doc="The weight of false positives.", parser=parsers.non_negative)
+    alpha: float = option(0.5, doc="The weight of false positives.", parser=parsers.factor)
     beta: float = option(
         0.5,
         doc="The weight of false negatives. Raise it to favour recall.",
-        parser=parsers.non_negative,
+        parser=parsers.factor,
     )
     gamma: float = option(
         1.0,
@@ -129,7 +132,7 @@ class GeneralizedDiceLoss(ClassOptions, Loss):
             pooled = pool_classes(map_counts(lambda count: count * weights, counts), selection)
             return 1 - scores.f_beta(pooled, smooth=self.smooth)[..., 0]
 
-        return [overlap_term(batch, sums, sample_losses, pooled=not self.per_sample)]
+        return [overlap_term(batch, sums, sample_losses, selection, pooled=not self.per_sample)]
 
 
 @register
@@ -160,6 +163,9 @@ class MatthewsLoss(ClasswiseLoss):
     Examples:
         >>> round(float(kerasx.matthews_loss([1, 1, 0, 0], [1.0, 0.5, 0.5, 0.0])), 4)
         0.5
+
+    References:
+        Abhishek and Hamarneh, "Matthews correlation coefficient loss", 2021.
     """
 
     per_sample: bool = option(False)
@@ -169,6 +175,8 @@ class MatthewsLoss(ClasswiseLoss):
         return ops.where(is_empty, 0.0, 1 - scores.matthews(scores.two_class_tables(counts)))
 
     def _sample_losses(self, batch: Batch) -> SampleLosses:
+        if type(self).formula is not MatthewsLoss.formula:
+            return super()._sample_losses(batch)
         if batch.yes_no:
             return super()._sample_losses(batch)
         refuse_class_choice(self, self.average)

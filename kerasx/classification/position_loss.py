@@ -6,7 +6,7 @@ from typing import Any
 
 from kerasx.classification.terms import entropy_term
 from kerasx.core import parsers
-from kerasx.core.arithmetic import constant
+from kerasx.core.arithmetic import constant, ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import keep, shape_text, sizes_agree
 from kerasx.core.labels.batch import LabelOptions
@@ -20,6 +20,9 @@ from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY
 from kerasx.kernels.softmax_sums.indexed import true_log_probability
 from kerasx.runtime import Tensor, ops
 
+# From logits, a small probability is exact, so a confident mistake keeps its gradient.
+_LEAST_FROM_LOGITS = 1e-30
+
 class_weights_option = functools.partial(
     option,
     None,
@@ -31,7 +34,10 @@ class_weights_option = functools.partial(
 
 
 def channel_weights(loss: Any, classes: int, yes_no: bool) -> tuple[Any, Any]:
-    """A loss's `class_weights` per channel: for its class or a yes, and for a no or else None."""
+    """Returns a loss's `class_weights` per channel, twice: those of a yes, and those of a no.
+
+    Mutually exclusive classes have only the first, and the second is None.
+    """
     if classes == 1:
         no, yes = weight_per_class(loss._owner, loss.class_weights, 2)
         return (yes,), (no,)
@@ -69,7 +75,8 @@ class PositionLoss(LabelOptions, Loss):
 
         Args:
             truth: One-hot or soft rows, `(..., classes)`.
-            probabilities: In the same shape. They stay 1e-7 away from 0 and 1, as in Keras.
+            probabilities: In the same shape. They stay 1e-7 away from 0 and 1; from logits, they
+                go down to 1e-30.
         """
         raise NotImplementedError(f"{self._owner} must define formula().")
 
@@ -78,8 +85,9 @@ class PositionLoss(LabelOptions, Loss):
         losses = self._weighted_losses(labels)
         if labels.valid is not None and labels.valid.shape[-1] > 1:
             # Ignored entries drop out of the sum, and the position still counts once.
-            losses, valid = keep(losses, labels.valid), ops.any(labels.valid, -1, keepdims=True)
+            valid = ops.any(labels.valid, -1, keepdims=True)
             by_position = ops.highest(labels.weights)[..., None]
+            losses = keep(losses, labels.valid) * ratio(labels.weights, by_position)
             labels = dataclasses.replace(labels, valid=valid, weights=by_position)
         if losses.shape[-1] > 1:
             losses = ops.sum(losses, axis=-1, keepdims=True)
@@ -89,7 +97,8 @@ class PositionLoss(LabelOptions, Loss):
     def _weighted_losses(self, labels: Labels) -> Tensor:
         """(samples, positions, 1 or yes/no channels), with the class weights applied."""
         truth, probabilities = _as_rows(labels)
-        probabilities = ops.clip(probabilities, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+        least = _LEAST_FROM_LOGITS if labels.from_logits else LEAST_PROBABILITY
+        probabilities = ops.clip(probabilities, least, 1 - LEAST_PROBABILITY)
         losses = self.formula(truth, probabilities)
         if not sizes_agree(losses.shape, truth.shape[:-1]):
             raise Checks(self._owner).error(

@@ -1,45 +1,156 @@
 """How well scores put positives before negatives, at any threshold."""
 
+import dataclasses
+import warnings
 from typing import Any
 
+import keras
 import numpy as np
 
+from kerasx.classification.averaging import select_classes
 from kerasx.classification.binned_metric import BinnedMetric
-from kerasx.classification.histograms import area_under_roc, log_odds, logit_bins, mean_precision
-from kerasx.core import parsers
+from kerasx.classification.histograms import (
+    area_under_roc,
+    exact_histograms,
+    hidden_area,
+    hidden_precision,
+    log_odds,
+    logit_bins,
+    mean_precision,
+    range_bins,
+)
+from kerasx.core import limits, parsers
+from kerasx.core.arithmetic import constant
 from kerasx.core.checks import Checks
+from kerasx.core.convert import cast, keep, merge_axes, to_numpy
+from kerasx.core.failure_record import is_in_step
 from kerasx.core.function_forms import as_function
+from kerasx.core.labels.batch import read_batch
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.dense import dense_truth
 from kerasx.core.metric import Statistics
 from kerasx.core.nested import is_tensor
 from kerasx.core.options import option, register
-from kerasx.runtime import Tensor
+from kerasx.runtime import Tensor, execution, failures, ops
+
+# A metric warns if its bins could hide more than this.
+_TOLERANCE = 1e-3
 
 
 class RankingMetric(BinnedMetric):
-    """Bins the scores by their logits, so that those near 0 and 1 stay apart."""
+    """The class bins the scores, by default by their logits. The function sorts them instead."""
 
     num_bins: int = option(
         8192,
-        doc="Scores in the same bin count as tied. The bins are spaced in logits.",
-        parser=parsers.integer(2, 1 << 22),
+        doc="Scores in the same bin count as tied. The function is exact, and needs no bins.",
+        parser=parsers.integer(2, limits.BINS),
+    )
+    score_range: Any = option(
+        None,
+        doc="`(low, high)`: spread the bins evenly over these values of `y_pred`, which may then "
+        "hold any scores. For logits of a softmax, they are each class's log-odds. By default the "
+        "bins cover all logits, and are finest near 0.",
+        parser=parsers.optional(parsers.interval),
     )
     empty_score: float | None = option(
         None, doc="The score of a class that has none by the formula. By default it is left out."
     )
 
     direction = "up"
+    _has_new_batch = False
+
+    def _hidden(self, negatives: Tensor, positives: Tensor) -> Tensor:
+        """For each row, how far the order within the bins could move the score."""
+        raise NotImplementedError
+
+    def _read_scores(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Labels:
+        batch = read_batch(self, y_true, y_pred, sample_weight, checks)
+        if self.score_range is None:
+            return self._read(batch, checks)
+        # Read as logits, the scores may lie anywhere.
+        labels = self._read(batch._replace(from_logits=True), checks)
+        return dataclasses.replace(labels, from_logits=self.from_logits)
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        labels = self._read(y_true, y_pred, sample_weight, checks, normalized=False)
-        complement = None
-        if not self.from_logits and not is_tensor(y_pred):
-            # Rounding to float32 ties probabilities near 1, but not their distances from it.
-            rest = 1 - np.asarray(y_pred, "float64")
-            complement = self._read(
-                y_true, rest, sample_weight, checks, normalized=False
-            ).prediction
-        ids = logit_bins(log_odds(labels, complement), self.num_bins)
+        self._has_new_batch = True
+        labels = self._read_scores(y_true, y_pred, sample_weight, checks)
+        if self.score_range is not None:
+            low, high = self.score_range
+            ids = range_bins(_ranked_scores(labels), low, high, self.num_bins)
+        else:
+            complement = None
+            if not self.from_logits and not is_tensor(y_pred):
+                # Rounding to float32 ties probabilities near 1, but not their distances from it.
+                rest = 1 - np.asarray(y_pred, "float64")
+                complement = self._read_scores(y_true, rest, sample_weight, checks).prediction
+            ids = logit_bins(log_odds(labels, complement), self.num_bins)
         return self._count(labels, ids, self.num_bins, sample_weight is not None)
+
+    @execution.never_compile
+    def result(self) -> Any:
+        """The score of everything since the last reset. It warns if the bins are too coarse."""
+        result = super().result()
+        # A model asks after every batch, and once more when the epoch ends.
+        is_final = not (is_in_step() or (self._is_in_model and self._has_new_batch))
+        self._has_new_batch = False
+        has_values = self.variables and not execution.is_traced(keras.tree.flatten(result)[0])
+        if is_final and has_values and self.check_values and self._hidden_score() > _TOLERANCE:
+            warnings.warn(
+                f"{self._owner}: so many scores share a bin that the result may be off by more "
+                f"than {_TOLERANCE}, unless they are really equal. Pass score_range=(low, high) "
+                f"around the scores, raise num_bins, or use the exact function.",
+                stacklevel=2,
+            )
+        return result
+
+    def _hidden_score(self) -> float:
+        totals = {name: ops.sum(pair, 0) for name, pair in self._state_pairs().items()}
+        tables = self._scored_tables(totals, self._select(self._channels(totals)))
+        hidden = to_numpy(self._hidden(**tables))
+        return float(
+            hidden.max() if self.average is None else hidden.sum() / max((hidden > 0).sum(), 1)
+        )
+
+    @failures.raised_at_end
+    def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        checks = Checks(self._owner, self.check_values)
+        labels = self._read_scores(y_true, y_pred, sample_weight, checks)
+        scores, selection = _ranked_scores(labels), self._select(labels.classes)
+        is_rounded = not is_tensor(y_pred) and np.asarray(y_pred).dtype != np.float32
+        if is_rounded and scores is labels.prediction:
+            # Rounding to float32 may tie scores, but not their ranks.
+            scores = self._read_scores(y_true, _ranks(y_pred), sample_weight, checks).prediction
+        truth = dense_truth(labels)
+        weights = (
+            ops.ones_like(scores)
+            if labels.weights is None
+            else ops.ones_like(scores) * labels.weights
+        )
+        scores, truth, weights = (
+            ops.transpose(select_classes(cast(x[0], self._sum_dtype), selection))
+            for x in (scores, truth, weights)
+        )
+        if self.average == "micro":
+            weights = weights * constant(selection.weights, weights)[:, None]
+            scores, truth, weights = (merge_axes(x, 0, 2)[None] for x in (scores, truth, weights))
+        # One more entry, of weight 0, keeps an empty batch from being a special case.
+        rows = (
+            ops.pad(x, [[0, 0], [0, 1]]) for x in (scores, weights * (1 - truth), weights * truth)
+        )
+        tables = dict(zip(("negatives", "positives"), exact_histograms(*rows), strict=True))
+        score = self._average(self._formula, tables, selection)
+        return checks.mark(checks.enforce(keep(score, ops.any(weights > 0))))
+
+
+def _ranked_scores(labels: Labels) -> Tensor:
+    """A softmax changes the order of a class's logits. A sigmoid keeps it."""
+    return log_odds(labels) if labels.from_logits and not labels.yes_no else labels.prediction
+
+
+def _ranks(scores: Any) -> Any:
+    """Numbers from 0 to 1 in the same order, which float32 keeps apart up to 2**24 of them."""
+    distinct, ranks = np.unique(np.asarray(scores, "float64"), return_inverse=True)
+    return ranks.reshape(np.shape(scores)) / 2 ** len(distinct).bit_length()
 
 
 @register
@@ -60,6 +171,9 @@ class AUROC(RankingMetric):
     def _is_defined(self, negatives: Tensor, positives: Tensor) -> Tensor:
         return (negatives > 0) & (positives > 0)
 
+    def _hidden(self, negatives: Tensor, positives: Tensor) -> Tensor:
+        return hidden_area(negatives, positives)
+
 
 @register
 class AveragePrecision(RankingMetric):
@@ -78,6 +192,9 @@ class AveragePrecision(RankingMetric):
 
     def _is_defined(self, negatives: Tensor, positives: Tensor) -> Tensor:
         return positives > 0
+
+    def _hidden(self, negatives: Tensor, positives: Tensor) -> Tensor:
+        return hidden_precision(negatives, positives)
 
 
 auroc = as_function(AUROC)

@@ -4,7 +4,7 @@ import functools
 import math
 
 from kerasx.classification.counts import Counts, map_counts
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.arithmetic import power, ratio
 from kerasx.core.convert import cast, dtype_of
 from kerasx.core.options import option
@@ -14,7 +14,10 @@ from kerasx.runtime import Tensor, ops
 _LEAST_SAFE_SMOOTH = 1e-15
 
 beta_option = functools.partial(
-    option, 1.0, doc="How many times as much recall matters as precision.", parser=parsers.positive
+    option,
+    1.0,
+    doc="How many times as much recall matters as precision.",
+    parser=parsers.up_to(limits.BETA, parsers.positive),
 )
 
 

@@ -52,14 +52,24 @@ def entropy_term(sums: Sums, positions: Any, weights: Tensor | None, *, by_weigh
     return Term(ratio(total, shares), shares, weights, weighted_shares, by_weight)
 
 
-def overlap_term(batch: Batch, sums: Sums, sample_losses: SampleLosses, *, pooled: bool) -> Term:
+def overlap_term(
+    batch: Batch, sums: Sums, sample_losses: SampleLosses, selection: Selection, *, pooled: bool
+) -> Term:
     """Applies `sample_losses` to each sample's soft counts or, if `pooled`, to their sum."""
     counts, valid = soft_counts(sums, batch.positions), sums.valid
     weights = valid_sample_weights(batch, valid)
+    by_channel = valid is not None and valid.shape[-1] > 1
+    if by_channel:
+        valid = keep(valid, cast(sums.weight, batch.dtype) > 0)
     if pooled:
+        if by_channel and weights is not None:
+            valid = keep(valid, weights[:, None] > 0)
         counts, weights = pool_samples(counts, weights), None
         valid = None if valid is None else ops.sum(valid, 0, keepdims=True)
-    shares = None if valid is None else cast(ops.any(valid > 0, axis=-1), dtype_of(valid))
+    shares = None
+    if valid is not None:
+        scored = select_classes(valid, selection) if by_channel else valid
+        shares = cast(ops.any(scored > 0, axis=-1), dtype_of(valid))
     return Term(sample_losses(counts, valid), shares, weights)
 
 

@@ -16,6 +16,7 @@ from kerasx.runtime import Tensor, execution, gradients, ops
 
 # A float32 running sum drifts by up to half a unit in the last place per term.
 _BLOCK = 128
+_LONG_BLOCK = 1024
 
 
 def only_channel(x: Tensor) -> Tensor:
@@ -70,6 +71,17 @@ def sum_positions(values: Tensor, weights: Tensor | None = None) -> Tensor:
 def count_true(flags: Tensor) -> Tensor:
     """Counts (samples, ..., classes) booleans over positions, as int32."""
     return cast(sum_positions(cast(flags, ops.id_dtype())), "int32")
+
+
+def running_sum(values: Tensor) -> Tensor:
+    """`cumsum` along the rows of a matrix, without the drift of adding millions one by one."""
+    if values.shape[1] is not None and values.shape[1] <= _BLOCK**2:
+        return ops.cumsum(values, axis=1)
+    rows, size = ops.shape(values)
+    padded = ops.pad(values, [[0, 0], [0, -size % _LONG_BLOCK]])
+    within = ops.cumsum(ops.reshape(padded, (rows, -1, _LONG_BLOCK)), axis=2)
+    before = ops.pad(ops.cumsum(within[:, :-1, -1], axis=1), [[0, 0], [1, 0]])
+    return ops.reshape(within + before[..., None], (rows, -1))[:, :size]
 
 
 def mean_per_sample(values: Tensor, weights: Tensor | None = None) -> Tensor:

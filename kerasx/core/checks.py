@@ -1,6 +1,7 @@
 """Collects the checks of one call, and reports a failure in the way that the backend allows."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,14 @@ from kerasx.runtime.findings import Bounds, Finding
 
 # The tolerance for rounding. It is above bfloat16's step at 1, so that no rounded value fails.
 ROUNDING = 0.01
+
+
+class AmbiguousInputWarning(UserWarning):
+    """The call works, but may not mean what its author meant. `preflight` makes it an error."""
+
+
+def warn_of_ambiguity(owner: str, message: str) -> None:
+    warnings.warn(f"{owner}: {message}", AmbiguousInputWarning, stacklevel=3)
 
 
 class Checks:
@@ -66,6 +75,16 @@ class Checks:
         if passed is not None:
             self._passed.append(passed)
         return tuple(tensors) if several else tensors[0]
+
+    def _guard(self, x: Tensor) -> Tensor:
+        """Stops the gradient of `x` if a check that was enforced earlier has failed."""
+        for passed in self._passed:
+            x = ops.where(passed, x, ops.stop_gradient(x))
+        return x
+
+    @property
+    def _could_not_raise(self) -> bool:
+        return bool(self._passed)
 
     def mark(self, result: Tensor) -> Tensor:
         """Makes the result NaN after a failure that could not raise. Losses and metrics call this.
@@ -126,6 +145,11 @@ def with_same_sizes(checks: Checks, x: Tensor, other: Tensor, axes: int, message
     Go on with the returned `x`. Otherwise, in a graph, an operation on it may fail first.
     """
     unknown = [a for a in range(axes) if x.shape[a] is None or other.shape[a] is None]
+    for axis in set(range(axes)).difference(unknown):
+        # JAX exports each input with symbols of its own, and joins no axes of different symbols.
+        if (ours := x.shape[axis]) != (theirs := other.shape[axis]):
+            checks.require(ops.convert_to_tensor(ours - theirs) == 0, message)
+            x = ops.take(x, ops.arange(theirs), axis)
     if not unknown:
         return x
     ours, theirs = sizes_at_run_time(x), sizes_at_run_time(other)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kerasx.core.checks import Checks
-from kerasx.runtime import Tensor, ops
+from kerasx.runtime import BACKEND, Tensor, ops, tf_data
 
 _INT32 = np.iinfo(np.int32)
 
@@ -56,10 +56,20 @@ def to_tensor(x: Any, role: str, checks: Checks, dtype: str = "float32") -> Tens
             f"{checks.owner}: {role} is a symbolic Keras tensor. Pass the object to compile(), or "
             "call it inside a layer."
         )
+    if ops.is_ragged(x):
+        x, present = ops.padded(x)
+        message = f"{role} is ragged, which would be read as padded with zeros. Pad and mask it."
+        checks.require(ops.all(present), message)
+        return checks.enforce(x)
     if ops.is_tensor(x):
         if not _has_rank(x):
             raise checks.error(f"{role} has an unknown rank. Set its shape in the input pipeline.")
         return ops.convert_to_tensor(x, dtype_of(x), sparse=False, ragged=False)
+    if tf_data.is_foreign_element(x):
+        raise TypeError(
+            f"{checks.owner}: {role} comes from a tf.data pipeline, but Keras runs on {BACKEND}. "
+            "Wrap the call in tf.numpy_function, or move it out of the pipeline."
+        )
     try:
         array = np.asarray(x)
         if array.dtype.kind == "O" and x is not None:
@@ -89,11 +99,19 @@ def shape_text(x: Tensor) -> str:
 
 
 def sizes_agree(first: Any, second: Any) -> bool:
-    """Whether two static shapes can be the same."""
+    """Whether two shapes can be the same. A size that is None, or an exporter's symbol, can."""
     return len(first) == len(second) and all(
-        one is None or other is None or one == other
+        not (isinstance(one, int) and isinstance(other, int)) or one == other
         for one, other in zip(first, second, strict=True)
     )
+
+
+def fixed_size(size: Any) -> int | None:
+    """A size as a number, or None if it has none. An exporter then takes it as a constant."""
+    try:
+        return int(size)
+    except Exception:  # Each backend has its own exception for a symbol.
+        return None
 
 
 def merge_axes(x: Tensor, start: int, stop: int) -> Tensor:
@@ -132,6 +150,17 @@ def keep(x: Tensor, mask: Tensor | None) -> Tensor:
 def shifted(x: Tensor, axis: int, offset: int, size: int) -> Tensor:
     """Slices out the value at `offset` in every window of `size` that fits along `axis`."""
     return x[(*[slice(None)] * axis, slice(offset, (offset - size + 1) or None))]
+
+
+def with_trailing_axes(x: Tensor, rank: int) -> Tensor:
+    """Adds axes of size 1 at the end, up to `rank`.
+
+    Layers must add axes this way or by `expand_dims`. For an index of None among dynamic sizes,
+    LiteRT would need the Flex delegate.
+    """
+    for _ in range(rank - len(x.shape)):
+        x = ops.expand_dims(x, -1)
+    return x
 
 
 def with_position_axes(sums: Tensor, like: Tensor) -> Tensor:

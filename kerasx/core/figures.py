@@ -88,6 +88,6 @@ def finish(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figure":
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        # The caller knows nothing of the draft's name.
+        # The error should name the path that was asked for, and not the temporary file.
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     return figure

@@ -11,7 +11,7 @@ from kerasx.core.loss import Loss
 from kerasx.core.loss_sums import Addable
 from kerasx.core.metric import Metric
 from kerasx.core.options import register
-from kerasx.runtime import Tensor, execution
+from kerasx.runtime import Tensor, execution, trainer
 
 
 @functools.cache
@@ -82,7 +82,16 @@ class LossFunction(Addable):
 def _metric_function(cls: type[Metric]) -> Callable[..., Tensor]:
     @execution.never_compile
     def function(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any) -> Tensor:
-        return cls._for_function(options)._score_batch(y_true, y_pred, sample_weight)
+        score = cls._for_function(options)._score_batch(y_true, y_pred, sample_weight)
+        weights = trainer.weights_for_wrapped_function()
+        if weights is not None and sum(n != 1 for n in getattr(weights, "shape", ())) > len(
+            score.shape
+        ):
+            raise ValueError(
+                f"{function.__name__}: Keras cannot apply sample weights or a mask to this "
+                f"function's result. Pass {cls.__name__}() to compile() instead."
+            )
+        return score
 
     summary = f"Computes `{cls.__name__}` of one batch. In `compile(metrics=)`, use the class."
     _describe(function, cls, cls._default_name, summary)

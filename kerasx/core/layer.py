@@ -2,13 +2,19 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import keras
 
 from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import keep
+from kerasx.core.layer_configs import deserialized, note_holder, serialized
+from kerasx.core.masks import ragged_as_masked
 from kerasx.core.options import Configurable, option
+from kerasx.runtime import Tensor, execution, gradients, ops, trainer
 
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable", "autocast", "activity_regularizer")
 
@@ -33,27 +39,82 @@ class Layer(Configurable, keras.layers.Layer):  # type: ignore[misc]
         if not has_own_init:
             cls.__init__ = _with_keras_arguments(cls.__init__)  # type: ignore[method-assign]
 
+    @execution.without_autograph
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        kwargs = {name: ragged_as_masked(value) for name, value in kwargs.items()}
+        return super().__call__(*map(ragged_as_masked, args), **kwargs)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for field in self._options():
+            note_holder(getattr(self, field.name), self.name)
+
+    def _checked(self, outputs: Tensor, checks: Checks, training: bool | None) -> Tensor:
+        """Enforces the checks. After a failure that could not raise, the outputs are NaN.
+
+        In training, that would ruin the weights of later layers. There the outputs stay finite,
+        and the loss becomes NaN instead.
+        """
+        outputs = checks.enforce(outputs)
+        if not checks._could_not_raise:
+            return outputs
+        if not (execution.is_fused() and (training or gradients.is_recorded())):
+            return keras.tree.map_structure(checks.mark, outputs)
+        self.add_loss(nan_if_failed := checks.mark(ops.zeros((), "float32")))
+        passed = nan_if_failed == 0
+        return keras.tree.map_structure(lambda x: keep(x, passed | ops.isfinite(x)), outputs)
+
+    def _get_own_losses(self) -> list[Tensor]:
+        """Keras would fail on a loss that `_checked` has added inside a loop or `keras.remat`."""
+        losses = super()._get_own_losses()
+        in_reach = list(filter(execution.is_in_reach, losses))
+        if len(in_reach) < len(losses) and execution.is_tracing():
+            warnings.warn(
+                f"{self._owner}: inside a compiled loop or keras.remat, a failed check cannot "
+                "reach the loss. Try the data with kerasx.preflight, then pass check_values=False.",
+                stacklevel=2,
+            )
+        return in_reach
+
     def get_config(self) -> dict[str, Any]:
-        options = {name: _serialized(value) for name, value in super().get_config().items()}
+        options = {name: serialized(value) for name, value in super().get_config().items()}
         return {**keras.layers.Layer.get_config(self), **options}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{name: _deserialized(value) for name, value in config.items()})
+        return cls(
+            **{name: deserialized(value, config.get("name")) for name, value in config.items()}
+        )
 
+    def get_build_config(self) -> dict[str, Any] | None:
+        """Adds the policies of quantized sublayers, which have no config of their own."""
+        config = self._build_shapes()
+        quantized = {
+            path: x.dtype_policy.name
+            for path, x in self._sublayers().items()
+            if x.quantization_mode
+        }
+        return {**config, "quantized": quantized} if config and quantized else config
 
-def _serialized(value: Any) -> Any:
-    if not callable(value):
-        return value
-    # Keras marks an object as shared only on its second serialization. It then marks the first
-    # config too, but that may have been copied already. Serializing twice marks every object.
-    keras.saving.serialize_keras_object(value)
-    return keras.saving.serialize_keras_object(value)
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        super().build_from_config(config)
+        for path, sublayer in self._sublayers().items():
+            if policy := config.get("quantized", {}).get(path):
+                sublayer.dtype_policy = policy
 
+    def _build_shapes(self) -> dict[str, Any] | None:
+        shapes: dict[str, Any] | None = super().get_build_config()
+        return shapes
 
-def _deserialized(value: Any) -> Any:
-    is_object = isinstance(value, dict) and "class_name" in value
-    return keras.saving.deserialize_keras_object(value) if is_object else value
+    def _sublayers(self) -> dict[str, keras.Layer]:
+        """Each layer within this one, by its attribute names."""
+        found = {}
+        for name, value in trainer.attributes_of(self).items():
+            if isinstance(value, keras.Layer):
+                found[name] = value
+            if isinstance(value, Layer):
+                found |= {f"{name}.{path}": x for path, x in value._sublayers().items()}
+        return found
 
 
 def _with_keras_arguments(set_options: Callable[..., None]) -> Callable[..., None]:

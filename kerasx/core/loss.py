@@ -90,6 +90,7 @@ class Loss(CommonOptions, Addable):
 
     @execution.without_autograph
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        self._refuse_own_call()
         # With no check to raise, the loss can stay in torch.compile's graph.
         evaluate = _checked_value if self.check_values else _value
         return evaluate(self, y_true, y_pred, sample_weight)

@@ -1,6 +1,7 @@
 """Weighted sums of losses, and the operators that make them."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import keras
@@ -11,7 +12,8 @@ from kerasx.core import parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, dtype_of, shape_text, to_tensor
 from kerasx.core.options import register
-from kerasx.runtime import Tensor, failures
+from kerasx.runtime import Tensor, execution, failures
+from kerasx.runtime.backend import in_keras_scope
 
 UNREDUCED = (None, "none")
 
@@ -21,6 +23,14 @@ class Addable(keras.losses.Loss):  # type: ignore[misc]
 
     # Makes a NumPy scalar on the left of `*` defer to `__rmul__`.
     __array_ufunc__ = None
+
+    def _refuse_own_call(self) -> None:
+        if type(self).call is not Addable.call:
+            raise TypeError(
+                f"{type(self).__name__}: its call() would never run, since a kerasx loss reads, "
+                "weights and reduces in one step. Override terms() or formula(), as kerasx.extend "
+                "describes; to scale a loss, multiply it by a number."
+            )
 
     def __add__(self, other: Any) -> "WeightedSumLoss":
         return _combine((self, 1.0), (other, 1.0))
@@ -32,7 +42,7 @@ class Addable(keras.losses.Loss):  # type: ignore[misc]
 
     def __mul__(self, factor: Any) -> "WeightedSumLoss":
         return _combine(
-            (self, parsers.parse(type(self).__name__, "a factor", factor, parsers.finite))
+            (self, parsers.parse(type(self).__name__, "a factor", factor, parsers.signed_factor))
         )
 
     __rmul__ = __mul__
@@ -54,7 +64,7 @@ class WeightedSumLoss(Addable):
     `LossWeightScheduler` changes the weights during training.
 
     Args:
-        losses: kerasx losses, as objects or functions, or instances of `keras.losses.Loss`.
+        losses: Whatever `compile()` takes as a loss: objects, functions or Keras's names.
         weights: One number per loss; 1 each by default.
         name: The name in logs.
 
@@ -77,9 +87,10 @@ class WeightedSumLoss(Addable):
         self.losses = parsers.parse(owner, "losses", losses, parsers.sequence(_loss_instance))
         weights = [1.0] * len(self.losses) if weights is None else weights
         self._weights: tuple[float, ...] = parsers.parse(
-            owner, "weights", weights, parsers.sequence(parsers.finite)
+            owner, "weights", weights, parsers.sequence(parsers.signed_factor)
         )
         self._variable: keras.Variable | None = None
+        self._has_fixed_trace = False  # whether some compiled step holds the weights as constants
         if len(self.weights) != len(self.losses):
             raise ValueError(
                 f"{owner}: got {len(self.weights)} weights for {len(self.losses)} losses."
@@ -107,6 +118,7 @@ class WeightedSumLoss(Addable):
         self._weights = tuple(weights)
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        self._refuse_own_call()
         # A loss's function form has no options of its own, and always checks.
         if any(getattr(x, "check_values", isinstance(x, Addable)) for x in self.losses):
             return self._checked_sum(y_true, y_pred, sample_weight)
@@ -128,15 +140,27 @@ class WeightedSumLoss(Addable):
                 f"{', '.join(map(shape_text, values))}, which cannot be added. Reduce them."
             )
         dtype = keras.backend.result_type("float32", *map(dtype_of, values))
-        if self._variable is None:
-            weights = self._weights
-        else:
-            weights = ops.unstack(cast(ops.convert_to_tensor(self._variable), dtype))
+        weights = self._weights_in_step(values[0], dtype)
         first, *others = (cast(v, dtype) * w for v, w in zip(values, weights, strict=True))
         return sum(others, first)
 
+    def _weights_in_step(self, like: Tensor, dtype: str) -> Sequence[Tensor]:
+        if self._variable is None:
+            if execution.is_traced(like) and not in_keras_scope(keras.SymbolicScope()):
+                self._has_fixed_trace = True
+            return self._weights
+        weights = ops.convert_to_tensor(self._variable)
+        if execution.is_traced(like) and not execution.is_traced(weights):
+            # JAX would compile in a variable that is not among the model's own, as in a second
+            # model that shares this loss. That one asks the host for the current weights.
+            weights = execution.on_host(lambda _: self._weights, weights.shape, dtype, like)
+        return list(ops.unstack(cast(weights, dtype)))
+
     def get_config(self) -> dict[str, Any]:
-        losses = [keras.saving.serialize_keras_object(loss) for loss in self.losses]
+        losses = [
+            keras.saving.serialize_keras_object(x.function if isinstance(x, _FunctionTerm) else x)
+            for x in self.losses
+        ]
         return {"losses": losses, "weights": self.weights, "name": self.name}
 
     @classmethod
@@ -145,10 +169,32 @@ class WeightedSumLoss(Addable):
         return cls(**{**config, "losses": losses})
 
 
+class _FunctionTerm(keras.losses.Loss):  # type: ignore[misc]
+    """A plain function of `(y_true, y_pred)`. Keras's own wrapper is not public."""
+
+    def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__(getattr(function, "__name__", type(function).__name__))
+        self.function = function
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        # Without this, a single channel would be broadcast against the other's last axis.
+        if len(y_true.shape) + 1 == len(y_pred.shape) and y_pred.shape[-1] == 1:
+            y_true = y_true[..., None]
+        elif len(y_pred.shape) + 1 == len(y_true.shape) and y_true.shape[-1] == 1:
+            y_pred = y_pred[..., None]
+        return self.function(y_true, y_pred)
+
+
 def _loss_instance(value: Any) -> Any:
-    if not isinstance(value, keras.losses.Loss):
-        raise TypeError("a Loss instance, such as kerasx.DiceLoss() or keras.losses.Huber()")
-    return value
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            value = keras.losses.get(value)
+    if isinstance(value, keras.losses.Loss):
+        return value
+    is_metric = isinstance(value, keras.metrics.Metric) or hasattr(value, "metric_class")
+    if is_metric or isinstance(value, type) or not callable(value):
+        raise TypeError('a Loss instance, a loss function or its name, such as DiceLoss() or "mae"')
+    return _FunctionTerm(value)
 
 
 def _combine(*parts: tuple[Any, float]) -> WeightedSumLoss:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, dtype_of, to_tensor
+from kerasx.core.convert import cast, dtype_of, is_float, to_tensor
 from kerasx.runtime import Tensor, ops, trainer
 
 
@@ -51,6 +51,16 @@ def read_mask(y_pred: Any) -> Tensor | None:
         return None
     trainer.keep_mask(y_pred, functools.partial(attach_mask, mask=masks[0]))
     return masks[0]
+
+
+def ragged_as_masked(x: Any) -> Any:
+    """Pads ragged features, and gives them a Keras mask. Anything else stays as it is."""
+    if not (ops.is_ragged(x) and is_float(x)):
+        return x
+    dense, present = ops.padded(x)
+    # From nested lists, the axis of the features counts as ragged too.
+    has_features = len(present.shape) == len(dense.shape)
+    return attach_mask(dense, ops.any(present, axis=-1) if has_features else present)
 
 
 _ADDITIVE_REMEDY = "True means real. For an additive mask of 0 and -inf, pass mask == 0."

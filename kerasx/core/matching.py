@@ -22,14 +22,61 @@ class Edges(NamedTuple):
 
 def best_matching(edges: Edges) -> NDArray[np.intp]:
     """The indices of the edges of a largest one-to-one matching, of the least cost among those."""
-    true, predicted, _ = edges
+    true, predicted, costs = edges
     alone = (np.bincount(true)[true] == 1) & (np.bincount(predicted)[predicted] == 1)
-    chosen = [np.flatnonzero(alone)]
-    if not alone.all():
-        contested = np.flatnonzero(~alone)
-        for group in _independent_groups(edges.select(contested)):
-            chosen.append(contested[group][_solve(edges.select(contested[group]))])
-    return np.concatenate(chosen)
+    if alone.all():
+        return np.flatnonzero(alone)
+    contested = np.flatnonzero(~alone)
+    # Each match gains more than any rematching could save, so the cheapest matching is a largest.
+    costs = (costs - costs.min()) / (np.ptp(costs) or 1) - (len(contested) + 2)
+    edges = Edges(true, predicted, costs).select(contested)
+    chosen = _with_leaves_peeled(edges) if len(contested) > _EDGES_PER_SOLVE else _cheapest(edges)
+    return np.concatenate([np.flatnonzero(alone), contested[chosen]])
+
+
+def _cheapest(edges: Edges) -> NDArray[np.intp]:
+    """The indices of the matching with the lowest sum of costs, which are all negative."""
+    if not len(edges.true):
+        return np.zeros(0, np.intp)
+    return np.concatenate([x[_solve(edges.select(x))] for x in _independent_groups(edges)])
+
+
+def _with_leaves_peeled(edges: Edges) -> NDArray[np.intp]:
+    """As `_cheapest`, but chains and trees take linear time, where the solver takes quadratic.
+
+    An item with a single edge is removed, and its neighbour remembers what it could gain from it.
+    That neighbour's other edges are then worth so much less.
+    """
+    ends = np.stack([edges.true, edges.predicted + edges.true.max() + 1], axis=1)
+    items, indices = ends.max() + 1, np.arange(len(ends))
+    degrees = np.bincount(ends.ravel(), minlength=items).tolist()
+    # Once an item has one edge left, the sum of the indices of its edges is that edge.
+    edge_sums = np.bincount(ends.ravel(), indices.repeat(2), items).astype(int).tolist()
+    end_sums, costs = ends.sum(1).tolist(), edges.costs.tolist()
+    gains, best_edges, peeled = [0.0] * items, [-1] * items, []
+    leaves = [item for item, degree in enumerate(degrees) if degree == 1]
+    while leaves:
+        if degrees[leaf := leaves.pop()] != 1:
+            continue
+        edge = edge_sums[leaf]
+        neighbour = end_sums[edge] - leaf
+        degrees[leaf], degrees[neighbour] = 0, degrees[neighbour] - 1
+        edge_sums[neighbour] -= edge
+        peeled.append((edge, leaf, neighbour))
+        if (gain := -costs[edge] - gains[leaf]) > gains[neighbour]:
+            gains[neighbour], best_edges[neighbour] = gain, edge
+        if degrees[neighbour] == 1:
+            leaves.append(neighbour)
+
+    net_costs = edges.costs + np.array(gains)[ends].sum(1)
+    core = np.flatnonzero((np.array(degrees)[ends] > 0).all(1) & (net_costs < 0))
+    chosen = core[_cheapest(edges._replace(costs=net_costs).select(core))].tolist()
+    matched = set(ends[chosen].ravel().tolist())
+    for edge, leaf, neighbour in reversed(peeled):
+        if best_edges[neighbour] == edge and neighbour not in matched:
+            chosen.append(edge)
+            matched.update((leaf, neighbour))
+    return np.array(chosen, np.intp)
 
 
 def _independent_groups(edges: Edges) -> list[NDArray[np.intp]]:
@@ -49,18 +96,17 @@ def _independent_groups(edges: Edges) -> list[NDArray[np.intp]]:
 
 
 def _solve(edges: Edges) -> NDArray[np.bool_]:
-    """Whether each edge is in the best matching."""
+    """Whether each edge is in the cheapest matching."""
     from scipy.sparse import csgraph, csr_matrix
 
     rows, columns = (np.unique(ends, return_inverse=True)[1] for ends in edges[:2])
     if rows.max() > columns.max():
         rows, columns = columns, rows
     height, width = rows.max() + 1, columns.max() + 1
-    # From 1 to 2, since the solver takes 0 for no edge.
-    costs = 1 + (edges.costs - edges.costs.min()) / (np.ptp(edges.costs) or 1)
-    # Each row gets a dummy column for staying unmatched, which costs more than any rematching.
+    # Each row gets a dummy column for staying unmatched, at no cost.
     own = np.arange(height)
-    costs = np.append(costs, np.full(height, height + 3))
+    # All costs start from 1, since the solver takes 0 for no edge.
+    costs = np.append(edges.costs, np.zeros(height)) + (1 - edges.costs.min())
     graph = csr_matrix((costs, (np.append(rows, own), np.append(columns, width + own))))
     chosen: NDArray[np.bool_] = (
         csgraph.min_weight_full_bipartite_matching(graph)[1][rows] == columns

@@ -11,12 +11,13 @@ from kerasx.core.arithmetic import ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import keep
 from kerasx.core.host import on_host
-from kerasx.core.metric import Metric, Statistics
+from kerasx.core.metric import Metric, Statistics, ignore_empty_option
 from kerasx.core.options import option
 from kerasx.core.weights import Weighting, has_valid_position
 from kerasx.runtime import Tensor, ops
 
-# Takes one sample's truth, prediction and position weights (or None), and returns its counts.
+# Takes one sample's truth, prediction and position weights (or None), and returns its counts,
+# followed by that of the true items alone.
 Counter = Callable[[NDArray[Any], NDArray[Any], NDArray[Any] | None], Sequence[float]]
 
 
@@ -31,6 +32,8 @@ class MatchingMetric(Metric):
         doc="True scores each sample alone and averages the scores. False pools all matches.",
         parser=parsers.flag,
     )
+
+    ignore_empty: bool = ignore_empty_option()
 
     direction = "up"
     _count_width = 2
@@ -55,7 +58,7 @@ class MatchingMetric(Metric):
         """Runs `counter` on each sample, on the host. The result is as for `_count`."""
 
         def count(truth: Any, prediction: Any, weights: Any = None) -> NDArray[np.float64]:
-            counts = np.zeros((len(truth), self._count_width))
+            counts = np.zeros((len(truth), self._count_width + 1))
             for at in range(len(truth)):
                 counts[at] = counter(
                     truth[at], prediction[at], None if weights is None else weights[at, ..., 0]
@@ -63,10 +66,14 @@ class MatchingMetric(Metric):
             return counts
 
         by_position = [] if weighting.by_position is None else [weighting.by_position]
-        shape = (ops.shape(prediction)[0], self._count_width)
+        shape = (ops.shape(prediction)[0], self._count_width + 1)
         counts = on_host(checks, count, shape, self._sum_dtype, truth, prediction, *by_position)
         weights = has_valid_position(weighting.active, counts[:, 0])
-        return counts, weights if weighting.by_sample is None else weights * weighting.by_sample
+        if self.ignore_empty:
+            weights = keep(weights, counts[:, -1] > 0)
+        return counts[
+            :, :-1
+        ], weights if weighting.by_sample is None else weights * weighting.by_sample
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         values, weights = self._count(y_true, y_pred, sample_weight, checks)

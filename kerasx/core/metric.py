@@ -1,5 +1,6 @@
 """The base class of metrics, whose state is a set of exact sums that can be merged."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -7,18 +8,32 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
+from kerasx.core import log_keys, parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, to_numpy
 from kerasx.core.exact_sum import add_pairs, add_values
-from kerasx.core.options import CommonOptions
-from kerasx.runtime import Tensor, execution, failures, ops
+from kerasx.core.failure_record import FailureRecord, totals_in
+from kerasx.core.options import CommonOptions, option
+from kerasx.runtime import Tensor, deferred, execution, failures, ops
 from kerasx.runtime.backend import in_keras_scope, in_stateless_scope
 
 # Sums by name. Every metric has the scalar "weight", which is 0 until something has counted.
 Statistics: TypeAlias = dict[str, Tensor]
 
 _RECOMPILE = "Call compile() again before the next try"
+
+
+ignore_empty_option = functools.partial(
+    option,
+    False,
+    doc="Leave out whatever has no truth, whether or not something is predicted there: a sample's "
+    "absent class, or a sample without any object.",
+    parser=parsers.flag,
+)
+
+
+def _is_building_step() -> bool:
+    return execution.is_tracing() or in_keras_scope(keras.SymbolicScope())
 
 
 class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
@@ -58,6 +73,9 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
     def __post_init__(self) -> None:
         super().__post_init__()
         keras.metrics.Metric.__init__(self, self.dtype, self.name)
+        self._record: FailureRecord | None = None
+        # Whether a model's steps update this metric, and a number for the output that they pass.
+        self._is_in_model, self._output = False, 0
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         """Returns a dict of sums over one batch, which are added to the totals of the same names.
@@ -88,6 +106,9 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
     @execution.never_compile
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Adds a batch. Inside `fit()`, only `weighted_metrics=` get a `sample_weight`."""
+        if _is_building_step():
+            self._is_in_model, self._output = True, id(y_pred)
+            log_keys.start_step()
         try:
             statistics = self._statistics_to_add(y_true, y_pred, sample_weight)
         except (TypeError, ValueError) as error:
@@ -95,19 +116,33 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
                 error.add_note(f"{_RECOMPILE}, since Keras builds metrics only once.")
             raise
         self._make_state([{name: tuple(sums.shape) for name, sums in statistics.items()}])
-        for variable in self.variables:
+        for variable in totals_in(self):
             add_values(variable, statistics[variable.name])
+        if self._record is not None:
+            self._record.collect()
+
+    def reset_state(self) -> None:
+        super().reset_state()
+        deferred.forget_known()
 
     @execution.never_compile
     def result(self) -> Any:
-        """The score of everything since the last reset; 0 before any data."""
+        """The score of everything since the last reset; 0 before any data.
+
+        It raises if a check has failed since then in a compiled step, where it could not raise.
+        """
+        if self._record is not None:
+            self._record.collect_or_raise()
         if not self.variables:
             return self._as_logged(ops.zeros((), self._sum_dtype), None)
         totals = {
             name: cast(ops.sum(pair, 0), self._sum_dtype)
             for name, pair in self._state_pairs().items()
         }
-        return self._as_logged(self._score_or_zero(totals), totals)
+        result = self._as_logged(self._score_or_zero(totals), totals)
+        if self._is_in_model and _is_building_step():
+            log_keys.note_result(self, self._output, result)
+        return result
 
     def merge_state(self, others: "Metric | Iterable[Metric]") -> None:
         """Adds what other metrics have seen to this one's state. They stay as they are.
@@ -139,8 +174,11 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
     def _checked_statistics(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
         checks = Checks(self._owner, self.check_values)
         statistics = self.measure(y_true, y_pred, sample_weight, checks)
-        if "weight" not in statistics or len(statistics["weight"].shape):
-            raise checks.error('measure() must return a dict with the scalar sum "weight".')
+        are_tensors = isinstance(statistics, dict) and all(map(ops.is_tensor, statistics.values()))
+        if not are_tensors or "weight" not in statistics or len(statistics["weight"].shape):
+            raise checks.error(
+                'measure() must return a dict of tensors, with the scalar sum "weight".'
+            )
         weight = cast(statistics["weight"], self._sum_dtype)
         statistics["weight"] = checks.mark(checks.enforce(weight))
         return statistics
@@ -161,7 +199,7 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
 
     def _state_pairs(self) -> Statistics:
         """Each total as the pair of floats in which `exact_sum` keeps it."""
-        return {variable.name: ops.convert_to_tensor(variable) for variable in self.variables}
+        return {variable.name: ops.convert_to_tensor(variable) for variable in totals_in(self)}
 
     def _exact_total(self, name: str) -> NDArray[np.float64]:
         total: NDArray[np.float64] = to_numpy(self._state_pairs()[name]).sum(
@@ -174,14 +212,14 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         self._make_state(
             [{name: tuple(x.shape[1:]) for name, x in pairs.items()} for pairs in additions]
         )
-        for variable in self.variables:
+        for variable in totals_in(self):
             for pairs in additions:
                 variable.assign(add_pairs(ops.convert_to_tensor(variable), pairs[variable.name]))
 
     def _make_state(self, shapes: list[dict[str, tuple[int, ...]]]) -> None:
         """Makes the variables on first use, and raises unless sums of these `shapes` fit them."""
         if self.variables:
-            shapes.insert(0, {variable.name: variable.shape[1:] for variable in self.variables})
+            shapes.insert(0, {variable.name: variable.shape[1:] for variable in totals_in(self)})
         for other in shapes[1:]:
             if other != shapes[0]:
                 raise ValueError(
@@ -197,3 +235,5 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
                 )
             for name, shape in sorted(shapes[0].items()):
                 self.add_variable((2, *shape), "zeros", self.dtype, name=name)
+            if failures.may_be_deferred():
+                self._record = FailureRecord(self)

@@ -14,6 +14,8 @@ from kerasx.core.docstrings import with_sections
 from kerasx.runtime import ops
 
 Class = TypeVar("Class", bound=type)
+# An option of such a name would hide a method or a property.
+_RESERVED = {"call", "direction", "formula", "measure", "result", "score", "terms", "variables"}
 
 
 def option(
@@ -48,8 +50,23 @@ def option(
         2.0
     """
     given = {key: x for key, x in {"doc": doc, "parser": parser}.items() if x is not None}
-    default = dataclasses.MISSING if default is ... else default
+    if default is ...:
+        default = dataclasses.MISSING
+    elif isinstance(default, list):
+        default = parsers.plain(default)
     return dataclasses.field(default=default, kw_only=kw_only, metadata=given)
+
+
+class _LeftOutInt(int):
+    """A default that reads as its number, but can be told from that number if it is passed."""
+
+
+class _LeftOutFloat(float):
+    """The same for a float."""
+
+
+DEFAULT_CHANNEL_AXIS: int = _LeftOutInt(-1)
+DEFAULT_THRESHOLD: float = _LeftOutFloat(0.5)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -63,15 +80,20 @@ class Configurable:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        _inherit_docs_and_parsers(cls)
+        _redeclare_options(cls)
         written = cls.__doc__ or ""
         dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
         arguments = _option_docs(cls) | cls._other_arguments
         cls.__doc__ = with_sections(written, arguments, cls._inputs_doc, cls._result_doc)
 
     def __post_init__(self) -> None:
+        # The names of the options that have a marked default, and were not passed.
+        self._left_out: frozenset[str] = frozenset()
         for field in self._options():
             value, parser = getattr(self, field.name), field.metadata.get("parser", parsers.plain)
+            if isinstance(value, _LeftOutInt | _LeftOutFloat):
+                self._left_out |= {field.name}
+                value = value.real
             setattr(self, field.name, parsers.parse(self._owner, field.name, value, parser))
 
     @classmethod
@@ -84,7 +106,11 @@ class Configurable:
         return type(self).__name__
 
     def get_config(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in self._options()}
+        names = [field.name for field in self._options()]
+        # A subclass may write its own `__init__`, as in Keras, and keep arguments as attributes.
+        arguments = inspect.signature(type(self).__init__).parameters
+        names += [name for name in arguments if name in vars(self) and name not in names]
+        return {name: getattr(self, name) for name in names}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -96,12 +122,24 @@ class Configurable:
         return cls(**config)
 
 
-def _inherit_docs_and_parsers(cls: type) -> None:
-    for name, field in vars(cls).items():
-        if isinstance(field, dataclasses.Field):
-            for base in cls.__mro__[1:]:
-                if earlier := getattr(base, "__dataclass_fields__", {}).get(name):
-                    field.metadata = MappingProxyType({**earlier.metadata, **field.metadata})
+def _redeclare_options(cls: type) -> None:
+    """Gives a redeclared option its earlier doc and parser. A plain value is a new default."""
+    inherited: dict[str, dataclasses.Field[Any]] = {}
+    for base in reversed(cls.__mro__[1:]):
+        inherited |= (
+            {x.name: x for x in dataclasses.fields(base)} if dataclasses.is_dataclass(base) else {}
+        )
+    for name, value in list(vars(cls).items()):
+        is_field = isinstance(value, dataclasses.Field)
+        if name in inherited and not hasattr(value, "__get__"):
+            field = value if is_field else option(value, kw_only=inherited[name].kw_only is True)
+            field.metadata = MappingProxyType({**inherited[name].metadata, **field.metadata})
+            setattr(cls, name, field)
+            cls.__annotations__.setdefault(name, inherited[name].type)
+        elif is_field and name in _RESERVED:
+            raise TypeError(
+                f"{cls.__name__}: {name!r} is taken by the base class. Rename the option."
+            )
 
 
 def _option_docs(cls: type[Configurable]) -> dict[str, str]:
@@ -136,7 +174,7 @@ class CommonOptions(Configurable):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "_default_name" not in vars(cls):
-            word_starts = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
+            word_starts = r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])"
             name = cls.__name__.replace("IoU", "Iou").lstrip("_")
             cls._default_name = re.sub(word_starts, "_", name).lower()
 
@@ -157,7 +195,7 @@ def register(cls: Class) -> Class:
 
 channel_axis_option = functools.partial(
     option,
-    -1,
+    DEFAULT_CHANNEL_AXIS,
     doc="The axis of the channels: 1 for channels first, or None if there is no such axis.",
     parser=parsers.channel_axis,
 )

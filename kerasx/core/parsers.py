@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
+from kerasx.core import limits
+
 Parser: TypeAlias = Callable[[Any], Any]
 
 
@@ -78,6 +80,16 @@ rate = number("a number from 0 up to, but not, 1", lambda value: 0 <= value < 1)
 fraction = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
 
 
+def up_to(limit: float, parser: Parser) -> Parser:
+    """Also refuses a number that is larger in magnitude than `limit`."""
+    within = number(f"at most {limit:g} in magnitude", lambda value: abs(value) <= limit)
+    return lambda value: within(parser(value))
+
+
+factor = up_to(limits.FACTOR, non_negative)
+signed_factor = up_to(limits.FACTOR, finite)
+
+
 def one_of(*choices: str | None) -> Parser:
     def parser(value: Any) -> Any:
         if not isinstance(value, str | None) or value not in choices:
@@ -145,16 +157,16 @@ def class_weights(value: Any) -> tuple[float, ...] | dict[int, float] | None:
         # A pandas Series from `value_counts` is not in the order of the ids, so read its index.
         value = value.to_dict()
     if not isinstance(value, Mapping):
-        weights: tuple[float, ...] = sequence(non_negative)(value)
+        weights: tuple[float, ...] = sequence(factor)(value)
         if not any(weights):
             raise ValueError("above 0 for some class")
         return weights
     try:
         # JSON turns the ids into strings.
         ids = [integer(0)(int(key) if isinstance(key, str) else key) for key in value]
-        return dict(zip(ids, map(non_negative, value.values()), strict=True))
+        return dict(zip(ids, map(factor, value.values()), strict=True))
     except (TypeError, ValueError) as error:
-        raise type(error)("a dict of class ids to finite weights of at least 0") from None
+        raise type(error)(f"a dict of class ids to weights from 0 to {limits.FACTOR:g}") from None
 
 
 def activation(value: Any) -> Any:

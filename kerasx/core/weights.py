@@ -9,9 +9,12 @@ from kerasx.core.convert import (
     cast,
     keep,
     merge_axes,
+    move_channels_last,
     shape_text,
+    sizes_agree,
     to_tensor,
     with_position_axes,
+    with_trailing_axes,
 )
 from kerasx.runtime import Tensor, execution, ops
 from kerasx.runtime.findings import Bounds
@@ -20,8 +23,9 @@ from kerasx.runtime.findings import Bounds
 class GivenWeights(NamedTuple):
     """The mask and the weights, lined up with a channels-last prediction but not yet checked."""
 
-    mask: Tensor | None = None  # (samples, ..., 1)
-    by_position: Tensor | None = None  # (samples, ..., 1)
+    # Both are (samples, ..., 1). With weights per label, both have every channel instead.
+    mask: Tensor | None = None
+    by_position: Tensor | None = None
     by_sample: Tensor | None = None  # (samples,); never together with `by_position`
 
 
@@ -55,9 +59,18 @@ def _align(
     if not fits:
         raise checks.error(
             f"{role} has shape {came}, but must have one value per sample, {positions[:1]}, or "
-            f"per position, {positions}. Not per channel: for classes, there is class_weights."
+            f"per position, {positions}. One per channel needs multilabel=True; for classes, "
+            "there is class_weights."
         )
-    return x[(..., *[None] * (len(prediction.shape) - len(x.shape)))]
+    return with_trailing_axes(x, len(prediction.shape))
+
+
+def _as_entries(x: Tensor, prediction: Tensor, channel_axis: int | None) -> Tensor | None:
+    """`x` with its channels last, if it has a value for each of several channels. Else None."""
+    if channel_axis is None or len(x.shape) != len(prediction.shape) or prediction.shape[-1] == 1:
+        return None
+    x = move_channels_last(x, channel_axis)
+    return x if sizes_agree(x.shape, prediction.shape) else None
 
 
 def _per_position(x: Tensor, prediction: Tensor) -> Tensor:
@@ -78,14 +91,27 @@ def align_weights(
     channel_axis: int | None,
     checks: Checks,
     dtype: str,
+    *,
+    per_label: bool = False,
 ) -> GivenWeights:
-    """Checks the shapes of the weights and the Keras mask. It reads no value."""
+    """Checks the shapes of the weights and the Keras mask. It reads no weight."""
     if mask is not None:
-        mask = _align(cast(mask, "bool"), "y_pred's mask", prediction, channel_axis, checks)
+        mask = cast(mask, "bool")
+        if (entries := _as_entries(mask, prediction, channel_axis)) is not None:
+            mask = ops.any(entries, axis=-1)
+            checks.require(
+                ops.all(entries == mask[..., None]),
+                "the channels of a position are partly masked, or are missing in a ragged tensor. "
+                "Give each position all of its channels.",
+            )
+        mask = _align(mask, "y_pred's mask", prediction, channel_axis, checks)
         mask = _per_position(mask, prediction)
     if sample_weight is None:
         return GivenWeights(mask)
     given = cast(to_tensor(sample_weight, "sample_weight", checks, dtype), dtype)
+    if per_label and (entries := _as_entries(given, prediction, channel_axis)) is not None:
+        mask = both(ops.ones_like(entries, "bool"), mask)
+        return GivenWeights(mask, by_position=ops.stop_gradient(entries))
     weights = _align(ops.stop_gradient(given), "sample_weight", prediction, channel_axis, checks)
     rank = len(prediction.shape)
     names_positions = rank > 2 and tuple(given.shape[1 : rank - 1]) == tuple(prediction.shape[1:-1])

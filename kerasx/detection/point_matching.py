@@ -56,8 +56,8 @@ def count_spots(
     points: tuple[NDArray[np.float64], ...],
     weights: tuple[NDArray[Any], ...],
     cutoffs: NDArray[np.float64],
-) -> tuple[float, float]:
-    """The weight of the matched points, and that of all. Both tuples are (true, predicted).
+) -> tuple[float, ...]:
+    """The weight of the matched, of all and of the true points. Tuples are (true, predicted).
 
     Over several evenly spaced, rising cutoffs, the first is the mean by the trapezoid rule.
     """
@@ -68,4 +68,5 @@ def count_spots(
         near = edges.costs <= cutoff
         matched[index] = pair_weights[near][best_matching(edges.select(near))].sum()
     mean = np.mean((matched[1:] + matched[:-1]) / 2) if len(cutoffs) > 1 else matched[0]
-    return float(mean), sum(float(each.sum(dtype=float)) for each in weights)
+    of_true, of_predicted = (float(each.sum(dtype=float)) for each in weights)
+    return float(mean), of_true + of_predicted, of_true

@@ -9,9 +9,10 @@ from kerasx.classification.terms import entropy_term, overlap_term
 from kerasx.core import parsers
 from kerasx.core.arithmetic import power, ratio, sum_positions
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep
+from kerasx.core.convert import cast, keep, move_channels_last
 from kerasx.core.function_forms import as_function
 from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.selection import BINARY
 from kerasx.core.loss import Loss, Term
 from kerasx.core.options import option, register
 from kerasx.core.weights import GivenWeights, has_valid_position
@@ -86,21 +87,29 @@ class SpotLoss(SpotGridLoss):
         kw_only=False,
     )
     offset_weight: float = option(
-        2.0, doc="The factor on the offsets' error.", parser=parsers.non_negative, kw_only=False
+        2.0, doc="The factor on the offsets' error.", parser=parsers.factor, kw_only=False
     )
 
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         grids = read_spot_grids(self, y_true, y_pred, sample_weight, checks)
-        return [self._presence_term(grids), self._offset_term(grids, self.offset_weight)]
+        scores, from_logits = grids.prediction, self.from_logits
+        # A saturated probability has lost its logarithm, and with it the gradient.
+        if not from_logits and (logits := ops.logits_behind(y_pred, None)) is not None:
+            logits = cast(move_channels_last(logits, self.channel_axis), self._sum_dtype)
+            logits = keep(ops.reshape(logits, ops.shape(scores)), grids.weighting.active)
+            # After a failed check, `scores` has no gradient, and neither may these.
+            scores, from_logits = checks._guard(logits), True
+        presence = self._presence_term(grids, scores[..., :1], from_logits)
+        return [presence, self._offset_term(grids, self.offset_weight)]
 
-    def _presence_term(self, grids: SpotGrids) -> Term:
+    def _presence_term(self, grids: SpotGrids, scores: Tensor, from_logits: bool) -> Term:
         valid, by_position, by_sample, _ = grids.weighting
         batch = Batch(
             truth=grids.truth[..., :1],
-            prediction=grids.prediction[..., :1],
+            prediction=scores,
             classes=1,
             yes_no=True,
-            from_logits=self.from_logits,
+            from_logits=from_logits,
             weights=GivenWeights(valid, by_position if by_sample is None else None, by_sample),
             dtype=self._sum_dtype,
         )
@@ -109,7 +118,7 @@ class SpotLoss(SpotGridLoss):
             return entropy_term(sums, batch.positions, by_sample, by_weight=False)
         sums, _ = softmax_sums(batch, Request())
         pooled = self.presence == "f1" and not self.per_sample
-        return overlap_term(batch, sums, _dice_losses, pooled=pooled)
+        return overlap_term(batch, sums, _dice_losses, BINARY, pooled=pooled)
 
 
 def _dice_losses(counts: Counts, _: Tensor | None) -> Tensor:

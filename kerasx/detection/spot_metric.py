@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.checks import Checks, nan_unless_finite, require_finite
 from kerasx.core.convert import cast, keep, to_tensor
 from kerasx.core.function_forms import as_function
@@ -49,7 +49,7 @@ class SpotF1Score(SpotGridOptions, MatchingMetric):
     num_cutoffs: int = option(
         50,
         doc="The number of evenly spaced cutoffs in that mean, which uses the trapezoid rule.",
-        parser=parsers.integer(2),
+        parser=parsers.integer(2, limits.CUTOFFS),
     )
     threshold: float = option(
         0.5,
@@ -93,14 +93,14 @@ class SpotF1Score(SpotGridOptions, MatchingMetric):
         cell = per_axis(self.cell_size, "cell_size", axes, checks) * self._pixel(axes, checks)
         cutoffs = self._cutoffs(float(np.linalg.norm(cell)))
 
-        def count(truth: Any, prediction: Any, weights: Any) -> tuple[float, float]:
+        def count(truth: Any, prediction: Any, weights: Any) -> tuple[float, ...]:
             weights = np.ones(truth.shape[:-1]) if weights is None else weights
             prediction = probabilities(prediction) if self.from_logits else prediction
             # After a failed check that could not raise, these may hold anything.
             if truth.shape != prediction.shape or not all(
                 np.isfinite(x).all() for x in (truth, prediction, weights)
             ):
-                return 0, 0
+                return 0, 0, 0
             true = is_present(truth, 0.5) & (weights > 0)
             predicted = is_present(prediction, self.threshold) & (weights > 0)
             points = locate(truth, true, cell), locate(prediction, predicted, cell)
@@ -128,10 +128,10 @@ class SpotF1Score(SpotGridOptions, MatchingMetric):
         if checks.enabled:
             require_finite(checks, ops.bounds(true), "y_true")
 
-        def count(true: Any, predicted: Any, _: Any) -> tuple[float, float]:
+        def count(true: Any, predicted: Any, _: Any) -> tuple[float, ...]:
             points = tuple(x * pixel if len(x) else x for x in (true, predicted))
             if not all(np.isfinite(x).all() for x in points):
-                return 0, 0
+                return 0, 0, 0
             # Only a predicted point near a true one can match, so the true ones set the scale.
             magnitude = float(abs(points[0]).max(initial=0)) + self.cutoff
             weights = tuple(np.ones(len(x)) for x in points)

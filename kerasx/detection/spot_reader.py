@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kerasx.core import parsers
+from kerasx.core.arguments import read_arguments
 from kerasx.core.checks import (
     ROUNDING,
     Checks,
@@ -16,8 +17,7 @@ from kerasx.core.checks import (
 )
 from kerasx.core.convert import cast, keep, shape_text, sizes_agree, to_tensor
 from kerasx.core.labels.forms import channels_last
-from kerasx.core.masks import read_mask
-from kerasx.core.options import CommonOptions, option
+from kerasx.core.options import DEFAULT_CHANNEL_AXIS, CommonOptions, option
 from kerasx.core.weights import Weighting, read_weighting
 from kerasx.runtime import Tensor, ops
 
@@ -42,7 +42,7 @@ class SpotGridOptions(CommonOptions):
         False, doc="Presence and offsets in `y_pred` are all logits.", parser=parsers.flag
     )
     channel_axis: int = option(
-        -1,
+        DEFAULT_CHANNEL_AXIS,
         doc="The axis that holds presence and offsets: 1 for channels first.",
         parser=_grid_channel_axis,
     )
@@ -80,7 +80,10 @@ def is_single_grid(grid: Any, role: str, checks: Checks) -> bool:
 def read_spot_grids(
     options: SpotGridOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
 ) -> SpotGrids:
-    mask, dtype, axis = read_mask(y_pred), options._sum_dtype, options.channel_axis
+    y_true, y_pred, sample_weight, mask = read_arguments(
+        options, y_true, y_pred, sample_weight, checks
+    )
+    dtype, axis = options._sum_dtype, options.channel_axis
     given = to_tensor(y_true, "y_true", checks, dtype), to_tensor(y_pred, "y_pred", checks, dtype)
     if not sizes_agree(given[0].shape, given[1].shape):
         raise checks.error(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kerasx.core.convert import is_float
+from kerasx.core.failure_record import totals_in
 from kerasx.core.metric import Metric
 from kerasx.federated.metric_state import (
     MERGE,
@@ -132,7 +133,7 @@ def _load(parts: list[MetricTotals], metrics: list[keras.metrics.Metric], client
                 f"{MERGE}: {metric.name!r} makes its variables in its first update. Update it "
                 "once with any example, which the sum then replaces."
             )
-        for variable, total in zip(metric.variables, part.totals.values(), strict=True):
+        for variable, total in zip(totals_in(metric), part.totals.values(), strict=True):
             if not is_float(variable) and (total.astype(variable.dtype) != total).any():
                 raise ValueError(
                     f"{MERGE}: the counts of {metric.name!r} reach {total.max()}, which its "
@@ -142,7 +143,7 @@ def _load(parts: list[MetricTotals], metrics: list[keras.metrics.Metric], client
         metric.reset_state()
         if not isinstance(metric, Metric):
             for key, total in part.totals.items():
-                variable = metric.variables[int(key)]
+                variable = totals_in(metric)[int(key)]
                 variable.assign(total.astype(variable.dtype))
         elif part.totals:
             metric._add([{key: _split(x, metric.dtype) for key, x in part.totals.items()}])

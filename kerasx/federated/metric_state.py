@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kerasx.core.convert import is_float, to_numpy
+from kerasx.core.failure_record import totals_in
 from kerasx.core.metric import Metric
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -94,9 +95,9 @@ def totals_of(metric: keras.metrics.Metric, owner: str) -> MetricTotals:
             "over the examples, give its class the attribute additive_state = True."
         )
     if isinstance(metric, Metric):
-        totals = {x.name: np.asarray(metric._exact_total(x.name)) for x in metric.variables}
+        totals = {x.name: np.asarray(metric._exact_total(x.name)) for x in totals_in(metric)}
     else:
-        totals = {str(at): _widen(to_numpy(x)) for at, x in enumerate(metric.variables)}
+        totals = {str(at): _widen(to_numpy(x)) for at, x in enumerate(totals_in(metric))}
     return MetricTotals(metric.name, _options(metric, owner), totals)
 
 
@@ -125,7 +126,7 @@ def _options(metric: keras.metrics.Metric, owner: str) -> dict[str, Any]:
         text = json.dumps(metric.get_config(), default=plain)
     options = {"class": keras.saving.get_registered_name(type(metric))}
     if type(metric) in (keras.metrics.Mean, keras.metrics.Sum):
-        # Only the name says what these hold, but for the numbers that Keras adds to names.
+        # Only its name says what a plain mean measures. The suffix that Keras may add is dropped.
         options["quantity"] = re.sub(r"_\d+(?=_|$)", "", metric.name)
     return {**options, **json.loads(text, object_hook=essential)}
 

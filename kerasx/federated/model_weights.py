@@ -148,7 +148,7 @@ def _storable(array: Array, variable: keras.Variable) -> Array:
                 f"{subject} do not fit its dtype, {variable.dtype}. If they were averaged, use "
                 "average_weights, which leaves integers whole."
             )
-    # An infinity that the model already holds, as in a constant mask, is meant.
+    # An infinity is accepted where the model has the same one already, as in a constant mask.
     elif (bad := ~np.isfinite(value)).any() and (value[bad] != to_numpy(variable)[bad]).any():
         raise ValueError(f"{subject} hold NaN, or are infinite in {variable.dtype}.")
     return value

@@ -3,11 +3,11 @@
 from typing import Any, ClassVar
 
 from kerasx.core import parsers
+from kerasx.core.arguments import read_arguments
 from kerasx.core.arithmetic import magnitude, power, ratio, sum_positions
 from kerasx.core.checks import Checks
 from kerasx.core.convert import both, cast
 from kerasx.core.function_forms import as_function
-from kerasx.core.masks import read_mask
 from kerasx.core.options import option, register
 from kerasx.core.pixels import Images, checked_images, clean_with_separate_masks
 from kerasx.core.weights import read_weighting
@@ -56,7 +56,9 @@ class AreaOptions(ImageOptions):
         refuse_two_hexagonal(self._owner, self.true_grid, self.pred_grid)
 
     def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
-        mask = read_mask(y_pred)
+        y_true, y_pred, sample_weight, mask = read_arguments(
+            self, y_true, y_pred, sample_weight, checks
+        )
         truth, prediction = read_image_pair(self, y_true, y_pred, checks, same_size=False)
         true_tiling, pred_tiling = self._tilings(truth, prediction, checks)
         weighting = read_weighting(
@@ -64,7 +66,7 @@ class AreaOptions(ImageOptions):
         )
         active = weighting.active
         if weighting.by_position is not None:
-            # A true cell counts if it meets a predicted cell that does.
+            # A cell of the truth counts if it overlaps any predicted cell that counts.
             active = integrate(cast(active, self._sum_dtype), pred_tiling, true_tiling) > 0
         raw = self._raw_images(truth, prediction, weighting)
         raw = raw if self.kind == "psnr" else raw._replace(max_val=None)

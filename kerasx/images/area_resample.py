@@ -3,9 +3,11 @@
 from typing import Any
 
 from kerasx.core import parsers
+from kerasx.core.arguments import warn_of_data_format
 from kerasx.core.arithmetic import ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, to_tensor
+from kerasx.core.options import DEFAULT_CHANNEL_AXIS
 from kerasx.images.area_integrals import cell_areas, integrate
 from kerasx.images.reader import ImageOptions, read_image, with_channel_axis
 from kerasx.images.tiling import lattice, read_tiling, refuse_two_hexagonal
@@ -19,7 +21,7 @@ def area_resample(
     source_grid: str = "square",
     target_grid: str = "square",
     fill_value: float = 0.0,
-    channel_axis: int | None = -1,
+    channel_axis: int | None = DEFAULT_CHANNEL_AXIS,
 ) -> Tensor:
     """Gives each cell of a new grid the mean of the images over its area.
 
@@ -50,6 +52,7 @@ def area_resample(
         fill_value = parsers.parse(checks.owner, "fill_value", fill_value, parsers.finite)
     refuse_two_hexagonal(checks.owner, source_grid, target_grid)
     options = ImageOptions(channel_axis=channel_axis, spatial_rank=2)
+    warn_of_data_format(options, images, checks)
     x = read_image(to_tensor(images, "images", checks), "images", options, checks)
     source = read_tiling(source_grid, x.shape[1:-1], "images", checks)
     target = read_tiling(target_grid, size, "size", checks)

@@ -3,15 +3,14 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from kerasx.core import parsers
 from kerasx.core.checks import Checks, with_same_sizes
-from kerasx.core.convert import cast, keep, sizes_agree
+from kerasx.core.convert import cast, keep, sizes_agree, with_trailing_axes
 from kerasx.core.masks import read_mask
 from kerasx.core.options import option, register
 from kerasx.images.feature_maps import FeatureMapLayer, FeatureMaps, Shape, project, spatial_axes
-from kerasx.runtime import Tensor
+from kerasx.runtime import Tensor, ops
 
 # A neighbour's share below this may be a rounded 0, and dividing by it overflows in float16.
 _LEAST_SHARE = 0.003
@@ -29,6 +28,7 @@ class AttentionGate(FeatureMapLayer):
         skip: `(batch, ..., channels)`, with 1 to 3 spatial axes.
         gating: As many spatial axes, none of them finer, and any number of channels.
         return_attention_scores: Also return the coefficients, shaped as `skip` with one channel.
+        training: Whether a failed check that cannot raise gives a NaN loss, and not NaN outputs.
 
     Returns:
         A tensor in the shape of `skip`, or a tuple of it and the coefficients.
@@ -58,7 +58,13 @@ class AttentionGate(FeatureMapLayer):
         self.score_kernel = self._add_kernel("score", hidden, 1)
         self.score_bias = self._add_bias("score", 1)
 
-    def call(self, skip: Tensor, gating: Tensor, return_attention_scores: bool = False) -> Any:
+    def call(
+        self,
+        skip: Tensor,
+        gating: Tensor,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+    ) -> Any:
         checks = Checks(self._owner)
         fine = self._read(skip, read_mask(skip), "skip", self.skip_kernel.shape[0], checks)
         coarse = self._read(
@@ -80,7 +86,7 @@ class AttentionGate(FeatureMapLayer):
         hidden = project(x, self.skip_kernel, self.hidden_bias) + guide
         hidden = cast(keras.activations.get(self.hidden_activation)(hidden), self.compute_dtype)
         scores = ops.sigmoid(project(hidden, self.score_kernel, self.score_bias))
-        scores = checks.mark(keep(scores, fine.valid))
+        scores = self._checked(keep(scores, fine.valid), checks, training)
         output = self._in_given_order(x * scores)
         return (output, self._in_given_order(scores)) if return_attention_scores else output
 
@@ -88,7 +94,7 @@ class AttentionGate(FeatureMapLayer):
         return skip_shape
 
     def compute_output_spec(
-        self, skip: Tensor, gating: Tensor, return_attention_scores: bool = False
+        self, skip: Tensor, gating: Tensor, return_attention_scores: bool = False, **_: Any
     ) -> Any:
         shape = list(skip.shape)
         output = keras.KerasTensor(shape, self.compute_dtype)
@@ -102,7 +108,10 @@ class AttentionGate(FeatureMapLayer):
         rank = len(skip_shape)
         channel_axis = self.channel_axis and self.channel_axis % rank
         is_finer = any(
-            axis != channel_axis and fine is not None and coarse is not None and coarse > fine
+            axis != channel_axis
+            and isinstance(fine, int)
+            and isinstance(coarse, int)
+            and coarse > fine
             for axis, (fine, coarse) in enumerate(zip(skip_shape, gating_shape, strict=False))
         )
         if (
@@ -133,15 +142,18 @@ def _interpolated(x: Tensor, like: Tensor) -> Tensor:
     Keras's `resize` takes neither signals nor volumes.
     """
     for axis in spatial_axes(x):
-        if x.shape[axis] is not None and x.shape[axis] == like.shape[axis]:
+        if isinstance(x.shape[axis], int) and x.shape[axis] == like.shape[axis]:
             continue
         old, new = ops.shape(x)[axis], ops.shape(like)[axis]
-        step = ops.convert_to_tensor(old / new, "float32")
-        # With 0.0 in place of 0, Keras would break the graph of torch.compile.
-        centres = ops.maximum((ops.cast(ops.arange(new), "float32") + 0.5) * step - 0.5, 0)
+        # As tensors, the sizes stay dynamic in an export.
+        ones = ops.ones_like(places := ops.arange(new, dtype="int32"))
+        step = ops.cast(ones * old, "float32") / ops.cast(ones * new, "float32")
+        centres = ops.maximum((ops.cast(places, "float32") + 0.5) * step - 0.5, 0)
         below = ops.cast(centres, "int32")
         share = ops.cast(centres - ops.floor(centres), x.dtype)
-        share = share[(..., *[None] * (len(x.shape) - 1 - axis))]
-        first, second = (ops.take(x, ops.minimum(at, old - 1), axis) for at in (below, below + 1))
+        share = with_trailing_axes(share, len(x.shape) - axis)
+        first, second = (
+            ops.take(x, ops.minimum(at, ones * old - 1), axis) for at in (below, below + 1)
+        )
         x = first * (1 - share) + second * share
     return x

@@ -3,12 +3,21 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import keras
 from keras import ops
 
 from kerasx.core import parsers
 from kerasx.core.arithmetic import only_channel
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep, shape_text, sizes_agree, to_tensor
+from kerasx.core.convert import (
+    cast,
+    fixed_size,
+    keep,
+    shape_text,
+    sizes_agree,
+    to_tensor,
+    with_trailing_axes,
+)
 from kerasx.core.labels.forms import channels_last
 from kerasx.core.layer import Layer
 from kerasx.core.options import channel_axis_option, option
@@ -31,11 +40,19 @@ class FeatureMapLayer(Layer):
         parser=parsers.activation,
     )
     use_bias: bool = option(True, doc="Whether the projections add a bias.", parser=parsers.flag)
-    channel_axis: int | None = channel_axis_option()
+    channel_axis: int | None = channel_axis_option(
+        doc="The axis of the channels, or None if there is no such axis. By default the last, or 1 "
+        'if `keras.config.image_data_format()` is `"channels_first"`.'
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.supports_masking = True
+        if (
+            "channel_axis" in self._left_out
+            and keras.config.image_data_format() == "channels_first"
+        ):
+            self.channel_axis = 1
 
     @property
     def _sum_dtype(self) -> str:
@@ -44,7 +61,7 @@ class FeatureMapLayer(Layer):
     def _layout(self, shape: Shape, role: str) -> tuple[int, int]:
         """The numbers of spatial axes and of channels."""
         checks, axis = Checks(self._owner), self.channel_axis
-        if not all(isinstance(size, int | None) for size in shape):
+        if isinstance(shape, dict) or any(isinstance(size, list | tuple) for size in shape):
             raise checks.error(f"{role} must be one tensor; got several, of shapes {shape}.")
         rank = len(shape) - (1 if axis is None else 2)
         if not 1 <= rank <= 3 or not -len(shape) < (axis or 1) < len(shape):
@@ -53,7 +70,7 @@ class FeatureMapLayer(Layer):
                 f"and the channel axis that channel_axis={axis} names. For one sample, pass "
                 "x[None]."
             )
-        channels = 1 if axis is None else shape[axis]
+        channels = 1 if axis is None else fixed_size(shape[axis])
         if not channels or 0 in tuple(shape)[1:]:
             raise checks.error(
                 f"{role} has shape {tuple(shape)}, but its samples cannot be empty, and the number "
@@ -77,7 +94,7 @@ class FeatureMapLayer(Layer):
                 f"the mask of {role} has shape {shape_text(mask)}, but must have one value per "
                 f"position, {positions}, or the leading part of that shape."
             )
-        mask = mask[(..., *[None] * (len(x.shape) - len(mask.shape)))]
+        mask = with_trailing_axes(mask, len(x.shape))
         valid = ops.broadcast_to(mask, (*tuple(ops.shape(x))[:-1], 1))
         return FeatureMaps(keep(x, valid), valid)
 

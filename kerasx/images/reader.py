@@ -3,10 +3,10 @@
 from typing import Any, ClassVar
 
 from kerasx.core import parsers
+from kerasx.core.arguments import read_arguments
 from kerasx.core.checks import Checks, with_same_sizes
 from kerasx.core.convert import shape_text, sizes_agree, to_tensor
 from kerasx.core.labels.forms import channels_last
-from kerasx.core.masks import read_mask
 from kerasx.core.options import CommonOptions, channel_axis_option, option
 from kerasx.core.pixels import Images, RawImages, checked_images, clean_images
 from kerasx.core.weights import Weighting, read_weighting
@@ -41,7 +41,9 @@ class ImageOptions(CommonOptions):
 
     def _read_raw(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> RawImages:
         """Images of one size, whose pixels are neither copied nor looked at."""
-        mask = read_mask(y_pred)
+        y_true, y_pred, sample_weight, mask = read_arguments(
+            self, y_true, y_pred, sample_weight, checks
+        )
         truth, prediction = read_image_pair(self, y_true, y_pred, checks)
         least, remedy = self._least_sizes(len(prediction.shape) - 2)
         if border := self._border():

@@ -31,5 +31,6 @@ def multi_scale_ssim(scales: Similarity, exponents: Sequence[float]) -> Tensor:
             term = ops.where(has_windows[:, None], term, 1.0)
         product = product * power(keep(term, term > 0), exponent)
         shortfall = shortfall + exponent * keep(term, term <= 0)
-    # The product is flat there, and training would be stuck. This adds 0, with a slope.
+    # With a term at or below 0 the product has no gradient, and training would be stuck. So the
+    # gradient of those terms is added, without their value.
     return ops.mean(product + (shortfall - ops.stop_gradient(shortfall)), axis=-1)

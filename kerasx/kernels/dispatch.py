@@ -4,9 +4,13 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
-from kerasx.runtime import BACKEND, switch
+from kerasx.runtime import BACKEND, execution, switch
 
 Result = TypeVar("Result")
+
+
+def allows_fast_forms() -> bool:
+    return switch.choice != "reference" and not execution.needs_plain_operations()
 
 
 class Kernel(Generic[Result]):
@@ -30,7 +34,7 @@ class Kernel(Generic[Result]):
 
     def candidates(self, *arguments: Any) -> Iterator[str]:
         """The implementations that take `arguments`, fastest first. The reference takes all."""
-        if switch.choice != "reference":
+        if allows_fast_forms():
             for name, implementation in self.implementations.items():
                 if implementation.supports(*arguments):
                     yield name

@@ -13,6 +13,7 @@ from kerasx.core.checks import Checks
 from kerasx.core.convert import read_array, to_numpy
 from kerasx.core.figures import add_legend, finish, new_figure
 from kerasx.core.labels.decisions import DecisionOptions, read_decisions
+from kerasx.core.options import DEFAULT_CHANNEL_AXIS, DEFAULT_THRESHOLD
 from kerasx.plots.class_names import Array, read_names
 
 if TYPE_CHECKING:
@@ -44,8 +45,8 @@ def plot_segmentation(
     ignore_class: int | Sequence[int] | None = None,
     from_logits: bool = False,
     multilabel: bool = False,
-    threshold: float = 0.5,
-    channel_axis: int | None = -1,
+    threshold: float = DEFAULT_THRESHOLD,
+    channel_axis: int | None = DEFAULT_CHANNEL_AXIS,
     sparse_y_pred: bool = False,
     num_classes: int | None = None,
     max_samples: int | None = 4,

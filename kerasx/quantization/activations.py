@@ -9,7 +9,7 @@ from keras import ops
 from kerasx.core import parsers
 from kerasx.core.arithmetic import ratio
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, to_numpy
+from kerasx.core.convert import cast, to_numpy, with_trailing_axes
 from kerasx.core.layer import Layer
 from kerasx.core.options import option, register
 from kerasx.quantization.levels import (
@@ -20,7 +20,7 @@ from kerasx.quantization.levels import (
     channel_index,
     finite_range,
 )
-from kerasx.runtime import Tensor, execution
+from kerasx.runtime import Tensor, execution, trainer
 
 
 @register
@@ -43,6 +43,9 @@ class FakeQuantization(Layer):
         >>> _ = layer(np.array([[-2.0, 4.0]]), training=True)
         >>> float(layer.scale), int(layer.zero_point)
         (2.0, 1)
+
+    References:
+        Jacob et al., "Quantization and training of neural networks", 2018.
     """
 
     num_bits: int = option(
@@ -143,8 +146,8 @@ class FakeQuantization(Layer):
         self, x: Tensor, mask: Any, low: Tensor, high: Tensor, has_range: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         if mask is not None:
-            mask = cast(mask, "bool")[(..., *[None] * (len(x.shape) - len(mask.shape)))]
-        batch_low, batch_high = finite_range(x, self.axis, mask)
+            mask = with_trailing_axes(cast(mask, "bool"), len(x.shape))
+        batch_low, batch_high = trainer.extremes_of_all_workers(*finite_range(x, self.axis, mask))
         has_data = batch_low <= batch_high
 
         def average(old: Tensor, new: Tensor) -> Tensor:

@@ -92,7 +92,11 @@ def _straight_through(x: Tensor) -> Tensor:
 
 
 def _round_near_ties_to_even(x: Tensor) -> Tensor:
-    """Every range (-a, a) starts on a tie, where a compiler's rounding would shift all levels."""
+    """Rounds half to even, and counts what is within rounding error of a half as a half.
+
+    A range (-a, a) starts exactly halfway between two steps. A compiler that rounds differently
+    would otherwise shift all of its levels.
+    """
     half = ops.round(2 * x) / 2
     is_near = ops.abs(x - half) <= 2 * float(np.finfo(dtype_of(x)).eps) * ops.abs(half)
     return ops.round(ops.where(is_near, half, x))

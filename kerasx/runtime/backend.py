@@ -21,7 +21,8 @@ except ModuleNotFoundError as error:
     ) from error
 
 BACKEND: str = keras.config.backend()
-if BACKEND not in _SUPPORTED:
+# On NumPy, saved models load and predict.
+if BACKEND not in (*_SUPPORTED, "numpy"):
     raise ImportError(
         f"kerasx does not run on Keras's {BACKEND} backend. "
         f"Set KERAS_BACKEND to one of {', '.join(_SUPPORTED)}."

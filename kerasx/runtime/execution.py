@@ -20,6 +20,45 @@ def is_fused() -> bool:
 
 
 @per_backend
+def is_tracing() -> bool:
+    """Whether TensorFlow or JAX records the operations that are made now, to run them later."""
+    return False
+
+
+@per_backend
+def is_traced(x: Tensor) -> bool:
+    """Whether `x` holds no values, since it is part of such a trace or on torch's meta device."""
+    return False
+
+
+@per_backend
+def is_in_reach(x: Tensor) -> bool:
+    """False if `x` belongs to a trace that has ended, such as the body of a loop."""
+    return True
+
+
+@per_backend
+def needs_plain_operations() -> bool:
+    """Whether torch exports or transforms the code, which rules out kernels and exceptions."""
+    return False
+
+
+@per_backend
+def compiled(function: Function) -> Function:
+    """Makes an eager call on JAX one compilation per shape, which later calls use again.
+
+    Tensors may lie anywhere in tuples, lists and dicts. All other arguments must be hashable.
+    """
+    return function
+
+
+@per_backend
+def count_compilations(function: Callable[[], Any]) -> int:
+    """Calls `function`, and returns how often JAX compiled meanwhile."""
+    return 0
+
+
+@per_backend
 def sums_by_matmul(x: Tensor) -> bool:
     """Whether matrix products and convolutions are the fastest exact sums of `x`.
 

@@ -16,9 +16,15 @@ def enforce(
     """Raises for a failed check, where that is possible and safe.
 
     Returns `guarded`, through which no gradient passes after a failure, and whether all checks
-    passed: None if a failure raises.
+    passed: None if a failure raises. Otherwise the failure waits in `deferred`.
     """
     raise NotImplementedError
+
+
+@per_backend
+def may_be_deferred() -> bool:
+    """Whether this backend has training steps in which a check cannot raise."""
+    return False
 
 
 @per_backend

@@ -19,7 +19,7 @@ class Bounds(NamedTuple):
 
     @property
     def finite(self) -> Tensor:
-        """Whether all values are. If not, the bounds mean nothing."""
+        """Whether all values are finite. If not, the bounds mean nothing."""
         return (self.low > -math.inf) & (self.high < math.inf)
 
 

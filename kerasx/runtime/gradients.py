@@ -16,15 +16,21 @@ def with_gradient(
     """Runs `forward(*inputs, *constants) -> (outputs, saved)`, with a hand-written gradient.
 
     `backward(saved, *upstream)` returns one gradient per input. `forward` must itself be
-    differentiable, since derivatives of higher order go through it.
+    differentiable, since derivatives of higher order and in forward mode go through it.
     """
-    raise NotImplementedError
+    return forward(*inputs, *constants)[0]
 
 
 @per_backend
 def value_and_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
     """The scalar `function(x)`, and its gradient."""
     raise NotImplementedError
+
+
+@per_backend
+def is_recorded() -> bool:
+    """Whether TensorFlow or JAX will take a gradient through the operations that are made now."""
+    return False
 
 
 @per_backend

@@ -53,6 +53,36 @@ def constant(make: Callable[..., Any], *arguments: Hashable, like: Tensor, dtype
 
 
 @per_backend
+def is_ragged(x: Any) -> bool:
+    """Whether `x` is one of TensorFlow's tensors with rows of different lengths."""
+    return False
+
+
+@per_backend
+def as_ragged(x: Tensor, real: Any) -> Any:
+    """`x` without the ends of its rows, where `real` is false. None on other backends."""
+    return None
+
+
+@per_backend
+def padded(ragged: Any, sizes: Sequence[Any] = ()) -> tuple[Tensor, Tensor]:
+    """Fills the ragged axes with zeros, up to at least `sizes`. Also returns what was there.
+
+    That mask ends with the last ragged axis.
+    """
+    raise NotImplementedError
+
+
+@per_backend
+def logits_behind(x: Any, softmax_axis: int | None) -> Tensor | None:
+    """The input of the softmax or, without an axis, of the sigmoid that made `x`, if it is known.
+
+    Keras's own cross-entropies look for it too, on TensorFlow alone.
+    """
+    return None
+
+
+@per_backend
 def bounds(x: Tensor) -> Bounds:
     """Extremes of a tensor, outside of any gradient. An empty one passes every bound."""
     raise NotImplementedError
@@ -85,6 +115,12 @@ def pick(values: Tensor, ids: Tensor) -> Tensor:
 def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
     """`rows[indices]`. The indices are in range."""
     raise NotImplementedError
+
+
+@per_backend
+def gather_slots(x: Tensor, slots: Tensor) -> Tensor:
+    """`x[b, h, slots[b, n], w]`. The slots are in range."""
+    return keras.ops.take_along_axis(x, slots[:, None, :, None], axis=2)
 
 
 @per_backend

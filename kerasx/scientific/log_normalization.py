@@ -12,7 +12,7 @@ from kerasx.core import parsers
 from kerasx.core.arithmetic import constant
 from kerasx.core.batches import batches_in, is_endless, is_record
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep, read_array, to_numpy, to_tensor
+from kerasx.core.convert import cast, fixed_size, keep, read_array, to_numpy, to_tensor
 from kerasx.core.layer import Layer, check_values_option
 from kerasx.core.options import option, register
 from kerasx.runtime import Tensor
@@ -36,6 +36,7 @@ class LogNormalization(Layer):
         inputs: `(batch, ..., features)`.
         mask: False at positions that give 0. By default the Keras mask, which is passed on.
         invert: Undo the transformation, as `inverse` does.
+        training: Whether a failed check that cannot raise gives a NaN loss, and not NaN outputs.
 
     Returns:
         A tensor in the shape of `inputs`.
@@ -156,12 +157,18 @@ class LogNormalization(Layer):
             outputs = to_tensor(outputs, "outputs", Checks(self._owner), self._wide_dtype)
         return self(outputs, invert=True)
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None, invert: bool = False) -> Tensor:
+    def call(
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        invert: bool = False,
+        training: bool | None = None,
+    ) -> Tensor:
         checks = Checks(self._owner, self.check_values)
         x = cast(to_tensor(inputs, "inputs", checks), self._wide_dtype)
         features = self._feature_count(x.shape, "inputs")
         is_logged = constant(tuple(self._is_logged(features)), x, "bool")
-        real = None if mask is None else cast(mask, "bool")[..., None]
+        real = None if mask is None else ops.expand_dims(cast(mask, "bool"), -1)
         x = keep(x, real)
         mean, deviation = map(ops.convert_to_tensor, (self.mean, self.deviation))
         checks.require(ops.all(deviation > 0), _NOT_ADAPTED)
@@ -173,23 +180,24 @@ class LogNormalization(Layer):
         # Without `keep`, the branch that is not taken could still make the gradient NaN.
         if invert:
             x = x * deviation + mean
-            return checks.mark(keep(ops.where(is_logged, ops.expm1(keep(x, is_logged)), x), real))
+            x = ops.where(is_logged, ops.expm1(keep(x, is_logged)), x)
+            return self._checked(keep(x, real), checks, training)
         x = (ops.where(is_logged, ops.log1p(keep(x, is_logged)), x) - mean) / deviation
-        return checks.mark(cast(keep(x, real), self.compute_dtype))
+        return self._checked(cast(keep(x, real), self.compute_dtype), checks, training)
 
     def _feature_count(self, shape: Any, role: str) -> int:
         shape = tuple(shape)
-        if len(shape) < 2 or not isinstance(shape[-1], int) or shape[-1] == 0:
+        if len(shape) < 2 or not (features := fixed_size(shape[-1])):
             raise ValueError(
                 f"{self._owner}: {role} must be (samples, ..., features) with a known number of "
                 f"features; got {shape}. Pass one sample as x[None], one feature as x[:, None]."
             )
-        if self.built and shape[-1] != self.mean.shape[0]:
+        if self.built and features != self.mean.shape[0]:
             raise ValueError(
                 f"{self._owner}: {role} has shape {shape}, but the layer was built for "
                 f"{self.mean.shape[0]} features on the last axis. Other features need a new layer."
             )
-        return shape[-1]
+        return features
 
     def _is_logged(self, features: int) -> list[bool]:
         if self.log_features is None:

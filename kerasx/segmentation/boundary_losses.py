@@ -53,7 +53,7 @@ class DistanceLoss(ClassOptions, Loss):
         )
         shares = keep(constant(selection.weights, by_class), totals > 0)
         losses = ratio(ops.sum(by_class * shares, -1), ops.sum(shares, -1))
-        return [Term(losses, has_valid_position(labels.valid, losses), labels.sample_weights)]
+        return [Term(losses, has_valid_position(scored.valid, losses), labels.sample_weights)]
 
 
 @register

@@ -12,7 +12,7 @@ from kerasx.classification.classwise_loss import (
     smooth_option,
 )
 from kerasx.classification.counts import Counts, soft_counts
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.arithmetic import ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import flatten_positions
@@ -51,7 +51,7 @@ class CenterlineDiceLoss(ClassOptions, Loss):
     iterations: int = option(
         3,
         doc="How often the masks are eroded. It must reach the largest radius, in pixels.",
-        parser=parsers.integer(0),
+        parser=parsers.integer(0, limits.EROSIONS),
     )
     smooth: float = smooth_option(1.0)
 
@@ -81,7 +81,7 @@ class CenterlineDiceLoss(ClassOptions, Loss):
             of_true.support if self.average == "weighted" else None,
             labelled_channels(self._pooled(maps)),
         )
-        labels = self._pooled(labels)
+        labels = self._pooled(maps)
         return [Term(losses, has_valid_position(labels.valid, losses), labels.sample_weights)]
 
     def _pooled(self, labels: Labels) -> Labels:

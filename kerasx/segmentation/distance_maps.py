@@ -9,7 +9,7 @@ from kerasx.core.checks import Checks
 from kerasx.core.convert import both, keep, shape_text, to_tensor
 from kerasx.core.masks import read_flags
 from kerasx.kernels.distance_transform import distance_to
-from kerasx.runtime import Tensor, execution, ops
+from kerasx.runtime import Tensor, execution, ops, tf_data
 from kerasx.segmentation.spacing import spacing_per_axis
 
 MASK_REMEDY = "Compare first, as in labels == 2, mask == 255 or probabilities > 0.5."
@@ -66,6 +66,8 @@ def distance_transform(mask: Any, spacing: Any = None, *, axes: Any = None) -> T
         >>> keras.ops.convert_to_numpy(kerasx.distance_transform([0, 1, 1, 1], spacing=2)).tolist()
         [0.0, 2.0, 4.0, 6.0]
     """
+    if tf_data.is_foreign_element(mask):
+        return tf_data.mapped(lambda x: distance_transform(x, spacing, axes=axes), mask, mask.shape)
     checks = Checks("distance_transform")
     inside, axes, spacing = _read(mask, spacing, axes, checks)
     return checks.mark(distance_to(~inside, axes, spacing))
@@ -93,6 +95,10 @@ def signed_distance_map(mask: Any, spacing: Any = None, *, axes: Any = None) -> 
     References:
         Kervadec et al., "Boundary loss for highly unbalanced segmentation", 2019.
     """
+    if tf_data.is_foreign_element(mask):
+        return tf_data.mapped(
+            lambda x: signed_distance_map(x, spacing, axes=axes), mask, mask.shape
+        )
     checks = Checks("signed_distance_map")
     inside, axes, spacing = _read(mask, spacing, axes, checks)
     return checks.mark(signed_distances(inside, None, axes, spacing))

@@ -7,24 +7,31 @@ from numpy.typing import NDArray
 
 from kerasx.core.matching import Edges, best_matching
 
+# The weight that marks a position whose label is ignored. It counts for nothing but void.
+VOID_WEIGHT = -1.0
+
 
 def count_objects(
     truth: NDArray[Any], prediction: NDArray[Any], weights: NDArray[Any] | None, threshold: float
-) -> tuple[float, float, float]:
-    """Counts the matched objects, all objects, and the matched ones' summed IoU, in flat maps.
+) -> tuple[float, ...]:
+    """In flat maps: the matched objects, all objects, the matches' IoU, and the true objects.
 
-    True and predicted objects both count, each with the mean weight of its positions.
+    True and predicted objects both count, each with the mean weight of its positions. As in
+    Kirillov et al., a predicted one without a match is left out if most of it lies on void.
     """
     if not truth.size:
-        return 0, 0, 0
+        return 0, 0, 0, 0
     # Maps consist of long runs, so only those are sorted.
     changes = (truth[1:] != truth[:-1]) | (prediction[1:] != prediction[:-1])
     if weights is not None:
         changes |= weights[1:] != weights[:-1]
     starts = np.append(0, np.flatnonzero(changes) + 1)
     lengths = areas = np.diff(starts, append=truth.size).astype(float)
+    void_ids, void_lengths = prediction[:0], lengths[:0]
     if weights is not None:
         areas = lengths * weights[starts]
+        is_void = weights[starts] == VOID_WEIGHT
+        void_ids, void_lengths = prediction[starts[is_void]], lengths[is_void]
         counted = np.isfinite(areas) & (areas > 0)
         starts, lengths, areas = starts[counted], lengths[counted], areas[counted]
 
@@ -39,7 +46,20 @@ def count_objects(
     edges = Edges(true, predicted, -ious).select(ious > threshold)
     matches = edges.select(best_matching(edges))
     matched = true_weights[matches.true] + predicted_weights[matches.predicted]
-    return matched.sum(), true_weights.sum() + predicted_weights.sum(), matched @ -matches.costs
+    is_left_out = _mostly_on_void(prediction[starts], lengths, void_ids, void_lengths)
+    is_left_out[matches.predicted] = False
+    objects = true_weights.sum() + predicted_weights[~is_left_out].sum()
+    return matched.sum(), objects, matched @ -matches.costs, true_weights.sum()
+
+
+def _mostly_on_void(
+    ids: NDArray[Any], lengths: NDArray[Any], void_ids: NDArray[Any], void_lengths: NDArray[Any]
+) -> NDArray[np.bool_]:
+    """For each object in the runs `ids`, whether its runs on void are longer than these."""
+    names, objects = np.unique(ids[ids > 0], return_inverse=True)
+    known = np.isin(void_ids, names)
+    on_void = np.bincount(np.searchsorted(names, void_ids[known]), void_lengths[known], len(names))
+    return on_void > np.bincount(objects, lengths[ids > 0])
 
 
 def _objects(

@@ -6,16 +6,17 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from kerasx.core import parsers
+from kerasx.core.arguments import read_arguments
 from kerasx.core.checks import Checks, nan_unless_finite, require_finite, require_within
 from kerasx.core.convert import both, cast, dtype_of, is_float, keep, shape_text, to_tensor
 from kerasx.core.labels.batch import ignore_class_option
 from kerasx.core.labels.extremes import VOID_REMEDY
 from kerasx.core.labels.forms import pair_up
 from kerasx.core.labels.ids import comparable, is_labelled
-from kerasx.core.masks import read_mask
 from kerasx.core.options import CommonOptions, channel_axis_option
-from kerasx.core.weights import Weighting, read_weighting
+from kerasx.core.weights import Weighting, align_weights, read_weighting
 from kerasx.runtime import Tensor, ops
+from kerasx.segmentation.instance_matching import VOID_WEIGHT
 
 # From here on, a dtype rounds neighbouring whole numbers to one.
 _FIRST_INEXACT = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
@@ -45,7 +46,10 @@ class InstanceOptions(CommonOptions):
 
 
 class Instances(NamedTuple):
-    """Ids as (samples, ..., 1), which may be anything where they do not count."""
+    """Ids as (samples, ..., 1), which may be anything where they do not count.
+
+    Positions whose label is ignored have the weight `VOID_WEIGHT`.
+    """
 
     truth: Tensor
     prediction: Tensor
@@ -55,7 +59,10 @@ class Instances(NamedTuple):
 def read_instances(
     options: InstanceOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
 ) -> Instances:
-    mask, axis = read_mask(y_pred), options.channel_axis
+    y_true, y_pred, sample_weight, mask = read_arguments(
+        options, y_true, y_pred, sample_weight, checks
+    )
+    axis = options.channel_axis
     y_true, ignored = _renumbered(y_true, parsers.as_tuple(options.ignore_class))
     y_true = to_tensor(y_true, "y_true", checks)
     y_pred = to_tensor(_renumbered(y_pred, ())[0], "y_pred", checks)
@@ -90,6 +97,10 @@ def read_instances(
     truth, prediction = (
         cast(ids, "float32") if dtype_of(ids) == "bfloat16" else ids for ids in (truth, prediction)
     )
+    if labelled is not None:
+        given = align_weights(prediction, None, mask, axis, checks, options._sum_dtype)
+        by_position = ops.where(both(~labelled, given.mask), VOID_WEIGHT, weighting.by_position)
+        weighting = weighting._replace(by_position=by_position)
     return Instances(truth, checks.enforce(prediction), weighting)
 
 

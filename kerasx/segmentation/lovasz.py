@@ -67,7 +67,8 @@ class LovaszLoss(ClassOptions, Loss):
                 "exclusive classes. Use form='softmax', or pass multilabel=True."
             )
         selection = self._select(labels.classes)
-        losses = self._sample_losses(as_channels(labels, selection), selection)
+        labels = as_channels(labels, selection)
+        losses = self._sample_losses(labels, selection)
         return [Term(losses, has_valid_position(labels.valid, losses), labels.sample_weights)]
 
     def _sample_losses(self, labels: Labels, selection: Selection) -> Tensor:

@@ -5,16 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from kerasx.classification.averaging import select_classes
 from kerasx.classification.classwise_metric import ClasswiseMetric
 from kerasx.core import parsers
 from kerasx.core.arithmetic import constant, ratio
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep, shape_text, sizes_agree, to_tensor
+from kerasx.core.checks import Checks, warn_of_ambiguity
+from kerasx.core.convert import both, cast, keep, shape_text, sizes_agree, to_tensor
 from kerasx.core.function_forms import as_function
 from kerasx.core.labels.cleaning import Labels
 from kerasx.core.labels.decisions import DecisionOptions, read_decisions
 from kerasx.core.labels.selection import Selection
-from kerasx.core.metric import Statistics
+from kerasx.core.metric import Statistics, ignore_empty_option
 from kerasx.core.options import option, register
 from kerasx.core.weights import has_valid_position
 from kerasx.runtime import Tensor, ops
@@ -26,6 +27,10 @@ def _only_true(value: Any) -> bool:
     if not parsers.flag(value):
         raise ValueError("True, since the surfaces of different samples cannot be pooled")
     return True
+
+
+def _rank(x: Any) -> int:
+    return len(x.shape) if hasattr(x, "shape") else np.asarray(x, object).ndim
 
 
 class SurfaceMetric(ClasswiseMetric, DecisionOptions):
@@ -46,6 +51,8 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
         parser=_only_true,
     )
 
+    ignore_empty: bool = ignore_empty_option()
+
     # The score when every class of every sample is empty in both truth and prediction.
     _score_if_all_empty = 0.0
     _scores_background = False
@@ -63,8 +70,7 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
     @classmethod
     def _for_function(cls, options: dict[str, Any]) -> Self:
         spacing: Any = options.get("spacing")
-        rank = len(spacing.shape) if hasattr(spacing, "shape") else np.asarray(spacing, object).ndim
-        if rank < 2:
+        if _rank(spacing) < 2:
             return cls(**options)
         metric = cls(**{name: x for name, x in options.items() if name != "spacing"})
         metric._spacing_by_sample = to_tensor(spacing, "spacing", Checks(metric._owner))
@@ -92,6 +98,16 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
         checks.require(bounds.finite & (bounds.low > 0), message, bounds.low)
         return spacing
 
+    def _warn_of_one_volume(self, labels: Labels, y_pred: Any, checks: Checks) -> None:
+        names_axes = isinstance(self.spacing, tuple) or self._spacing_by_sample is not None
+        if len(labels.position_shape) == 2 and not names_axes and _rank(y_pred) == 3:
+            warn_of_ambiguity(
+                checks.owner,
+                "y_pred has three axes, and is read as a batch of images. For one volume, pass "
+                "volume[None]. For images, pass a spacing per axis, such as spacing=(1, 1), or "
+                "add a channel axis.",
+            )
+
     def _table(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
     ) -> tuple[Tensor, Tensor, int]:
@@ -108,6 +124,7 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
                 "either there or not. Pass a mask, or one weight per sample.",
             )
         spacing = checks.enforce(self._read_spacing(labels, checks))
+        self._warn_of_one_volume(labels, y_pred, checks)
         selection = self._select(labels.classes)
         summary = summarise(
             labels, selection, spacing, self._summary_options(selection, labels.classes)
@@ -119,7 +136,14 @@ class SurfaceMetric(ClasswiseMetric, DecisionOptions):
         empty = math.nan if self.empty_score is None else self.empty_score
         table = cast(ops.where(in_truth | in_prediction, table, empty), self._sum_dtype)
         counted = None if labels.weights is None else labels.weights > 0
-        weights = has_valid_position(counted, table[:, 0])
+        scored = in_truth if self.ignore_empty else None
+        if counted is not None:
+            labelled = ops.any(counted, axis=1)
+            by_class = labelled if labelled.shape[-1] == 1 else select_classes(labelled, selection)
+            scored = both(scored, by_class)
+        if scored is not None:
+            table = ops.where(scored, table, math.nan)
+        weights = has_valid_position(scored, table[:, 0])
         if labels.sample_weights is not None:
             weights = weights * labels.sample_weights
         return table, weights, labels.classes

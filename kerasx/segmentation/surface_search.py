@@ -26,22 +26,27 @@ class SurfaceDistances(NamedTuple):
     pred_to_true: Array
 
 
-def _bounding_box(*images: Array) -> tuple[slice, ...]:
+def _bounding_box(*images: Array, margin: int) -> tuple[slice, ...]:
     occupied: Any = np.logical_or(*images)
     box = []
     while occupied.ndim:
         found = np.flatnonzero(occupied.any(tuple(range(1, occupied.ndim))))
-        box.append(slice(found[0], found[-1] + 1) if len(found) else slice(0))
+        box.append(
+            slice(max(found[0] - margin, 0), found[-1] + 1 + margin) if len(found) else slice(0)
+        )
         occupied = occupied[box[-1]].any(0)
     return tuple(box)
 
 
-def _edges(regions: Array) -> Array:
-    """`regions` where a face neighbour differs or the image ends, and 0 elsewhere."""
+def _edges(regions: Array, void: Array | None) -> Array:
+    """`regions` where the image ends or a face neighbour differs and is not `void`; else 0."""
     interior = np.ones(regions.shape, bool)
     for axis in range(regions.ndim):
         values, inner = np.moveaxis(regions, axis, 0), np.moveaxis(interior, axis, 0)
         same = values[1:] == values[:-1]
+        if void is not None:
+            unknown = np.moveaxis(void, axis, 0)
+            same |= unknown[1:] | unknown[:-1]
         inner[1:] &= same
         inner[:-1] &= same
         inner[:1] = inner[-1:] = False
@@ -62,10 +67,11 @@ def _nearest(sources: Array, targets: Array, shape: tuple[int, ...], spacing: An
 
 
 def distances_by_region(
-    truth: Array, prediction: Array, ids: Sequence[int], spacing: Any
+    truth: Array, prediction: Array, ids: Sequence[int], spacing: Any, void: Array | None = None
 ) -> Iterator[SurfaceDistances]:
     """Yields the distances for each of `ids`, from two maps of region ids with 0 for none."""
-    box = _bounding_box(truth, prediction)
+    box = _bounding_box(truth, prediction, margin=int(void is not None))
+    void = None if void is None else void[box]
     shape = truth[box].shape
 
     def directed(sources: Array, targets: Array, other_edges: Array, region: int) -> Array:
@@ -75,7 +81,7 @@ def distances_by_region(
 
     with ThreadPoolExecutor(2) as pool:
         for_both: Any = pool.map if truth[box].size > _MANY_PIXELS else map
-        edges = [x.ravel() for x in for_both(_edges, (truth[box], prediction[box]))]
+        edges = [x.ravel() for x in for_both(_edges, (truth[box], prediction[box]), (void, void))]
         for region in ids:
             points = [np.flatnonzero(edge == region) for edge in edges]
             yield SurfaceDistances(

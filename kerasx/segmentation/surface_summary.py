@@ -1,10 +1,14 @@
 """What surface metrics need to know of the distances between true and predicted edges.
 
 The host's KD-tree finds them where a step can call out, and a distance transform elsewhere.
+
+A face towards void is no surface, since the object may go on there. But void often outlines whole
+objects: if it leaves either mask of a class without any edge, both keep those faces.
 """
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,11 +50,18 @@ def summarise(
     """Summarises the edge distances of hard decisions. `spacing` is (samples, spatial axes)."""
     limits = np.broadcast_to(options.tolerances, len(selection.ids)) * _SLACK
     counted = None if labels.weights is None else labels.weights > 0
+    void = None
+    if counted is not None:
+        void = labels.unflatten(
+            ~(counted if counted.shape[-1] == 1 else select_classes(counted, selection))
+        )
     if not execution.reaches_host():
         true, predicted = (
             _masks(x, counted, labels, selection) for x in (labels.truth, labels.prediction)
         )
-        return _summarise_by_transform(true, predicted, spacing, options, limits)
+        return _summarise_by_transform(
+            _edges_of_both(true, predicted, void), spacing, options, limits
+        )
 
     # 0 stands for no region, so class 0 can keep its id only if it is not scored.
     shift = int(0 in selection.ids and not labels.yes_no)
@@ -70,6 +81,7 @@ def summarise(
         regions(labels.truth),
         regions(labels.prediction),
         spacing,
+        *([] if void is None else [void]),
     )
     return Summary(*(table[index] for index in range(len(Summary._fields))))
 
@@ -81,25 +93,42 @@ def _summarise_on_host(
     truth: Array,
     prediction: Array,
     spacing: Array,
+    void: Array | None = None,
 ) -> Array:
     """Takes maps of region ids or, if `ids` is None, a boolean channel per class."""
     table = np.zeros((len(Summary._fields), len(truth), len(limits)))
     if truth.shape != prediction.shape or not np.isfinite(spacing).all():
         return table  # A check has failed, which makes the result NaN.
 
+    def void_of(sample: int, channel: int) -> Array | None:
+        return None if void is None else void[sample, ..., channel % void.shape[-1]]
+
     def by_class(sample: int) -> Any:
         pair = truth[sample], prediction[sample]
         if ids is not None:
-            yield from distances_by_region(*pair, ids, spacing[sample])
+            yield from _beside_void(pair, ids, spacing[sample], void_of(sample, 0))
             return
         for channel in range(len(limits)):
-            true, predicted = (np.ascontiguousarray(x[..., channel]).view("uint8") for x in pair)
-            yield from distances_by_region(true, predicted, [1], spacing[sample])
+            masks = tuple(np.ascontiguousarray(x[..., channel]).view("uint8") for x in pair)
+            yield from _beside_void(masks, [1], spacing[sample], void_of(sample, channel))
 
     for sample in range(len(truth)):
         for index, distances in enumerate(by_class(sample)):
             table[:, sample, index] = _summary_of(distances, options, limits[index])
     return table
+
+
+def _beside_void(
+    pair: tuple[Array, ...], ids: list[int], spacing: Array, void: Array | None
+) -> Iterator[SurfaceDistances]:
+    truth, prediction = pair
+    for region, found in zip(
+        ids, distances_by_region(truth, prediction, ids, spacing, void), strict=True
+    ):
+        if void is None or all(map(len, found)):
+            yield found
+        else:
+            yield from distances_by_region(truth, prediction, [region], spacing)
 
 
 def _summary_of(directed: SurfaceDistances, options: SummaryOptions, limit: float) -> Summary:
@@ -119,19 +148,28 @@ def _masks(x: Tensor, counted: Tensor | None, labels: Labels, selection: Selecti
     return labels.unflatten(both(x[..., None] == constant(selection.ids, x), counted))
 
 
-def _edges(masks: Tensor) -> Tensor:
+def _edges(masks: Tensor, void: Tensor | None) -> Tensor:
     interior, rank = masks, len(masks.shape)
+    closed = masks if void is None else masks | void
     for axis in range(1, rank - 1):
-        padded = ops.pad(masks, [[int(other == axis)] * 2 for other in range(rank)])
+        padded = ops.pad(closed, [[int(other == axis)] * 2 for other in range(rank)])
         interior = interior & shifted(padded, axis, 0, 3) & shifted(padded, axis, 2, 3)
     return masks & ~interior
 
 
+def _edges_of_both(truth: Tensor, prediction: Tensor, void: Tensor | None) -> Tensor:
+    """(samples, classes, 2, ...): the true edges, then the predicted ones."""
+    edges = ops.stack([ops.moveaxis(_edges(x, void), -1, 1) for x in (truth, prediction)], 2)
+    if void is None:
+        return edges
+    has_edges = ops.any(edges, list(range(3, len(edges.shape))), keepdims=True)
+    both_have = ops.all(has_edges, 2, keepdims=True)
+    return ops.where(both_have, edges, _edges_of_both(truth, prediction, None))
+
+
 def _summarise_by_transform(
-    truth: Tensor, prediction: Tensor, spacing: Tensor, options: SummaryOptions, limits: Array
+    edges: Tensor, spacing: Tensor, options: SummaryOptions, limits: Array
 ) -> Summary:
-    # (samples, classes, direction, ...)
-    edges = ops.stack([ops.moveaxis(_edges(x), -1, 1) for x in (truth, prediction)], 2)
     rank = len(edges.shape)
     steps = [spacing[:, axis] for axis in range(rank - 3)]
     distances = merge_axes(distance_to(ops.flip(edges, 2), range(3, rank), steps), 3, rank)

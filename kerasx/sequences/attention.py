@@ -140,7 +140,7 @@ class Attention(Layer):
         for source in key_source, value_source:
             padding_mask = read_mask(source) if padding_mask is None else padding_mask
         real = read_padding(padding_mask, "padding_mask", key_source, checks)
-        at_tokens = None if real is None else real[..., None]
+        at_tokens = None if real is None else ops.expand_dims(real, -1)
         key_source = keep(key_source, at_tokens)
         if value_source is None:
             value_source, value_role = key_source, key_role
@@ -157,7 +157,7 @@ class Attention(Layer):
     def _queries(self, x: Tensor, role: str, real: Tensor | None) -> Tensor:
         if real is not None:
             # Padding attends like any token, as in transformers, but its NaN would reach weights.
-            x = keep(x, real[..., None] | ops.isfinite(x))
+            x = keep(x, ops.expand_dims(real, -1) | ops.isfinite(x))
         scale = self.scale or 1 / math.sqrt(self.key_dim)
         queries = self._project(self.query_dense, x, role)
         return queries if scale == 1 else queries * scale
@@ -210,7 +210,7 @@ class Attention(Layer):
         else:
             mixed, results = attend(operands), []
         output = self.output_dense(ops.transpose(mixed, _HEADS_FIRST))
-        results = [checks.mark(x) for x in checks.enforce((output, *results))]
+        results = list(self._checked((output, *results), checks, training))
         if cache is not None:
             results.append({**cache, "position": cache["position"] + ops.shape(queries)[2]})
         return results[0] if len(results) == 1 else tuple(results)

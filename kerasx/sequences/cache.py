@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, shape_text, sizes_agree, to_tensor
-from kerasx.runtime import Tensor, ops
+from kerasx.core.convert import both, cast, keep, shape_text, sizes_agree, to_tensor
+from kerasx.runtime import Tensor, execution, ops
 
 # "position" counts the queries so far. Like every part it has a batch axis, for beam search.
 Cache: TypeAlias = dict[str, Tensor]
@@ -74,3 +74,29 @@ def append_to_cache(
     new = {"keys": (keys, 2), "values": (values, 2), "padding_mask": (real, 1)}
     written = {name: ops.write(cache[name], x, start, axis) for name, (x, axis) in new.items()}
     return {**cache, **written}
+
+
+@execution.compiled
+def without_gaps(cache: Cache, real: Tensor | None) -> Cache:
+    """Moves each row's tokens past any padding at their end, if a `real` token is to follow.
+
+    A position bias would otherwise count that padding as distance.
+    """
+    slots = ops.arange(ops.shape(cache["keys"])[2], dtype="int32")[None]
+    filled = cache["position"][:, None]
+    ends = ops.highest(ops.where(cache["padding_mask"], slots + 1, 0))[:, None]
+    goes_on = None if real is None else ops.any(real, axis=1, keepdims=True)
+    gaps = keep(filled - ends, both(ends > 0, goes_on))
+
+    def moved() -> Cache:
+        sources = ops.where(slots < filled, slots - gaps, slots)
+        has_source, sources = sources >= 0, ops.maximum(sources, 0)
+        parts = {name: ops.gather_slots(cache[name], sources) for name in ("keys", "values")}
+        flags = ops.expand_dims(cast(cache["padding_mask"], "int32"), 1)
+        flags = ops.gather_slots(ops.expand_dims(flags, -1), sources)
+        return {**cache, **parts, "padding_mask": has_source & ops.any(flags > 0, axis=(1, 3))}
+
+    if execution.needs_plain_operations():
+        return moved()
+    # Most steps have no gap, and should not pay for a copy.
+    return dict(ops.cond(ops.any(gaps > 0), moved, lambda: dict(cache)))

@@ -57,7 +57,7 @@ class CrossAttention(Attention):
             self._build_projection(self.value_dense, shape, "value_source")
         self._build_output(query_shape[-1])
 
-    def get_build_config(self) -> dict[str, Any] | None:
+    def _build_shapes(self) -> dict[str, Any] | None:
         """Reads the shapes from the kernels, since a first call with a cache shows no source."""
         parts = {
             "query_shape": self.query_dense,

@@ -41,8 +41,6 @@ class Head(PaddedSequenceLayer):
     )
     activation: Any = option(None, doc="Applied to the logits.", parser=parsers.activation)
 
-    _inputs_doc = PaddedSequenceLayer._inputs_doc + "    training: Whether dropout applies."
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.num_classes == 1 and self._ends_in("softmax", "log_softmax"):
@@ -76,7 +74,7 @@ class Head(PaddedSequenceLayer):
             features = self.hidden(features)
         scores = self.classifier(self._drop(features, training=training))
         # The checks come last, so that after a failure no gradient reaches the head's weights.
-        return checks.mark(checks.enforce(scores))
+        return self._checked(scores, checks, training)
 
     def _ends_in(self, *names: str) -> bool:
         return keras.activations.get(self.activation) in map(keras.activations.get, names)
@@ -207,10 +205,12 @@ class TokenClassificationHead(Head):
         training: bool | None = None,
     ) -> Tensor:
         checks = Checks(self._owner, self.check_values)
-        real = self._real_tokens(states, padding_mask, token_ids, checks, warn=False)
+        real = self._real_tokens(states, padding_mask, token_ids, checks, warn=True)
         if real is None:
             return self._classify(states, training, checks)
-        return attach_mask(self._classify(keep(states, real[..., None]), training, checks), real)
+        return attach_mask(
+            self._classify(keep(states, ops.expand_dims(real, -1)), training, checks), real
+        )
 
     def default_loss(
         self, *, multilabel: bool | None = None, ignore_class: Any = -100, **options: Any

@@ -1,13 +1,12 @@
 """The base of layers that must find the padding in a batch of sequences."""
 
-import warnings
 from typing import Any, ClassVar
 
 import keras
 from keras import ops
 
 from kerasx.core import parsers
-from kerasx.core.checks import Checks
+from kerasx.core.checks import Checks, warn_of_ambiguity
 from kerasx.core.convert import cast, dtype_of, to_tensor
 from kerasx.core.layer import Layer, check_values_option
 from kerasx.core.masks import read_mask
@@ -38,6 +37,7 @@ class PaddedSequenceLayer(Layer):
         padding_mask: `(batch, length)`, True or 1 at real tokens. It comes first if given.
         token_ids: `(batch, length)`. The real tokens run from the first to the last that is not
             `pad_token_id`. Without these or a `padding_mask`, the Keras mask decides.
+        training: Whether any dropout applies, and a failed check spares the later layers.
     """
 
     @property
@@ -82,10 +82,10 @@ class PaddedSequenceLayer(Layer):
                     f"pad_token_id is {self.pad_token_id}, but no token_ids came in which to find "
                     f"it. {_PADDING_REMEDY}"
                 )
-            warnings.warn(
-                f"{self._owner}: nothing says where the padding is, so every token is pooled. "
+            warn_of_ambiguity(
+                self._owner,
+                "nothing says where the padding is, so every token counts. "
                 f"{_PADDING_REMEDY} If there is no padding, pass a padding_mask of ones.",
-                stacklevel=2,
             )
         return real
 

@@ -3,19 +3,19 @@
 from typing import Any
 
 from kerasx.core.checks import Checks, with_same_sizes
-from kerasx.core.convert import sizes_agree
+from kerasx.core.convert import fixed_size, sizes_agree
 from kerasx.core.masks import read_flags
 from kerasx.runtime import Tensor
 
 
 def sequence_width(shape: Any, role: str, checks: Checks) -> int:
     """The number of features in a shape of (batch, length, features)."""
-    if len(shape) != 3 or not isinstance(shape[-1], int):
+    if len(shape) != 3 or (width := fixed_size(shape[-1])) is None:
         raise checks.error(
             f"{role} has shape {tuple(shape)}, but must be (batch, length, features), with a known "
             "number of features. For a single sequence, pass x[None]; embed token ids first."
         )
-    return shape[-1]
+    return width
 
 
 def one_per_token(

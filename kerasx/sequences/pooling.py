@@ -24,7 +24,7 @@ def first_to_last(flags: Tensor) -> Tensor:
 
 
 def _total(states: Tensor, chosen: Tensor) -> Tensor:
-    return ops.sum(keep(states, chosen[..., None]), axis=1)
+    return ops.sum(keep(states, ops.expand_dims(chosen, -1)), axis=1)
 
 
 def first(states: Tensor, real: Tensor) -> Tensor:
@@ -41,14 +41,14 @@ def mean(states: Tensor, real: Tensor) -> Tensor:
 
 
 def maximum(states: Tensor, real: Tensor) -> Tensor:
-    candidates = ops.where(real[..., None], states, -math.inf)
+    candidates = ops.where(ops.expand_dims(real, -1), states, -math.inf)
     highest = ops.highest(ops.transpose(candidates, (0, 2, 1)))
     return keep(highest, ops.any(real, axis=1, keepdims=True))
 
 
 def attend(states: Tensor, real: Tensor, scores: Tensor) -> Tensor:
     """The mean under the softmax of `scores`, which is (batch, length, 1)."""
-    shifted = scores - ops.stop_gradient(maximum(scores, real))[:, None]
-    weights = keep(ops.exp(keep(shifted, real[..., None])), real[..., None])
-    total = ops.sum(keep(states, real[..., None]) * weights, axis=1)
+    shifted = scores - ops.expand_dims(ops.stop_gradient(maximum(scores, real)), 1)
+    weights = keep(ops.exp(keep(shifted, ops.expand_dims(real, -1))), ops.expand_dims(real, -1))
+    total = ops.sum(keep(states, ops.expand_dims(real, -1)) * weights, axis=1)
     return ratio(total, ops.sum(weights, axis=1))

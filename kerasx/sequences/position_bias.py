@@ -6,16 +6,14 @@ from typing import Any, ClassVar
 
 import keras
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.convert import cast, is_float
 from kerasx.core.layer import Layer
 from kerasx.core.options import option, register
 from kerasx.kernels.attention.biases import diagonals, offsets
-from kerasx.runtime import Tensor, execution
-from kerasx.runtime.ops import constant
+from kerasx.runtime import Tensor, execution, ops
 
 
 class PositionBias(Layer):
@@ -86,13 +84,13 @@ class RelativePositionBias(PositionBias):
     num_buckets: int = option(
         32,
         doc="The number of buckets, for both directions together.",
-        parser=parsers.integer(2),
+        parser=parsers.integer(2, limits.DISTANCE),
         kw_only=False,
     )
     max_distance: int = option(
         128,
         doc="All offsets from this distance on share the last bucket.",
-        parser=parsers.integer(1),
+        parser=parsers.integer(1, limits.DISTANCE),
         kw_only=False,
     )
     bidirectional: bool = option(
@@ -122,7 +120,7 @@ class RelativePositionBias(PositionBias):
     def _formula(self, offsets: Tensor) -> Tensor:
         index = ops.clip(offsets, -self.max_distance, self.max_distance) + self.max_distance
         buckets = ops.take(
-            constant(_bucket_of_offset, *self._bucket_options, like=index, dtype="int32"),
+            ops.constant(_bucket_of_offset, *self._bucket_options, like=index, dtype="int32"),
             index,
             axis=0,
         )
@@ -165,8 +163,8 @@ class ALiBiBias(PositionBias):
         self.built = True
 
     def _formula(self, offsets: Tensor) -> Tensor:
-        slopes = constant(_slopes, self.num_heads, like=offsets, dtype=self.variable_dtype)
-        return cast(-ops.abs(offsets), self.variable_dtype)[..., None] * slopes
+        slopes = ops.constant(_slopes, self.num_heads, like=offsets, dtype=self.variable_dtype)
+        return ops.expand_dims(cast(-ops.abs(offsets), self.variable_dtype), -1) * slopes
 
 
 def _slopes(heads: int) -> Any:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, is_float, shape_text, to_tensor
+from kerasx.core.convert import cast, is_float, shape_text, sizes_agree, to_tensor
 from kerasx.core.masks import read_flags
 from kerasx.runtime import Tensor, ops
 
@@ -12,9 +12,11 @@ _AXES = "(batch, heads, queries, keys)"
 
 def _aligned(x: Tensor, role: str, scores_shape: tuple[Any, ...], checks: Checks) -> Tensor:
     """Gives `x` the rank of the scores, and checks that it broadcasts against them."""
-    full = x[(None,) * (4 - len(x.shape))] if len(x.shape) < 4 else x
+    full = x
+    while len(full.shape) < 4:
+        full = ops.expand_dims(full, 0)
     if len(full.shape) != 4 or not all(
-        size in (1, wanted) or None in (size, wanted)
+        size == 1 or sizes_agree([size], [wanted])
         for size, wanted in zip(full.shape, scores_shape, strict=True)
     ):
         raise checks.error(
@@ -36,7 +38,7 @@ def read_attention_mask(mask: Any, scores_shape: tuple[Any, ...], checks: Checks
             "attention_mask holds only 0.0, which would hide every key. Pass an additive mask as "
             "attention_bias; to hide everything, pass booleans.",
         )
-    allowed = allowed[:, None] if len(allowed.shape) == 3 else allowed
+    allowed = ops.expand_dims(allowed, 1) if len(allowed.shape) == 3 else allowed
     return _aligned(allowed, "attention_mask", scores_shape, checks)
 
 

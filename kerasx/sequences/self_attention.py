@@ -10,7 +10,7 @@ from kerasx.core.options import register
 from kerasx.kernels.attention import Operands
 from kerasx.runtime import Tensor, execution
 from kerasx.sequences.attention import Attention
-from kerasx.sequences.cache import Cache, append_to_cache, read_cache
+from kerasx.sequences.cache import Cache, append_to_cache, read_cache, without_gaps
 
 
 @register
@@ -46,7 +46,7 @@ class SelfAttention(Attention):
             self._build_projection(dense, input_shape, "the input")
         self._build_output(input_shape[-1])
 
-    def get_build_config(self) -> dict[str, Any] | None:
+    def _build_shapes(self) -> dict[str, Any] | None:
         if not self.built:
             return None
         return {"input_shape": (None, None, self.query_dense.kernel.shape[0])}
@@ -91,6 +91,8 @@ class SelfAttention(Attention):
         if cache is not None:
             self._require_causal()
             cache, start = read_cache(cache, self._cache_layout(), queries.shape[0], checks)
+            if self.position_bias is not None:
+                cache = without_gaps(cache, real)
             cache = append_to_cache(cache, start, keys, values, real, checks)
             keys, values, real = cache["keys"], cache["values"], cache["padding_mask"]
         extras = (attention_mask, attention_bias, return_attention_scores, training)

@@ -71,10 +71,16 @@ class SequencePooling(PaddedSequenceLayer):
     def compute_mask(self, states: Any, previous_mask: Any) -> None:
         return None
 
-    def call(self, states: Tensor, padding_mask: Any = None, token_ids: Any = None) -> Tensor:
+    def call(
+        self,
+        states: Tensor,
+        padding_mask: Any = None,
+        token_ids: Any = None,
+        training: bool | None = None,
+    ) -> Tensor:
         checks = Checks(self._owner, self.check_values)
         real = self._real_tokens(states, padding_mask, token_ids, checks, warn=self.mode != "first")
-        return checks.mark(checks.enforce(cast(self._pool(states, real), self.compute_dtype)))
+        return self._checked(cast(self._pool(states, real), self.compute_dtype), checks, training)
 
     def _pool(self, states: Tensor, real: Tensor | None) -> Tensor:
         states = cast(states, self._wide_dtype)
@@ -84,5 +90,5 @@ class SequencePooling(PaddedSequenceLayer):
             real = ops.ones(tuple(ops.shape(states))[:2], "bool")
         if self.mode in _WITHOUT_WEIGHTS:
             return _WITHOUT_WEIGHTS[self.mode](states, real)
-        scores = self.query(keep(states, real[..., None])) * states.shape[-1] ** -0.5
+        scores = self.query(keep(states, ops.expand_dims(real, -1))) * states.shape[-1] ** -0.5
         return pooling.attend(states, real, scores)

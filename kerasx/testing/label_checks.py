@@ -23,7 +23,7 @@ from kerasx.testing.common import (
 
 # (object, y_true, y_pred, sample_weight=None) -> its result on that batch alone.
 Evaluate: TypeAlias = Callable[..., Any]
-_VOID = 255
+VOID = 255
 
 
 class Example(NamedTuple):
@@ -150,8 +150,8 @@ def check_ignored_content(evaluate: Evaluate, subject: Any, example: Example) ->
         assert_same(evaluate(subject, *spoiled, mask=positions), expected, "masked positions")
         has_void = example.has_ids or y_pred.shape[-1] == 1 or config.get("multilabel")
         if has_void and "ignore_class" in config:
-            ignored = [*parsers.as_tuple(config["ignore_class"]), _VOID]
-            void = _filled(y_true, positions, _VOID)
+            ignored = [*parsers.as_tuple(config["ignore_class"]), VOID]
+            void = _filled(y_true, positions, VOID)
             actual = evaluate(rebuilt(subject, ignore_class=ignored), void, spoiled[1])
             assert_same(actual, expected, "ignore_class against a mask")
 

@@ -8,6 +8,8 @@ from keras import ops
 
 from kerasx.core.convert import dtype_of, to_numpy
 from kerasx.runtime import Tensor, execution
+from kerasx.runtime import ops as runtime_ops
+from kerasx.testing import invariants
 from kerasx.testing.common import (
     HALF_PRECISIONS,
     Names,
@@ -123,6 +125,32 @@ def _ignored_content(layer: Any, example: _Example) -> None:
     assert_same(actual, expected, "with other values under the mask")
 
 
+def _ragged(layer: Any, example: _Example) -> None:
+    first, *others = example.inputs
+    if not invariants.is_built_on_kerasx(layer) or example.mask is None or first.ndim < 3:
+        return
+    real = invariants.shortened(first)
+    if (ragged := runtime_ops.as_ragged(tensor(first), real)) is not None:
+        padded = first * real[(..., *[None] * (first.ndim - 2))]
+        expected = _call(layer, [padded, *others], real)
+        assert_same(layer(ragged, *map(tensor, others)), expected, "ragged input")
+
+
+def _data_format(layer: Any, example: _Example) -> None:
+    if not invariants.is_built_on_kerasx(layer) or layer.get_config().get("channel_axis") != -1:
+        return
+    first = _Example([np.moveaxis(x, -1, 1) for x in example.inputs], None)
+    invariants.assert_follows_or_names(
+        layer,
+        lambda copy: ops.moveaxis(_call(_with_weights_of(layer, copy, first), *first), 1, -1),
+        _call(layer, example.inputs),
+    )
+
+
+def _repeated_call(layer: Any, example: _Example) -> None:
+    invariants.assert_compiles_once(layer, lambda: _call(layer, *example))
+
+
 _CHECKS = {
     "config": _config,
     "file": _file,
@@ -132,6 +160,9 @@ _CHECKS = {
     "gradient": _gradient,
     "batch_splits": _batch_splits,
     "ignored_content": _ignored_content,
+    "ragged": _ragged,
+    "data_format": _data_format,
+    "repeated_call": _repeated_call,
 }
 LAYER_CHECKS = tuple(_CHECKS)
 

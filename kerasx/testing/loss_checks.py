@@ -9,7 +9,7 @@ from keras import ops
 
 from kerasx.core.convert import to_numpy
 from kerasx.runtime import Tensor, execution, gradients
-from kerasx.testing import label_checks
+from kerasx.testing import invariants, label_checks
 from kerasx.testing.common import (
     Names,
     assert_finite,
@@ -22,8 +22,8 @@ from kerasx.testing.common import (
 from kerasx.testing.label_checks import Example, masked, passing_model, read_example
 
 
-def _value(loss: Any, y_true: Any, y_pred: Any) -> Tensor:
-    return loss(y_true, y_pred)
+def _value(loss: Any, y_true: Any, y_pred: Any, mask: Any = None) -> Tensor:
+    return loss(y_true, masked(y_pred, mask))
 
 
 def _value_and_gradient(
@@ -85,6 +85,10 @@ _CHECKS: dict[str, Any] = {
     "gradient": _gradient,
     "label_forms": functools.partial(label_checks.check_label_forms, _value),
     "ignored_content": functools.partial(label_checks.check_ignored_content, _value_and_gradient),
+    "wholly_ignored": functools.partial(invariants.check_wholly_ignored, _value),
+    "ragged": functools.partial(invariants.check_ragged, _value),
+    "data_format": functools.partial(invariants.check_data_format, _value),
+    "repeated_call": functools.partial(invariants.check_repeated_call, _value_and_gradient),
 }
 LOSS_CHECKS = tuple(_CHECKS)
 

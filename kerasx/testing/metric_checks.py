@@ -9,7 +9,7 @@ import numpy as np
 
 from kerasx.core.convert import to_numpy
 from kerasx.runtime import execution
-from kerasx.testing import label_checks
+from kerasx.testing import invariants, label_checks
 from kerasx.testing.common import Names, assert_same, rebuilt, run_checks, tensor, through_file
 from kerasx.testing.label_checks import Example, masked, passing_model, read_example
 
@@ -123,6 +123,10 @@ _CHECKS: dict[str, Any] = {
     "batch_splits": _batch_splits,
     "merging": _merging,
     "reset": _reset,
+    "wholly_ignored": functools.partial(invariants.check_wholly_ignored, _value),
+    "ragged": functools.partial(invariants.check_ragged, _value),
+    "data_format": functools.partial(invariants.check_data_format, _value),
+    "repeated_call": functools.partial(invariants.check_repeated_call, _value),
 }
 METRIC_CHECKS = tuple(_CHECKS)
 

@@ -1,11 +1,13 @@
 """Changes the weights of a sum's terms during `fit()`, without tracing the step again."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
 
 from kerasx.core import parsers
+from kerasx.core.convert import to_numpy
 from kerasx.core.loss_sums import WeightedSumLoss
 from kerasx.runtime import trainer
 
@@ -67,7 +69,7 @@ class LossWeightScheduler(keras.callbacks.Callback):  # type: ignore[misc]
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         if self.interval == "step":
             # Reading `self.model` also makes JAX's trainer hand the variables back.
-            self._apply(int(self.model.optimizer.iterations.numpy()))
+            self._apply(int(to_numpy(self.model.optimizer.iterations)))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if logs is not None:
@@ -131,10 +133,13 @@ def _find(term: Any, sums: list[WeightedSumLoss]) -> list[tuple[WeightedSumLoss,
 
 def _carry_weights(model: keras.Model, total: WeightedSumLoss) -> None:
     """Lets the model's compiled steps see later changes of the sum's weights."""
+    if total._has_fixed_trace and model.train_function is None and model.test_function is None:
+        warnings.warn(
+            f"{_OWNER}: another model or function has compiled this sum with its weights fixed, "
+            "and will not follow the schedule. Call compile() on that model again.",
+            stacklevel=2,
+        )
+    total._has_fixed_trace = False
     with trainer.variable_scope(model):
         variable = total._as_variable()
-    if not trainer.pass_into_steps(model, variable):
-        raise ValueError(
-            f"{_OWNER}: the model's `metrics` property must list a keras.metrics.Mean, such as "
-            "the tracker of the loss. Add super().metrics to it."
-        )
+    trainer.pass_into_steps(model, variable, _OWNER)

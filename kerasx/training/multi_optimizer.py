@@ -150,8 +150,8 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
                 for name, x in self._plan.specs.items()
             }
 
-        # Unknown sizes build layers that take any. But not every loss can be traced with them, and
-        # a real mistake fails again.
+        # Layers that are built with unknown sizes later take any size. Not every loss can be traced
+        # that way, so a failure leads to a second try with fixed sizes, where real mistakes show.
         with contextlib.suppress(Exception):
             _Traced(trace).compute_output_spec(batch(None))
             return [*keys, *terms]

@@ -22,6 +22,11 @@ class OptimizerSet(keras.optimizers.Optimizer):  # type: ignore[misc]
             each.finalize_variable_values(self.trained[name])
 
     @property
+    def optimizers(self) -> list[Any]:
+        """Keras's `SwapEMAWeights` looks here for the optimizers that keep averages."""
+        return [getattr(each, "inner_optimizer", each) for each in self.by_name.values()]
+
+    @property
     def variables(self) -> list[Any]:
         return [variable for each in self.by_name.values() for variable in each.variables]
 

@@ -1,9 +1,11 @@
 """Describes a model's outputs, and what `compile()` paired with each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
+
+METRIC_ROLES = ("metrics", "weighted_metrics")
 
 
 class Output(NamedTuple):
@@ -62,9 +64,16 @@ def _configs(serialized: Any) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from _configs(part)
 
 
-def paired_objects(output: Output, compiled: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    arguments = (compiled.get(key) for key in ("loss", "metrics", "weighted_metrics"))
+def paired_objects(
+    output: Output, compiled: dict[str, Any], roles: Sequence[str] = ("loss", *METRIC_ROLES)
+) -> list[tuple[str, dict[str, Any]]]:
+    arguments = (compiled.get(role) for role in roles)
     return list(_configs([output.entry_of(argument) for argument in arguments]))
+
+
+def live_metrics(model: keras.Model) -> list[keras.metrics.Metric]:
+    """The model's metric objects, with each of those from `compile()` as often as it was given."""
+    return [x for metric in model.metrics for x in (metric, *getattr(metric, "metrics", ()))]
 
 
 def score_alone(
@@ -77,14 +86,14 @@ def score_alone(
 ) -> None:
     """Runs the loss, and copies of the metrics, of one output. It raises whatever they raise."""
     # The model's own metrics supply the classes and functions that are not registered.
-    live = [x for metric in model.metrics for x in (metric, *getattr(metric, "metrics", ()))]
+    live = live_metrics(model)
     known: list[Any] = [*map(type, live), *(getattr(metric, "_fn", None) for metric in live)]
     custom_objects = {x.__name__: x for x in known if hasattr(x, "__name__")}
     probe = keras.Model()
     if (loss := output.entry_of(model.loss)) is not None:
         probe.compile(loss=loss)
         probe.compute_loss(None, y_true, y_pred, sample_weight)
-    for argument in "metrics", "weighted_metrics":
+    for argument in METRIC_ROLES:
         if entry := output.entry_of(compiled.get(argument)):
             metrics = keras.saving.deserialize_keras_object(entry, custom_objects, safe_mode=False)
             probe.compile(**{argument: keras.tree.flatten(metrics)})

@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from kerasx.core import parsers
 from kerasx.core.checks import ROUNDING
-from kerasx.training.outputs import Output
+from kerasx.core.loss import Loss
+from kerasx.runtime import trainer
+from kerasx.training.outputs import METRIC_ROLES, Output, live_metrics, paired_objects
 
 # Fewer logits than this can all lie between 0 and 1 by chance.
 _ENOUGH_LOGITS = 16
@@ -85,3 +89,62 @@ def review_range(name: str, options: dict[str, Any], highest: float) -> Iterator
             f"{name} expects images that span {high - low:g}, but they reach only {highest:g}, so "
             "it scores them too well. Set max_val to the width of their range."
         )
+
+
+def review_background(
+    name: str, options: dict[str, Any], prediction: NDArray[Any]
+) -> Iterator[str]:
+    """Advice if a score per sample includes class 0, which is nearly always easy."""
+    if name not in ("DiceScore", "JaccardScore", "F1Score") or not options.get("per_sample"):
+        return
+    has_classes = options["sparse_y_pred"] or _has_exclusive_classes(options, prediction)
+    is_left_out = 0 in parsers.as_tuple(parsers.plain(options["ignore_class"]))
+    is_chosen = options["target_class_ids"] or options["class_weights"] or not options["average"]
+    if has_classes and not is_left_out and not is_chosen:
+        yield (
+            f"{name} with per_sample=True counts class 0. If that is the background, it lifts "
+            "each sample's score. Pass target_class_ids: the other classes, or all to keep it."
+        )
+
+
+def review_mask(output: Output, compiled: dict[str, Any]) -> Iterator[str]:
+    """Advice for an output that has a Keras mask, if its metrics will not get it in training."""
+    if not trainer.drops_masks_in_training():
+        return
+    losses = keras.tree.flatten(output.entry_of(compiled.get("loss")))
+    if any(isinstance(x, str) and _reads_masks(x) for x in losses):
+        return
+    for name, options in paired_objects(output, compiled, METRIC_ROLES):
+        if "check_values" in options and options.get("ignore_class") is None:
+            yield (
+                f"the output has a mask, but on JAX {name} will not get it in training, and will "
+                "score the padding. Use a kerasx loss on this output, which carries the mask "
+                "over, or mark the padding in the labels and pass ignore_class."
+            )
+
+
+def _reads_masks(serialized_text: str) -> bool:
+    """Whether a text in a serialized loss names one of kerasx's classes, or a subclass of one."""
+    registered = keras.saving.get_registered_object(serialized_text)
+    return isinstance(registered, type) and issubclass(registered, Loss)
+
+
+def refuse_shared_metrics(
+    model: keras.Model, outputs: list[Output], compiled: dict[str, Any]
+) -> None:
+    """Raises for a metric object that was compiled twice, and so pools what it gets."""
+    metrics = live_metrics(model)
+    for metric in metrics:
+        if sum(other is metric for other in metrics) > 1:
+            places = [
+                f"{role}= of output {output.name!r}"
+                for output in outputs
+                for role in METRIC_ROLES
+                for _, options in paired_objects(output, compiled, [role])
+                if options.get("name") == metric.name
+            ]
+            if len(places) > 1:
+                raise ValueError(
+                    f"preflight: one {type(metric).__name__} object is in {' and '.join(places)}, "
+                    "so each would show their pooled score. Make an object for each."
+                )

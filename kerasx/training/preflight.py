@@ -12,11 +12,20 @@ import numpy as np
 
 from kerasx.core import parsers
 from kerasx.core.batches import map_present
+from kerasx.core.checks import AmbiguousInputWarning
 from kerasx.core.convert import to_numpy
+from kerasx.core.masks import read_mask
 from kerasx.runtime import trainer
 from kerasx.runtime.findings import InvalidValuesError
 from kerasx.training.outputs import Output, describe_outputs, paired_objects, score_alone
-from kerasx.training.pairing_checks import review_logits, review_probabilities, review_range
+from kerasx.training.pairing_checks import (
+    refuse_shared_metrics,
+    review_background,
+    review_logits,
+    review_mask,
+    review_probabilities,
+    review_range,
+)
 from kerasx.training.preflight_data import read_batches
 
 
@@ -25,10 +34,9 @@ def preflight(
 ) -> dict[str, Any]:
     """Tries a compiled model's losses and metrics on data, and explains any mistake.
 
-    Under XLA and JAX a failed check can only turn the result into NaN. This runs the same objects
-    eagerly, in inference mode, and changes no weight or metric. It also looks for what no single
-    object can see: an activation that does not match `from_logits`, predictions that are not
-    finite, and result keys that collide.
+    It runs them eagerly, in inference mode, and changes no weight or metric. A call that would only
+    warn of being ambiguous is an error here. It also looks for what no single object can see, such
+    as an activation that does not match `from_logits`, or result keys that collide.
 
     Args:
         model: A compiled model.
@@ -56,7 +64,8 @@ def preflight(
     data, count = read_batches(x, y, sample_weight)
     progress = keras.utils.Progbar(count, unit_name="batch") if limit is None else None
     run = _Run(model)
-    with trainer.variable_scope(model), _state_restored(model):
+    ambiguity_raises = warnings.catch_warnings(action="error", category=AmbiguousInputWarning)
+    with trainer.variable_scope(model), _state_restored(model), ambiguity_raises:
         model.reset_metrics()
         for batch in itertools.islice(data, limit):
             run.add(batch)
@@ -111,6 +120,8 @@ class _Run:
             self._evaluate(batch)
         except Exception as error:
             raise self._with_location(error, batch) from error
+        if not self.batches:
+            refuse_shared_metrics(self.model, self.outputs, self.compiled)
         self.batches += 1
         self.weighted |= batch[2] is not None
 
@@ -143,6 +154,9 @@ class _Run:
             )
         advice = [note for each in objects for note in review_logits(output, *each, values)]
         advice += review_probabilities(objects, values)
+        advice += [note for each in objects for note in review_background(*each, values)]
+        if read_mask(y_pred) is not None:
+            advice += review_mask(output, self.compiled)
         self.notes += [f"output {output.name!r}: {note}" for note in advice]
         if any("max_val" in options for _, options in objects):
             labels = to_numpy(keras.tree.flatten(y_true)[0]).astype(np.float32)
@@ -153,7 +167,8 @@ class _Run:
         places = [f"batch {self.batches}"]
         error = _unwrapped(error)
         # Keras's own losses fail on bad values with whatever the backend raises.
-        if isinstance(error, InvalidValuesError) or not isinstance(error, TypeError | ValueError):
+        is_about_shapes = isinstance(error, TypeError | ValueError | AmbiguousInputWarning)
+        if isinstance(error, InvalidValuesError) or not is_about_shapes:
             for sample in range(len(self.predictions[0]) if self.predictions else 0):
                 single = map_present(lambda x, at=sample: x[at : at + 1], batch)
                 try:

@@ -9,13 +9,18 @@ from support import BACKEND, close
 import kerasx
 from kerasx.classification import counts
 from kerasx.kernels.confusion import confusion
-from kerasx.runtime import execution
 from kerasx.testing.common import tensor
-from kerasx.testing.label_checks import masked
+from kerasx.testing.label_checks import Example, masked, passing_model
 
 TRUTH = np.array([0, 1, 2, 2, 1, 0], "int32")
 PREDICTED = np.array([0, 2, 2, 1, 1, 2])
 SCORES = np.eye(3, dtype="float32")[PREDICTED]
+
+
+@pytest.fixture
+def as_in_a_model(monkeypatch):
+    """Only a model's metrics share their counts."""
+    monkeypatch.setattr("kerasx.core.metric._is_building_step", lambda: True)
 
 
 def model_output():
@@ -27,26 +32,31 @@ def model_output():
 def test_three_metrics_take_one_argmax(monkeypatch):
     calls = []
     monkeypatch.setattr(counts, "confusion", lambda *x: calls.append(x) or confusion(*x))
-    batch = tensor(TRUTH), model_output()
     peers = {
         kerasx.F1Score(): metrics.f1_score,
         kerasx.Recall(): metrics.recall_score,
         kerasx.JaccardScore(): metrics.jaccard_score,
     }
-
-    def update(*batch):
-        for metric in peers:
-            metric.update_state(*batch)
-
-    for metric in peers:
-        metric.update_state(TRUTH, SCORES)  # makes the state
+    model = passing_model(Example(TRUTH, SCORES))
+    model.compile(loss="sparse_categorical_crossentropy", metrics=list(peers))
+    model.test_on_batch(SCORES, TRUTH)  # This makes the state.
+    model.make_test_function(force=True)
     calls.clear()
-    execution.call_with_unknown_sizes(update, *batch)
+    logs = model.test_on_batch(SCORES, TRUTH, return_dict=True)
     assert len(calls) == 1
     for metric, peer in peers.items():
-        close(metric.result(), peer(TRUTH, PREDICTED, average="macro"))
+        close(logs[metric.name], peer(TRUTH, PREDICTED, average="macro"))
 
 
+@pytest.mark.skipif(BACKEND != "torch", reason="only torch's tensors can be written to")
+def test_a_write_that_torch_does_not_count_is_seen():
+    batch, first = (tensor([1, 1]) + 0, tensor([0.9, 0.8]) + 0), kerasx.F1Score()
+    first.update_state(*batch)
+    batch[1].data.zero_()
+    close(kerasx.Recall()(*batch), 0)
+
+
+@pytest.mark.usefixtures("as_in_a_model")
 def test_other_options_weights_masks_and_values_are_not_shared():
     labels, kept = TRUTH.copy(), np.arange(6) < 3
     batch = ops.convert_to_tensor(labels), model_output()
@@ -63,6 +73,7 @@ def test_other_options_weights_masks_and_values_are_not_shared():
     close(alive[4](batch[0], masked(batch[1], kept)), 1 / 3)
 
 
+@pytest.mark.usefixtures("as_in_a_model")
 def test_metrics_with_statistics_of_their_own():
     batch = tensor(TRUTH), model_output()
     kappas = {weights: kerasx.CohenKappa(weighting=weights) for weights in (None, "linear")}
@@ -70,6 +81,7 @@ def test_metrics_with_statistics_of_their_own():
         close(kappa(*batch), metrics.cohen_kappa_score(TRUTH, PREDICTED, weights=weights))
 
 
+@pytest.mark.usefixtures("as_in_a_model")
 def test_a_prediction_that_numpy_overwrites_is_read_again():
     scores, first, second = SCORES.copy(), kerasx.HammingDistance(), kerasx.HammingDistance()
     batch = tensor(TRUTH), ops.convert_to_tensor(scores)

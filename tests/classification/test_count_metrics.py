@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn import metrics
 from sklearn import metrics as sk
-from support import close
+from support import BACKEND, close
 
 import kerasx
+from kerasx.runtime import execution
 from kerasx.testing import label_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
@@ -201,3 +203,39 @@ def test_a_dominant_class_costs_no_digits():
 def test_options_that_cannot_apply_are_refused(function, options, words):
     with pytest.raises(ValueError, match=words):
         function([0, 1, 2], np.eye(3), **options)
+
+
+def test_a_threshold_that_cannot_apply_is_named_even_at_its_default():
+    batch = np.eye(2), [[0.9, 0.8], [0.1, 0.4]]
+    for make in kerasx.F1Score, kerasx.ConfusionMatrix:
+        with pytest.warns(UserWarning, match="multilabel=True"):
+            make(threshold=0.5)(*batch)
+        make.from_config(make().get_config())(*batch)
+    close(kerasx.f1_score(*batch, average="micro", threshold=0.5, multilabel=True), 0.5)
+
+
+def test_ignore_empty_leaves_out_what_has_no_truth():
+    truth, prediction = np.zeros((2, 4, 3, 1))
+    truth[0, 0] = 1
+    close(kerasx.dice_score(truth, prediction, per_sample=True), 0.75)
+    close(kerasx.dice_score(truth, prediction, per_sample=True, ignore_empty=True), 0)
+    # Class 2 is invented in the first sample, and the second holds only background.
+    batch = [[1, 1, 0], [0, 0, 0]], np.eye(3)[[[1, 0, 2], [1, 0, 0]]]
+    options = {"target_class_ids": [1, 2], "ignore_empty": True, "empty_score": 1}
+    for average in "macro", "micro", "weighted":
+        close(kerasx.dice_score(*batch, per_sample=True, average=average, **options), 2 / 3)
+    table = kerasx.dice_score(*batch, per_sample=True, average=None, **options)
+    close(table, [[2 / 3, np.nan], [np.nan, np.nan]])
+    close(kerasx.dice_score(*batch, **options), 0.5)
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="only JAX compiles for each size")
+@pytest.mark.parametrize("options", [{}, {"per_sample": True, "ignore_class": 9}])
+def test_a_case_of_a_new_size_compiles_almost_nothing(options):
+    def score(side):
+        ids = np.random.default_rng(side).integers(0, 3, (2, 1, 9, side))
+        expected = metrics.f1_score(*ids.reshape(2, -1), average="macro")
+        close(kerasx.dice_score(ids[0], np.eye(3)[ids[1]], **options), expected)
+
+    score(21)
+    assert execution.count_compilations(lambda: score(22)) <= 3

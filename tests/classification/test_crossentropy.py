@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from monai import losses as monai
-from support import array, close, value_and_gradient
+from support import BACKEND, array, close, value_and_gradient
 from torch.nn import functional
 
 import kerasx
@@ -173,3 +173,33 @@ def test_smoothing_is_in_proportion_to_what_a_row_holds():
     y_true, y_pred = np.array([[0.5, 0]]), np.array([[0.8, 0.2]])
     expected = -0.5 * np.dot([0.9, 0.1], np.log(y_pred[0]))
     close(kerasx.weighted_categorical_crossentropy(y_true, y_pred, label_smoothing=0.2), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="only there does Keras keep the logits")
+@pytest.mark.parametrize("mode", [{"run_eagerly": True}, {"jit_compile": True}])
+@pytest.mark.parametrize(
+    ("loss", "activation", "bias", "moved"),
+    [
+        (kerasx.WeightedBinaryCrossentropy(), "sigmoid", [20], [19]),
+        (kerasx.FocalLoss(), "softmax", [0, 20], [1, 19]),
+        (kerasx.WeightedCategoricalCrossentropy(channel_axis=1), "first", [0, 20], [1, 19]),
+    ],
+)
+def test_a_saturated_output_keeps_its_loss_and_gradient(loss, activation, bias, moved, mode):
+    dense = keras.layers.Dense(len(bias), bias_initializer=keras.initializers.Constant(bias))
+    x = dense(inputs := keras.Input((1, 1)))
+    if activation == "first":
+        x = keras.layers.Softmax(1)(keras.layers.Permute((2, 1))(x))
+    else:
+        x = keras.layers.Activation(activation)(x)
+    model = keras.Model(inputs, x)
+    model.compile(keras.optimizers.SGD(1.0), loss, **mode)
+    close(model.train_on_batch(np.zeros((1, 1, 1)), np.zeros((1, 1))), 20)
+    close(dense.bias.numpy(), moved)
+
+
+def test_a_sigmoid_is_not_taken_for_a_softmax():
+    scores = keras.activations.sigmoid(tensor([[2.0, 2.0]]))
+    with pytest.raises(ValueError, match="a row of y_pred sums to"):
+        kerasx.weighted_categorical_crossentropy([0], scores)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.utils.class_weight import compute_class_weight
-from support import close
+from support import BACKEND, close
 
 import kerasx
 
@@ -77,3 +77,47 @@ def test_one_hot_rows_mean_what_the_ids_did():
 def test_a_table_is_one_batch_and_rows_of_several_lengths_are_several():
     close(kerasx.balanced_class_weights([[1, 0], [1, 0], [0, 1]], 2), [3 / 4, 3 / 2])
     close(kerasx.balanced_class_weights([[0, 0, 0], [1]]), [2 / 3, 2])
+
+
+def test_multi_hot_rows_get_a_weight_per_label():
+    rows = np.array([[1, 0, 0]] * 5 + [[1, 1, 0], [1, 0, 1]])
+    with pytest.warns(UserWarning, match="multilabel=True"):
+        kerasx.balanced_class_weights(rows, 3)
+    close(kerasx.balanced_class_weights(rows, multilabel=True), [3 / 7, 3, 3])
+    batches = iter([rows, np.full((2, 3), -1)])
+    close(
+        kerasx.balanced_class_weights(batches, 3, multilabel=True, ignore_class=-1), [3 / 7, 3, 3]
+    )
+    close(kerasx.balanced_class_weights(rows, 3, multilabel=False), [21 / 24, 21 / 18, 1])
+    with pytest.raises(ValueError, match="labels holds 2, but a yes/no label"):
+        kerasx.balanced_class_weights(2 * rows, multilabel=True)
+
+
+def test_a_negative_id_names_ignore_class():
+    with pytest.raises(ValueError, match=r"ids start at 0.*pass ignore_class=-100"):
+        kerasx.balanced_class_weights([[0, 1, -100]])
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="only TensorFlow has ragged tensors")
+def test_ragged_labels_are_not_padded_with_class_0():
+    import tensorflow as tf
+
+    labels = tf.ragged.constant([[1, 1, 0], [1]])
+    close(kerasx.one_hot(labels, 2)[1], [[0, 1], [0, 0], [0, 0]])
+    close(kerasx.balanced_class_weights(labels), [2, 2 / 3])
+    with pytest.raises(ValueError, match="mask is ragged"):
+        kerasx.distance_transform(labels)
+
+
+@pytest.mark.slow
+def test_labels_are_prepared_inside_tf_data():
+    tf = pytest.importorskip("tensorflow")
+    ids = tf.data.Dataset.from_tensors(np.int32([0, 0, 1, 1]))
+    prepared = ids.map(lambda x: (kerasx.one_hot(x, 2), kerasx.signed_distance_map(x)))
+    assert [spec.shape for spec in prepared.element_spec] == [(4, 2), (4,)]
+    rows, distances = next(prepared.as_numpy_iterator())
+    close(rows, np.eye(2)[[0, 0, 1, 1]])
+    close(distances, [2, 1, 0, -1])
+    if BACKEND != "tensorflow":
+        with pytest.raises(TypeError, match=r"comes from a tf\.data pipeline"):
+            ids.map(kerasx.fake_quantize)

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import expit, logsumexp, softmax
 from sklearn.metrics import average_precision_score, roc_auc_score
-from support import array, close
+from support import BACKEND, array, close
 
 import kerasx
+from kerasx.testing.common import tensor
 
 random = np.random.default_rng(0)
 SIZE = 4000
@@ -109,3 +110,48 @@ def test_bad_input():
 
 def test_float64_probabilities_keep_their_order_near_one():
     close(kerasx.auroc([0, 1, 0, 1], 1 - np.array([4e-12, 3e-12, 2e-12, 1e-12])), 0.75)
+
+
+@BOTH
+@pytest.mark.parametrize("centre", [1e4, 1e12])
+def test_the_functions_are_exact_for_any_scores(function, reference, centre):
+    scores = centre + SIGNAL
+    for weights in None, WEIGHTS:
+        expected = reference(TRUTH, scores, sample_weight=weights)
+        close(function(TRUTH, scores, weights, from_logits=True), expected)
+    rounded = scores.astype("float32")
+    close(function(tensor(TRUTH), tensor(rounded), from_logits=True), reference(TRUTH, rounded))
+
+
+@BOTH
+@pytest.mark.slow
+def test_millions_of_weighted_ties(function, reference):
+    truth = random.random(3_000_000) < 0.3
+    scores, weights = (random.integers(0, 3, len(truth)) + truth) / 4, np.full(len(truth), 0.1)
+    close(function(tensor(truth), tensor(scores), weights), reference(truth, scores), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("cls", "reference"),
+    [(kerasx.AUROC, roc_auc_score), (kerasx.AveragePrecision, average_precision_score)],
+)
+def test_a_class_names_score_range_when_its_bins_are_too_coarse(cls, reference):
+    scores = (10_000 + SIGNAL).astype("float32")
+    with pytest.warns(UserWarning, match="score_range"):
+        cls(from_logits=True)(TRUTH, scores)
+    for options in {}, {"from_logits": True}:
+        metric = cls(score_range=(9_995, 10_005), **options)
+        close(metric(TRUTH, scores), reference(TRUTH, scores), atol=1e-3, rtol=0)
+
+
+@pytest.mark.slow
+def test_in_a_model_the_function_compiles_and_the_class_warns_once():
+    scores = np.float32([5000, 5100, 5200, 5300])[:, None]
+    exact = keras.metrics.MeanMetricWrapper(kerasx.auroc, "exact", from_logits=True)
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Identity()])
+    metrics = [exact, kerasx.AUROC(from_logits=True)]
+    model.compile(loss="mse", metrics=metrics, jit_compile=BACKEND != "torch")
+    with pytest.warns(UserWarning, match="score_range") as caught:
+        logs = model.evaluate(np.tile(scores, (2, 1)), np.tile([0, 0, 1, 1], 2), 4, verbose=0)
+    assert sum("score_range" in str(x.message) for x in caught) == 1
+    close(logs[1], 1)

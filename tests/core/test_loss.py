@@ -4,6 +4,7 @@ import pytest
 from support import array, close, value_and_gradient
 
 import kerasx
+from kerasx.testing.common import through_json
 
 random = np.random.default_rng(0)
 IDS, PROBABILITIES = random.integers(0, 3, (4, 4, 4)), random.dirichlet(np.ones(3), (4, 4, 4))
@@ -39,7 +40,8 @@ def test_a_keras_term_gets_sample_weights_by_sample():
     ("make", "error", "words"),
     [
         (lambda: kerasx.DiceLoss() + 1, TypeError, "Loss instance"),
-        (lambda: kerasx.DiceLoss() + "mse", TypeError, "Loss instance"),
+        (lambda: kerasx.DiceLoss() + "dise", TypeError, "Loss instance"),
+        (lambda: kerasx.DiceLoss() + kerasx.dice_score, TypeError, "a loss function"),
         (lambda: kerasx.DiceLoss() * kerasx.DiceLoss(), TypeError, "finite number"),
         (lambda: np.nan * kerasx.DiceLoss(), ValueError, "finite number"),
         (lambda: kerasx.WeightedSumLoss([]), ValueError, "not empty"),
@@ -85,3 +87,25 @@ def test_ids_survive_a_half_precision_dtype():
         [257], logits, from_logits=True, dtype="bfloat16"
     )
     assert array(value) < 1e-6
+
+
+def squared_error(y_true, y_pred):
+    return keras.ops.mean((y_true - y_pred) ** 2, axis=-1)
+
+
+def test_a_sum_takes_plain_functions_and_names():
+    truth, image = np.random.default_rng(0).random((2, 2, 4, 4, 1))
+    errors, weights = abs(truth - image).mean((1, 2, 3)), np.array([1, 3])
+    loss = "mae" + 2 * kerasx.CharbonnierLoss(epsilon=1e-9) + keras.losses.mean_absolute_error
+    for each in loss, through_json(loss):
+        close(each(truth[..., 0], image, weights), 4 * np.mean(errors * weights))
+    close((kerasx.WeightedSumLoss([squared_error]))(truth, image), np.mean((truth - image) ** 2))
+
+
+def test_a_subclass_s_call_is_never_skipped_in_silence():
+    class Tenfold(kerasx.FocalLoss):
+        def call(self, y_true, y_pred):
+            return 10 * super().call(y_true, y_pred)
+
+    with pytest.raises(TypeError, match=r"Tenfold: its call\(\) would never run.*kerasx.extend"):
+        Tenfold()(IDS, PROBABILITIES)

@@ -90,3 +90,14 @@ def test_the_cutoff_is_inclusive_and_no_more():
 def test_mistakes(arguments, message):
     with pytest.raises((TypeError, ValueError), match=f"match_points: .*{message}"):
         kerasx.match_points(*arguments)
+
+
+@pytest.mark.parametrize("cutoff", [0.7, 1.1])
+def test_thousands_of_contested_points_against_a_dense_solver(cutoff):
+    true, predicted = np.random.default_rng(0).random((2, 2500, 2)) * 50
+    distances = cdist(true, predicted)
+    rows, columns = linear_sum_assignment(np.where(distances <= cutoff, distances - 1e4, 0))
+    expected = distances[rows, columns][distances[rows, columns] <= cutoff]
+    matches = kerasx.match_points(true, predicted, cutoff)
+    assert len(set(matches[:, 0])) == len(set(matches[:, 1])) == len(matches) == len(expected)
+    assert distances[tuple(matches.T)].sum() == pytest.approx(expected.sum())

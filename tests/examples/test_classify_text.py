@@ -145,3 +145,13 @@ def test_a_short_run_tells_food_from_sport(tmp_path, capsys):
     classify_text.main([str(table), "--output", str(tmp_path)])
     assert re.search(r"macro F1 1\.000, MCC 1\.000", capsys.readouterr().out)
     assert (tmp_path / "classify_text.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("label_first", [False, True])
+def test_quotes_that_would_join_rows(read, label_first):
+    rows = [("text", "label"), ('"so good', "a"), ("plain", "b"), ('a nail of 5"', "b")]
+    rows = [row[::-1] for row in rows] if label_first else rows
+    assert read("\n".join(map("\t".join, rows))).texts == ['"so good', "plain", 'a nail of 5"']
+    with pytest.raises(TableError, match="a quote opens on line 2 and closes on line 4"):
+        read("\n".join(map(",".join, rows)))

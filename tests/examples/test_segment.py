@@ -18,6 +18,8 @@ GREY = np.arange(10, dtype="uint8").reshape(2, 5) * 20
 DEEP = np.arange(10, dtype="uint16").reshape(2, 5) * 7001
 RGB = np.dstack([GREY, GREY + 1, GREY + 2])
 DEEP_RGB = np.dstack([DEEP, DEEP + 1, DEEP + 2])
+BLOB = np.uint8(IDS > 0)
+STRAY = np.where(GREY == 20, 254, BLOB * 255).astype("uint8")
 COLOURS = np.array([[9, 0, 0], [0, 200, 0], [0, 0, 70]], dtype="uint8")
 
 
@@ -33,6 +35,17 @@ def palette(path):
     image = Image.fromarray(IDS)
     image.putpalette(COLOURS.tobytes())
     image.save(path)
+
+
+def reordered(order, change=0):
+    """The picture of `palette`, with its colours in another order."""
+
+    def write(path):
+        image = Image.fromarray(np.argsort(order).astype("uint8")[IDS])
+        image.putpalette((COLOURS[order] + np.uint8([[0], [0], [change]])).tobytes())
+        image.save(path)
+
+    return write
 
 
 def write_folders(root, images, masks):
@@ -63,6 +76,8 @@ def run(root, *arguments):
         ("deep_rgb.TIFF", tiff(DEEP_RGB, photometric="rgb"), DEEP_RGB / 65535),
         ("opaque.tif", pillow(np.dstack([RGB, np.full_like(GREY, 255)])), RGB / 255),
         ("bands.tif", tiff(np.stack([DEEP, DEEP]), imagej=True), DEEP_RGB[..., [0, 0]] / 65535),
+        ("inverted.tif", tiff(~DEEP, photometric="miniswhite"), DEEP / 65535),
+        ("inverted_lzw.tif", pillow(GREY, compression="tiff_lzw", tiffinfo={262: 0}), GREY / 255),
         ("float.tif", tiff(GREY - np.float32(50)), GREY - 50.0),
     ],
 )
@@ -80,6 +95,7 @@ def test_images_keep_their_values(tmp_path, name, write, expected):
         ("rgb.png", pillow(np.dstack([IDS] * 3)), IDS),
         ("one_bit.png", pillow(IDS > 0), IDS > 0),
         ("deep.png", pillow(DEEP), DEEP),
+        ("booleans.tif", tiff(IDS > 0), IDS > 0),
         ("float.tif", tiff(IDS.astype("float32")), IDS),
     ],
 )
@@ -94,7 +110,7 @@ def test_masks_keep_their_ids(tmp_path, name, write, expected):
     [
         ([[0, 255], [0, 0]], ["0", "255"], [[0, 1], [0, 0]]),
         ([[0, 255], [128, 0]], ["0", "128", "255"], [[0, 2], [1, 0]]),
-        ([[0, 255], [1, 0]], ["0", "1"], [[0, VOID], [1, 0]]),
+        ([[1, 255], [1, 0]], ["0", "1"], [[1, VOID], [1, 0]]),
         ([[3, 7], [26, 255]], ["3", "7", "26"], [[0, 1], [2, VOID]]),
     ],
 )
@@ -104,6 +120,20 @@ def test_mask_values_are_read_across_the_folder(tmp_path, stored, class_names, l
     scans, names = load_folders(*write_folders(tmp_path, dict.fromkeys(masks, GREY[:1, :2]), masks))
     assert names == class_names
     assert [scan.labels[0].tolist() for scan in scans] == labels
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize(
+    ("masks", "void", "second"),
+    [
+        ({"a.png": palette, "b.png": reordered([2, 0, 1])}, None, IDS),
+        ({"a.png": BLOB, "b.tif": tiff(np.int8(IDS) - 1)}, None, np.where(IDS, IDS - 1, VOID)),
+        ({"a.png": BLOB, "b.png": BLOB * 255}, 255, BLOB * VOID),
+    ],
+)
+def test_palettes_and_void(tmp_path, masks, void, second):
+    scans, _ = load_folders(*write_folders(tmp_path, {"a.png": GREY, "b.png": GREY}, masks), void)
+    np.testing.assert_array_equal(scans[1].labels, second)
 
 
 @pytest.mark.any_backend
@@ -130,6 +160,12 @@ def test_files_pair_by_stem_in_natural_order(tmp_path):
         ({"b.tif": tiff(IDS * np.nan)}, {"b.png": IDS}, r"b\.tif holds NaN"),
         ({"b.tif": tiff(np.stack([GREY] * 6))}, {"b.png": IDS}, r"b\.tif is a stack"),
         ({}, {"a.png": np.arange(200, dtype="uint8")[None]}, r"a\.png brings the masks to 200"),
+        ({"b.png": GREY}, {"a.png": BLOB * 255, "b.png": BLOB}, r"b\.png holds 1, .*--void 255"),
+        ({"b.png": GREY}, {"a.png": BLOB * 255, "b.png": STRAY}, r"b\.png holds 254"),
+        ({}, {"a.png": STRAY}, r"a\.png holds 254"),
+        ({"b.png": GREY}, {"b.tif": tiff(IDS, photometric="miniswhite")}, "is a white-is-zero"),
+        ({"b.tif": tiff(np.float32(GREY))}, {"b.png": IDS}, r"b\.tif reaches 180, but"),
+        ({"b.png": GREY}, {"a.png": palette, "b.png": reordered([1, 0, 2], 5)}, "palettes differ"),
         ({}, {"a.png": IDS * 0}, "needs two classes"),
         ({}, {}, "two labelled images are the minimum"),
     ],

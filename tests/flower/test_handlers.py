@@ -5,7 +5,7 @@ import re
 import keras
 import numpy as np
 import pytest
-from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, Metadata, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, Metadata, RecordDict
 from flwr.serverapp import strategy
 from flwr.supercore.task_identity import TaskIdentity
 from sklearn import metrics as reference
@@ -70,7 +70,7 @@ def test_flower_s_own_strategy_gets_the_pooled_scores():
     close([scores[f"recall_{class_id}"] for class_id in range(3)], recalls)
 
 
-def test_a_round_of_full_batches_is_one_central_step(fed_avg):
+def test_a_round_of_full_batches_is_one_central_step(fed_avg, caplog):
     handler = kerasx.flower.train_handler(build_model, load_data, epochs=5, batch_size=2)
     config = {"epochs": 1, "batch-size": 16, "learning-rate": 0.5}
     replies = [ask(handler, node, config=config) for node in ROWS]
@@ -84,8 +84,61 @@ def test_a_round_of_full_batches_is_one_central_step(fed_avg):
     assert fed_avg.aggregate_train(1, replies[-1:]) == (None, None)
 
     replies[1].content["arrays"] = ArrayRecord([np.full((3, 3), np.nan)])
-    with pytest.raises(ValueError, match="client 22 has NaN"):
-        fed_avg.aggregate_train(1, replies)
+    arrays, scores = fed_avg.aggregate_train(1, replies)
+    assert "Client 22 has NaN or infinity in its weights" in caplog.text
+    gradient = X[:8].T @ (softmax(2 * X[:8]) - np.eye(3)[Y[:8]]) / 8
+    close(arrays.to_numpy_ndarrays()[0], 2 * np.eye(3) - 0.5 * gradient)
+    assert scores["num-examples"] == 8
+
+
+def test_a_client_that_diverges_or_has_bad_labels_is_left_out(fed_avg, caplog):
+    def load_spoiled(context):
+        x, y = load_data(context)
+        return x * (np.nan if context.node_id == 22 else 1), y
+
+    reply = ask(kerasx.flower.train_handler(build_model, load_spoiled), 22)
+    assert "Client 22 has NaN" in reply.error.reason
+    handler = kerasx.flower.evaluate_handler(build_model, load_spoiled)
+    scores = fed_avg.aggregate_evaluate(1, [ask(handler, node) for node in (11, 22)])
+    assert "Client 22 has NaN or infinity in its metrics" in caplog.text
+    close(scores["loss"], reference.log_loss(Y[:8], softmax(2 * X[:8]), labels=[0, 1, 2]))
+
+    def build_without_metrics():
+        model = build_model()
+        model.compile("sgd", kerasx.FocalLoss())
+        return model
+
+    with pytest.raises(ValueError, match="y_true holds 9"):
+        ask(kerasx.flower.train_handler(build_without_metrics, lambda _: (X, Y * 0 + 9)), 11)
+
+
+def test_fed_prox_pulls_towards_the_received_weights():
+    handler = kerasx.flower.train_handler(build_model, load_data, epochs=2)
+    reply = ask(handler, 11, config={"learning-rate": 0.5, "proximal-mu": 0.8})
+    kernel = start = 2 * np.eye(3)
+    for _ in range(2):
+        gradient = X[:8].T @ (softmax(X[:8] @ kernel) - np.eye(3)[Y[:8]]) / 8
+        kernel = kernel - 0.5 * (gradient + 0.8 * (kernel - start))
+    close(reply.content["arrays"].to_numpy_ndarrays()[0], kernel)
+
+
+def test_named_arrays_keep_their_names(fed_avg):
+    named = {"kernel": Array(2 * np.eye(3, dtype="float32"))}
+    replies = [ask(kerasx.flower.train_handler(build_model, load_data), 11, arrays=named)]
+    adam = strategy.FedAdam()
+    adam.current_arrays = {"kernel": named["kernel"].numpy()}
+    for server in adam, fed_avg:
+        assert list(server.aggregate_train(1, replies)[0]) == ["kernel"]
+
+    model = keras.Sequential([keras.Input((1,)), keras.layers.BatchNormalization()])
+    by_path = {x.path: Array(np.full(1, at, "float32")) for at, x in enumerate(model.weights)}
+    kerasx.flower.assign_record(model, ArrayRecord(dict(reversed(by_path.items()))))
+    close(model.get_weights(), [[0], [1], [2], [3]])
+
+
+def test_another_weighting_is_refused_at_once():
+    with pytest.raises(ValueError, match="weighted_by_key must be 'num-examples'"):
+        kerasx.flower.FedAvg(build_model(), (X[:8], Y[:8]), weighted_by_key="area")
 
 
 def test_a_dataset_s_examples_are_counted(fed_avg):
@@ -106,11 +159,12 @@ def test_a_dataset_s_examples_are_counted(fed_avg):
     close(fed_avg.aggregate_evaluate(1, replies)["loss"], reference.log_loss(Y, softmax(2 * X)))
 
 
-def test_clients_without_any_example_are_an_error(fed_avg):
+def test_a_round_of_empty_clients_is_left_out(fed_avg, caplog):
     replies = [ask(kerasx.flower.train_handler(build_model, load_data), 33)]
-    for aggregate in (fed_avg.aggregate_train, fed_avg.aggregate_evaluate):
-        with pytest.raises(ValueError, match="every client has 0 examples"):
-            aggregate(1, replies)
+    assert fed_avg.aggregate_train(1, replies) == (None, None)
+    assert dict(fed_avg.aggregate_evaluate(1, replies)) == {"num-examples": 0}
+    assert "Client 33 has 0 examples" in caplog.text
+    assert "this round is left out" in caplog.text
 
 
 def test_a_client_with_other_metrics_is_named(fed_avg):

@@ -1,6 +1,5 @@
 """What only shows inside `fit()`, across replicas or across processes."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -39,11 +38,9 @@ def test_a_failed_check_is_never_silent_and_spares_the_weights(y, weights, words
     loss = kerasx.DiceCrossentropyLoss(from_logits=True)
     model = small_model(loss=loss, weighted_metrics=[kerasx.DiceScore()], jit_compile=jit)
     before = model.get_weights()
-    raises = BACKEND == "torch" or (BACKEND == "tensorflow" and not jit)
-    with pytest.raises(Exception, match=words) if raises else contextlib.nullcontext():
-        history = model.fit(X, y, sample_weight=weights, verbose=0).history
-    if not raises:
-        assert np.isnan([history["loss"], history["dice_score"]]).all()
+    asserts = BACKEND == "tensorflow" and not jit
+    with pytest.raises(Exception if asserts else ValueError, match=words):
+        model.fit(X, y, sample_weight=weights, verbose=0)
     if BACKEND == "jax":
         assert words in capfd.readouterr().err
     for after, expected in zip(model.get_weights(), before, strict=True):
@@ -147,7 +144,7 @@ def test_torch_with_generated_code():
 
 
 REPLICAS = """
-import contextlib, json, keras, numpy as np, kerasx
+import contextlib, json, keras, numpy as np, pytest, kerasx
 if keras.config.backend() == "tensorflow":
     import tensorflow as tf
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
@@ -172,6 +169,13 @@ for scope in contextlib.nullcontext(), distribution.scope():
         logs = model.fit(x, y, batch_size=4, shuffle=False, verbose=0).history
         numbers = [*checked.values(), *(logs[key][0] for key in checked)]
         numbers += list(model.get_weights()[0].ravel())
+        # Each replica fails another check.
+        bad = np.concatenate([y[:4], [[-1] * 6, y[5], [9] * 6, y[7]]])
+        for method, callbacks in (model.evaluate, []), (model.fit, [kerasx.RaiseOnInvalidInput()]):
+            with pytest.raises(Exception, match="DiceCrossentropyLoss: y_true holds (-1|9),"):
+                method(x, bad, batch_size=4, verbose=0, callbacks=callbacks)
+        assert np.isfinite(model.fit(x, y, batch_size=4, verbose=0).history["loss"][0])
+        model.predict(x, batch_size=4, verbose=0, callbacks=[kerasx.RaiseOnInvalidInput()])
     print(json.dumps([float(number) for number in numbers]))
 """
 

@@ -115,13 +115,16 @@ def gpu_path(request, monkeypatch):
 @pytest.mark.usefixtures("gpu_path")
 @pytest.mark.parametrize("name", sorted(set(EXAMPLES) - ON_HOST))
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_a_call_waits_once_for_its_checks_and_never_without_them(name):
     for check_values, weighted in (True, True), (False, True), (False, False):
         step = step_of(name, weighted=weighted, check_values=check_values)
         step()  # The first call copies its constants.
         with watched() as watch:
             step()
-        assert watch.waits == ["tolist"] * check_values
+        # These two also ask whether their bins are fine enough, but in a model only once an epoch.
+        for_result = ["numpy"] * (name in ("AUROC", "AveragePrecision"))
+        assert watch.waits == ["tolist", *for_result] * check_values
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -18,15 +18,20 @@ def maps(seed=0):
     return truth, np.append(0, 1 + random.permutation(6))[noisy]
 
 
-def reference(truth, prediction, threshold=0.5, weights=None):
+def reference(truth, prediction, threshold=0.5, weights=None, void=None):
     """Panoptic, segmentation and recognition quality, from a mask per object."""
     matched = objects = total = 0
     weights = np.ones(truth.shape) if weights is None else weights
+    if void is not None:
+        weights = weights * (truth != void)
     for t, p, w in zip(truth, prediction, weights, strict=True):
         true, found = ([(x == i) & (w > 0) for i in set(x[w > 0]) - {0}] for x in (t, p))
         ious = np.array([[w[a & b].sum() / w[a | b].sum() for b in found] for a in true])
         objects += sum(w[mask].mean() for mask in true + found)
         rows, columns = linear_sum_assignment((ious > threshold) * (100 + ious), maximize=True)
+        for j, mask in enumerate(found):
+            is_mostly_void = ((p == p[mask][0]) & (t == void)).sum() > mask.sum()
+            objects -= w[mask].mean() * (is_mostly_void and ious[:, j].max() <= threshold)
         for i, j in zip(rows, columns, strict=True):
             weight = (w[true[i]].mean() + w[found[j]].mean()) * (ious[i, j] > threshold)
             matched, total = matched + weight, total + weight * ious[i, j]
@@ -76,7 +81,7 @@ def test_large_neighbouring_ids_stay_apart(dtype, start):
     truth, prediction = maps()
     large = [(x.astype(dtype) + start) * (x > 0) for x in (truth, prediction)]
     close(kerasx.panoptic_quality(*large), reference(truth, prediction)[0])
-    expected = reference(truth, prediction, weights=1.0 * (truth != 2))[0]
+    expected = reference(truth, prediction, void=2)[0]
     close(kerasx.panoptic_quality(*large, ignore_class=start + 2), expected)
 
 
@@ -86,7 +91,7 @@ def test_large_ids_in_tensors():
     large = [(x.astype(dtype) + start) * (x > 0) for x in (truth, prediction)]
     large = [keras.ops.convert_to_tensor(x, dtype) for x in large]
     close(kerasx.panoptic_quality(*large), reference(truth, prediction)[0])
-    expected = reference(truth, prediction, weights=1.0 * (truth != 2))[0]
+    expected = reference(truth, prediction, void=2)[0]
     close(kerasx.panoptic_quality(*large, ignore_class=start + 2), expected)
 
 
@@ -166,3 +171,26 @@ def test_ids_that_share_32_bits_stay_apart(dtype, channel_axis):
 
 def test_large_ids_without_background():
     close(kerasx.panoptic_quality(np.array([[[1, 1, 2, 2]]]) + 2**40, [[[5, 5, 7, 7]]]), 1)
+
+
+@pytest.mark.parametrize("function", [kerasx.panoptic_quality, kerasx.object_f1_score])
+def test_an_object_mostly_on_void_is_not_false(function):
+    truth = [[[1, 1, 0, 0, 9, 9, 9, 9]]]
+    close(function(truth, [[[1, 1, 0, 2, 2, 2, 2, 2]]], ignore_class=9), 1)
+    close(function(truth, [[[1, 1, 2, 2, 2, 2, 0, 0]]], ignore_class=9), 2 / 3)  # Half is not most.
+
+
+def test_ignore_empty_leaves_out_maps_without_an_object():
+    truth, prediction = np.zeros((2, 4, 2, 2), int)
+    truth[0, 0, 0] = prediction[1, 0, 0] = 1
+    close(kerasx.panoptic_quality(truth, prediction, per_sample=True), 0.5)
+    close(kerasx.panoptic_quality(truth, prediction, per_sample=True, ignore_empty=True), 0)
+    prediction[0] = truth[0]
+    close(kerasx.object_f1_score(truth, prediction, ignore_empty=True), 1)
+
+
+@pytest.mark.any_backend
+def test_a_long_chain_of_contested_objects():
+    truth, prediction = (1 + (np.arange(300_000)[None, None] + shift) // 2 for shift in (0, 1))
+    # Every true object gets one of the two beside it. The first and the last predicted are single.
+    close(kerasx.object_f1_score(truth, prediction, iou_threshold=0.1), 300_000 / 300_001)

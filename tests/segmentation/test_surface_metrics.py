@@ -130,13 +130,17 @@ def test_a_spacing_per_sample():
 def test_background_void_weights_and_channels():
     batches = blobs(0, (14, 17))
     table = monai.metrics.compute_hausdorff_distance(*for_monai(*batches), True).numpy()
-    padded = [
-        np.pad(x, [(0, 0), (0, 0), (0, 3)], constant_values=v)
-        for x, v in zip(batches, (9, 1), strict=True)
-    ]
-    options = {"ignore_class": 9, "target_class_ids": [2, 0], "class_weights": [1, 1, 3], **IDS}
+    # A third sample is wholly void.
+    padded = [np.concatenate([x, x[:1] * 0 + v]) for x, v in zip(batches, (9, 1), strict=True)]
+    options = {
+        "spacing": (1, 1),
+        "ignore_class": 9,
+        "target_class_ids": [2, 0],
+        "class_weights": [1, 1, 3],
+        **IDS,
+    }
     expected = np.average(table @ [0.25, 0, 0.75], weights=[1, 2])
-    close(kerasx.hausdorff_distance(*padded, [1, 2], **options), expected)
+    close(kerasx.hausdorff_distance(*padded, [1, 2, 5], **options), expected)
     metric = kerasx.HausdorffDistance(multilabel=True, average=None, class_names=["a", "b", "c"])
     result = metric(*(np.eye(3)[x] for x in batches))
     close([float(result[f"hausdorff_distance_{name}"]) for name in "abc"], table.mean(0))
@@ -144,6 +148,7 @@ def test_background_void_weights_and_channels():
 
 def test_ids_past_255_stay_apart():
     options = {"sparse_y_pred": True, "num_classes": 300, "target_class_ids": [1, 257]}
+    options["spacing"] = (1, 1)
     table = kerasx.hausdorff_distance([[[1, 0, 257]]], [[[257, 1, 0]]], average=None, **options)
     close(table, [[1, 2]])
 
@@ -168,3 +173,49 @@ def test_ids_past_255_stay_apart():
 def test_bad_use(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+def visible_edges(mask, void):
+    return np.argwhere(mask & ~void & ~ndimage.binary_erosion(mask | void))
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_a_face_that_only_void_makes_is_no_surface(multilabel):
+    truth, void = np.zeros((2, 12, 14, 12), bool)
+    truth[2:10, 2:10, 2:10], void[1::2] = True, True
+    prediction = np.roll(truth, 3, 1)
+    apart = cdist(visible_edges(truth, void), visible_edges(prediction, void))
+    distances = np.concatenate([apart.min(0), apart.min(1)])
+    batch = np.where(void, 255, truth)[None, ..., None], prediction[None, ..., None] * 1.0
+    options = {"ignore_class": 255, "multilabel": multilabel}
+    close(kerasx.surface_dice(*batch, tolerance=1, **options), np.mean(distances <= 1))
+    close(kerasx.average_surface_distance(*batch, **options), distances.mean())
+
+
+@pytest.mark.usefixtures("path")
+def test_an_object_that_void_outlines_is_not_missed():
+    truth, prediction = np.zeros((2, 1, 9, 9, 1))
+    truth[0, 1:6, 1:6], truth[0, 2:5, 2:5] = 255, 1
+    prediction[0, 2:5, 2:7] = 1
+    close(kerasx.hausdorff_distance(truth, prediction, ignore_class=255), 2)
+
+
+@pytest.mark.usefixtures("path")
+def test_a_wholly_ignored_or_empty_channel():
+    truth = np.zeros((2, 8, 8, 2))
+    truth[:, 1:4, 1:4] = 1
+    prediction = np.roll(truth, 2, 1)
+    options = {"multilabel": True, "ignore_class": 255, "empty_score": 0, "average": None}
+    for second, more in (255, {}), (0, {"ignore_empty": True}):
+        truth[1, ..., 1] = second
+        result = kerasx.HausdorffDistance(**options, **more)(truth, prediction)
+        close([float(x) for x in result.values()], [2, 2])
+
+
+@pytest.mark.parametrize("spacing", [None, 2])
+def test_a_volume_without_a_batch_axis_is_named(spacing):
+    volume = np.ones((3, 4, 5), int)
+    with pytest.warns(UserWarning, match=r"volume\[None\].*spacing=\(1, 1\)"):
+        kerasx.hausdorff_distance(volume, volume, spacing=spacing, **IDS)
+    close(kerasx.hausdorff_distance(volume, volume, spacing=(1, 1), **IDS), 0)

@@ -1,5 +1,7 @@
 """Attention against a float64 calculation in torch, on the direct path and in blocks."""
 
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -389,3 +391,45 @@ def test_only_long_inputs_go_in_blocks(queries, keys, in_blocks, monkeypatch):
     with switch.forced("cpu"):
         blocks.run(Operands(*parts, seed=ops.zeros(2), dropout=0.1))
     assert taken == [in_blocks]
+
+
+@pytest.mark.parametrize("prompt_steps", [[4], [1, 1, 2]])
+def test_a_prompt_padded_on_the_right_gives_the_unpadded_pass(prompt_steps):
+    layer, lengths = full_layer(), [2, 4, 1]
+    cache, real = layer.init_cache(3, 9), np.arange(4) < np.array(lengths)[:, None]
+    for part in np.split(np.arange(4), np.cumsum(prompt_steps)[:-1]):
+        _, cache = layer(X[:, part], padding_mask=real[:, part], cache=cache)
+    for token in 4, 5:
+        output, cache = layer(X[:, [token]], cache=cache)
+    for row, length in enumerate(lengths):
+        unpadded = np.concatenate([X[row, :length], X[row, 4:6], X[row, length:4]])
+        close(output[row, 0], array(layer(unpadded[None]))[0, length + 1], atol=2e-5)
+
+
+def test_a_shared_bias_stays_shared_without_a_file(tmp_path):
+    bias, x = kerasx.RelativePositionBias(2), keras.Input((None, 6))
+    first, second = (kerasx.SelfAttention(2, 3, position_bias=bias) for _ in range(2))
+    model = keras.Model(x, second(first(x)))
+    model.save_weights(tmp_path / "model.weights.h5")
+    config = json.loads(json.dumps(model.get_config()))
+    copies = [keras.Model.from_config(config), keras.Model.from_config(config)]
+    copies.append(keras.models.clone_model(model))
+    for copy in copies:
+        assert copy.layers[1].position_bias is copy.layers[2].position_bias
+        copy.load_weights(tmp_path / "model.weights.h5")
+        close(copy(X), array(model(X)))
+    assert len({id(each.layers[1].position_bias) for each in [model, *copies]}) == 4
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+@pytest.mark.filterwarnings("ignore:.*(quantiz|padding)")
+def test_a_quantized_model_saves_and_loads(mode):
+    x = keras.Input((None, 6))
+    states = kerasx.CrossAttention(2, 4)(kerasx.SelfAttention(2, 4)(x), x)
+    head = kerasx.SequenceClassificationHead(3, pooling="attention", hidden_dim=4)
+    model = keras.Model(x, [head(states), kerasx.TokenClassificationHead(2)(states)])
+    model.quantize(mode)
+    loaded = through_file(model)
+    assert loaded.get_layer(head.name).pooler.query.quantization_mode == mode
+    for actual, expected in zip(loaded(X), model(X), strict=True):
+        close(actual, array(expected))

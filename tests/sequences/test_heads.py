@@ -140,7 +140,8 @@ def test_token_labels_of_minus_100_count_nowhere(classes):
     labels = np.where(REAL, np.arange(5) % 2, -100)
     reference = binary if classes == 1 else categorical
     expected = reference(labels[REAL], dense(head.classifier, STATES[REAL]))
-    close(head.default_loss()(labels, head(STATES)), expected)
+    with pytest.warns(UserWarning, match="nothing says where the padding is"):
+        close(head.default_loss()(labels, head(STATES)), expected)
 
 
 @pytest.mark.slow

@@ -3,6 +3,8 @@
 import keras
 import numpy as np
 import pytest
+from scipy.special import softmax
+from sklearn import metrics
 from stability import record, signatures
 from support import close
 
@@ -41,11 +43,26 @@ def test_the_files_hold_every_registered_object():
     assert record.registered_names() - recorded == set(), "run `make stability`"
 
 
+def exact_rankings(arrays):
+    """The two functions were recorded with bins. They are exact now, which corrects them."""
+    ids, logits = arrays["auroc.true"].ravel(), arrays["auroc.pred"].reshape(-1, 3)
+    by_class = metrics.roc_auc_score(np.eye(3)[ids], softmax(logits.astype(float), 1), average=None)
+    pair = (arrays[f"average_precision.{part}"].ravel() for part in ("true", "pred"))
+    # Keras's wrapper takes the mean of what the function returns.
+    return {
+        "result.auroc": by_class.mean(),
+        "result.average_precision": metrics.average_precision_score(*pair),
+    }
+
+
+@pytest.mark.filterwarnings("ignore:.*share a bin")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 @pytest.mark.filterwarnings("ignore:.*padding")
 def test_a_file_loads_and_gives_its_results(path):
     arrays = dict(np.load(path.with_suffix(".npz")))
     results = record.results(keras.saving.load_model(path), arrays)
     assert set(results) == {key for key in arrays if key.startswith("result.")}
+    if "result.auroc" in results:
+        arrays |= exact_rankings(arrays)
     for key, value in results.items():
         close(value, arrays[key], atol=1e-5, rtol=1e-4)

@@ -106,6 +106,12 @@ class FaultyLayer(keras.layers.Layer):
         return self.scale * ops.tanh(x - ops.mean(x, axis, keepdims=True))
 
 
+INVARIANTS = {
+    "wholly_ignored": None,
+    "ragged": "tensorflow",
+    "data_format": None,
+    "repeated_call": "jax",
+}
 SUBJECTS = {
     "loss": (
         testing.LOSS_CHECKS,
@@ -131,7 +137,13 @@ def test_without_a_fault_all_checks_pass(kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "fault"), [(k, fault) for k, (faults, _) in SUBJECTS.items() for fault in faults]
+    ("kind", "fault"),
+    [
+        (k, fault)
+        for k, (faults, _) in SUBJECTS.items()
+        for fault in faults
+        if fault not in INVARIANTS
+    ],
 )
 @pytest.mark.slow
 def test_each_check_catches_its_fault(kind, fault):
@@ -139,6 +151,29 @@ def test_each_check_catches_its_fault(kind, fault):
         pytest.skip("only TensorFlow traces with unknown sizes")
     with pytest.raises(AssertionError, match=f"failed {fault}:"):
         SUBJECTS[kind][1](fault, only=fault)
+
+
+class CarelessLoss(kerasx.DiceLoss):
+    fault: str = kerasx.extend.option("")
+
+    def terms(self, y_true, y_pred, sample_weight, checks):
+        if self.fault == "ragged" and hasattr(y_true, "to_tensor"):
+            y_true = y_true.to_tensor()
+        if self.fault == "data_format":
+            return [kerasx.extend.Term(ops.mean(ops.convert_to_tensor(y_pred)[..., 0], (1, 2)))]
+        if self.fault == "repeated_call":
+            y_pred = ops.fori_loop(0, 1, lambda _, x: x, y_pred)
+        terms = super().terms(y_true, y_pred, sample_weight, checks)
+        return [x._replace(shares=None) for x in terms] if self.fault == "wholly_ignored" else terms
+
+
+@pytest.mark.parametrize("fault", INVARIANTS)
+def test_each_invariant_catches_its_fault(fault):
+    if INVARIANTS[fault] not in (None, keras.config.backend()):
+        pytest.skip(f"only {INVARIANTS[fault]} can have it")
+    testing.check_loss(CarelessLoss(), only=fault)
+    with pytest.raises(AssertionError, match=f"failed {fault}:"):
+        testing.check_loss(CarelessLoss(fault=fault), only=fault)
 
 
 def test_an_objects_own_options_do_not_fail_it():

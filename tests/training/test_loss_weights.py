@@ -112,3 +112,29 @@ def test_mistakes_are_named(loss, schedules, error, words):
     with pytest.raises(error, match=f"LossWeightScheduler: .*{words}"):
         model.fit(X, Y, callbacks=[kerasx.LossWeightScheduler(schedules)], verbose=0)
     assert height(model) == 1
+
+
+@pytest.mark.slow
+def test_a_second_model_follows_the_schedule():
+    first = compiled(jit_compile="auto")
+    second = compiled(first.loss, "auto")
+    for weight in 1.0, 4.0:
+        fit(first, lambda _, value=weight: value, 1)
+        close(second.evaluate(X, Y, verbose=0), 0.5 + weight)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(BACKEND == "torch", reason="torch reads the weights in every step")
+def test_a_model_that_was_compiled_before_the_schedule_is_named():
+    early = compiled(jit_compile="auto")
+    early.evaluate(X, Y, verbose=0)
+    with pytest.warns(UserWarning, match="will not follow the schedule"):
+        fit(compiled(early.loss, "auto"), float, 1)
+
+
+@pytest.mark.slow
+def test_steps_with_gradient_accumulation():
+    model, steps = compiled(), []
+    model.compile(keras.optimizers.SGD(1.0, gradient_accumulation_steps=2), model.loss)
+    fit(model, lambda step: steps.append(step) or 0.0, 2, "step")
+    assert steps == [0, 0, 1, 1]

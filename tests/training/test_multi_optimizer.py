@@ -227,3 +227,19 @@ def test_one_learning_rate_cannot_be_set_for_several_optimizers():
     game.compile()
     with pytest.raises(ValueError, match=r"model.optimizers\[name\]"):
         game.optimizer.learning_rate = 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(keras.optimizers, "MultiOptimizer"), reason="Keras is too old")
+def test_a_gan_swaps_in_its_averaged_weights():
+    gan = kerasx.GAN(keras.layers.Dense(1, use_bias=False), keras.layers.Dense(1), 1)
+    averaging = keras.optimizers.SGD(1.0, use_ema=True, ema_momentum=0.5)
+    gan.compile({"generator": averaging})
+    steps, epochs = [], []
+    watch = keras.callbacks.LambdaCallback()
+    watch.on_train_batch_end = lambda *_: steps.append(watch.model.generator.kernel.numpy().item())
+    watch.on_epoch_end = lambda *_: epochs.append(watch.model.generator.kernel.numpy().item())
+    swap = keras.callbacks.SwapEMAWeights(swap_on_epoch=True)
+    gan.fit(np.ones((4, 1)), batch_size=2, callbacks=[swap, watch], verbose=0)
+    assert steps[0] != steps[1]
+    close(epochs, [np.mean(steps)])

@@ -1,8 +1,10 @@
+from contextlib import nullcontext
+
 import keras
 import numpy as np
 import pytest
 import torch
-from support import array, close
+from support import BACKEND, array, close
 
 import kerasx
 
@@ -177,3 +179,58 @@ def test_warnings(recwarn):
 def test_bad_calls(arguments, words):
     with pytest.raises(ValueError, match=words):
         kerasx.preflight(one_output(), *arguments)
+
+
+def test_an_ambiguous_call_is_an_error():
+    model = one_output(metrics=[kerasx.F1Score(threshold=0.5)])
+    with pytest.raises(ValueError, match=r"preflight: .*F1Score: threshold=0.5 has no effect"):
+        kerasx.preflight(model, X, IDS)
+
+
+def test_one_metric_object_in_two_places():
+    metric = kerasx.DiceScore()
+    model = two_outputs(metrics={"organs": metric, "vessels": metric})
+    with pytest.raises(ValueError, match=r"one DiceScore object is in .*'organs' and .*'vessels'"):
+        kerasx.preflight(model, X, dict.fromkeys(("organs", "vessels"), IDS))
+    model = one_output(metrics=[metric], weighted_metrics=[metric])
+    with pytest.raises(ValueError, match=r"in metrics= of .* and weighted_metrics= of"):
+        kerasx.preflight(model, X, IDS)
+
+
+@pytest.mark.slow
+def test_keys_that_keras_s_numbering_would_overwrite():
+    averages = None, "macro", "micro"
+    model = one_output(metrics=[kerasx.DiceScore(average=x) for x in averages])
+    with pytest.raises(ValueError, match="both report 'dice_score_1'"):
+        kerasx.preflight(model, X, IDS)
+    with pytest.warns(UserWarning, match=r"may both be logged as 'dice_score_[12]'"):
+        model.evaluate(X, IDS, verbose=0)
+    model = one_output(metrics=[kerasx.DiceScore(), kerasx.DiceScore(average=None)])
+    assert len(model.evaluate(X, IDS, verbose=0, return_dict=True)) == 5
+
+
+@pytest.mark.slow
+def test_a_function_among_the_weighted_metrics_names_its_class():
+    for run in (
+        kerasx.preflight,
+        lambda model, *data: model.evaluate(*data[:2], sample_weight=data[2], verbose=0),
+    ):
+        with pytest.raises(Exception, match=r"dice_score: Keras cannot.*Pass DiceScore\(\)"):
+            run(one_output(weighted_metrics=[kerasx.dice_score]), X, IDS, np.ones(len(X)))
+
+
+def test_background_in_a_score_per_sample():
+    with pytest.warns(UserWarning, match=r"counts class 0.*target_class_ids"):
+        kerasx.preflight(one_output(metrics=[kerasx.DiceScore(per_sample=True)]), X, IDS)
+    chosen = kerasx.DiceScore(per_sample=True, target_class_ids=[1, 2])
+    kerasx.preflight(one_output(metrics=[chosen]), X, IDS)
+
+
+@pytest.mark.parametrize("loss", ["sparse_categorical_crossentropy", kerasx.focal_loss])
+def test_a_mask_that_training_metrics_would_not_get(loss):
+    layers = [keras.layers.Embedding(3, 3, mask_zero=True), keras.layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input((4,), dtype="int32"), *layers])
+    model.compile("sgd", loss, metrics=[kerasx.Recall()])
+    is_lost = BACKEND == "jax" and isinstance(loss, str)
+    with pytest.warns(UserWarning, match="on JAX Recall will not") if is_lost else nullcontext():
+        kerasx.preflight(model, IDS, IDS)

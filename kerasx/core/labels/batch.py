@@ -5,10 +5,10 @@ import math
 from typing import Any, ClassVar, NamedTuple
 
 from kerasx.core import parsers
+from kerasx.core.arguments import read_arguments
 from kerasx.core.checks import Checks
 from kerasx.core.convert import to_tensor
-from kerasx.core.labels.forms import pair_up
-from kerasx.core.masks import read_mask
+from kerasx.core.labels.forms import channels_last, pair_up
 from kerasx.core.options import CommonOptions, channel_axis_option, option
 from kerasx.core.weights import GivenWeights, align_weights
 from kerasx.runtime import Tensor, ops
@@ -52,6 +52,7 @@ class LabelOptions(CommonOptions):
             or multi-label rows in the shape of `y_pred`.
         y_pred: `(batch, ..., channels)`, with any number of position axes. One channel is binary.
         sample_weight: None, one weight per sample, `(batch,)`, or per position, `(batch, ...)`.
+            With `multilabel`, also one per label, in the shape of `y_pred`.
     """
 
     def __post_init__(self) -> None:
@@ -96,11 +97,9 @@ class Batch(NamedTuple):
 
     def as_one_sample(self) -> "Batch":
         """Turns a batch without position axes into one sample, with a position per old sample."""
-        mask, _, by_sample = self.weights
-        weights = GivenWeights(
-            None if mask is None else mask[None],
-            None if by_sample is None else by_sample[None, :, None],
-        )
+        mask, by_label, by_sample = self.weights
+        by_position = by_label if by_sample is None else by_sample[:, None]
+        weights = GivenWeights(*(None if x is None else x[None] for x in (mask, by_position)))
         return self._replace(
             truth=self.truth[None], prediction=self.prediction[None], weights=weights
         )
@@ -123,7 +122,10 @@ def read_batch(
     Set `normalized` if predicted rows must sum to 1. A loss that reads only the true class's
     probability needs that, since it would otherwise be lowest for a prediction of all ones.
     """
-    mask, dtype, axis = read_mask(y_pred), options._sum_dtype, options.channel_axis
+    y_true, y_pred, sample_weight, mask = read_arguments(
+        options, y_true, y_pred, sample_weight, checks
+    )
+    dtype, axis, from_logits = options._sum_dtype, options.channel_axis, options.from_logits
     truth, prediction = pair_up(
         to_tensor(y_true, "y_true", checks, dtype),
         to_tensor(y_pred, "y_pred", checks, dtype),
@@ -141,17 +143,23 @@ def read_batch(
                 "holds class ids, convert them with kerasx.one_hot, or use a loss or metric for "
                 "mutually exclusive classes (multilabel=False)."
             )
+    # A saturated probability has lost its logarithm, and with it the gradient.
+    wants_logits = normalized and not from_logits
+    if wants_logits and (logits := ops.logits_behind(y_pred, None if yes_no else axis)) is not None:
+        prediction, from_logits = channels_last(logits, "y_pred", axis, checks), True
     return Batch(
         truth=truth,
         prediction=prediction,
         classes=classes,
         yes_no=yes_no,
-        from_logits=options.from_logits,
-        weights=align_weights(prediction, sample_weight, mask, axis, checks, dtype),
+        from_logits=from_logits,
+        weights=align_weights(
+            prediction, sample_weight, mask, axis, checks, dtype, per_label=yes_no
+        ),
         dtype=dtype,
         ignored=parsers.as_tuple(options.ignore_class),
         measure=checks.enabled,
-        rows_sum_to_one=normalized and checks.enabled and not (yes_no or options.from_logits),
+        rows_sum_to_one=normalized and checks.enabled and not (yes_no or from_logits),
     )
 
 

@@ -88,6 +88,10 @@ def read_scores(
 ) -> Labels:
     """Reads, cleans and checks labels and their scores, for objects that have no kernel."""
     batch = read_batch(options, y_true, y_pred, sample_weight, checks, normalized=normalized)
+    return checked_scores(batch, checks)
+
+
+def checked_scores(batch: Batch, checks: Checks) -> Labels:
     labels, extremes = clean_batch(batch)
     check_extremes(extremes, batch, checks)
     return dataclasses.replace(labels, prediction=checks.enforce(labels.prediction))

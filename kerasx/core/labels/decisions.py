@@ -2,16 +2,16 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, Self
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
+from kerasx.core import limits, parsers
+from kerasx.core.checks import Checks, warn_of_ambiguity
 from kerasx.core.convert import both, cast, flatten_positions, is_float
 from kerasx.core.labels.batch import Batch, LabelOptions, read_batch
 from kerasx.core.labels.cleaning import Labels, clean_batch, clean_truth, flat_labels
 from kerasx.core.labels.extremes import Extremes, check_extremes
 from kerasx.core.labels.ids import clean_ids
-from kerasx.core.options import option
+from kerasx.core.options import DEFAULT_THRESHOLD, option
 from kerasx.runtime import Tensor, ops
 from kerasx.runtime.findings import Bounds
 
@@ -20,7 +20,7 @@ class DecisionOptions(LabelOptions):
     """The options that say how a prediction becomes a decision."""
 
     threshold: float = option(
-        0.5,
+        DEFAULT_THRESHOLD,
         doc="A yes/no channel means yes if its probability is above this.",
         parser=parsers.fraction,
     )
@@ -32,7 +32,7 @@ class DecisionOptions(LabelOptions):
     num_classes: int | None = option(
         None,
         doc="The number of classes. By default, that of the channels of `y_pred`.",
-        parser=parsers.optional(parsers.integer(1)),
+        parser=parsers.optional(parsers.integer(1, limits.CLASSES)),
     )
 
     def __post_init__(self) -> None:
@@ -47,6 +47,11 @@ class DecisionOptions(LabelOptions):
                 f"{self._owner}: sparse_y_pred=True means that y_pred holds one class id per "
                 "position, so neither from_logits nor multilabel can be set."
             )
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        # A config lists every option, so its threshold of 0.5 does not show that one was passed.
+        return cls(**{key: x for key, x in config.items() if (key, x) != ("threshold", 0.5)})
 
 
 def read_batch_and_cutoff(
@@ -108,11 +113,14 @@ def _check_options_apply(options: DecisionOptions, batch: Batch, checks: Checks)
             f"num_classes is {options.num_classes}, but y_pred has {batch.classes} channels. If "
             "y_pred holds class ids, pass sparse_y_pred=True."
         )
-    if not batch.yes_no and options.threshold != 0.5:
-        raise checks.error(
+    if not batch.yes_no and "threshold" not in options._left_out:
+        message = (
             f"threshold={options.threshold} has no effect on {batch.classes} mutually exclusive "
             "classes, of which the highest wins. Pass multilabel=True, or leave threshold out."
         )
+        if options.threshold != DEFAULT_THRESHOLD:
+            raise checks.error(message)
+        warn_of_ambiguity(checks.owner, message)
 
 
 def _logit(probability: float) -> float:

@@ -18,6 +18,9 @@ class Selection(NamedTuple):
     is_uniform: bool  # all weights are equal
 
 
+BINARY = Selection((1,), (0,), (1.0,), is_complete=True, is_uniform=True)
+
+
 def weight_per_class(owner: str, given: Any, count: int) -> tuple[float, ...]:
     """Expands `class_weights` to one value per class. A class that a dict leaves out gets 1."""
     if isinstance(given, tuple):
@@ -99,7 +102,7 @@ class ClassOptions(LabelOptions):
                     "channel only class 1 is scored. To score class 0, predict two channels."
                 )
             weight_per_class(self._owner, self.class_weights, 2)
-            return Selection((1,), (0,), (1.0,), True, True)
+            return BINARY
         weights = None
         if self.class_weights is not None:
             weights = weight_per_class(self._owner, self.class_weights, channels)

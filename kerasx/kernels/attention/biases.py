@@ -3,13 +3,10 @@
 import functools
 import operator
 
-from keras import ops
-
 from kerasx.core.convert import cast, dtype_of
 from kerasx.kernels.attention.contract import HIDDEN, Operands
-from kerasx.runtime import Tensor
+from kerasx.runtime import Tensor, ops
 from kerasx.runtime.backend import per_backend
-from kerasx.runtime.ops import highest
 
 
 def offsets(queries: Tensor, keys: Tensor, start: Tensor | None = None) -> Tensor:
@@ -47,17 +44,19 @@ def joint_bias(operands: Operands) -> tuple[Tensor | None, Tensor | None]:
     dtype = "float64" if dtype_of(operands.queries) == "float64" else "float32"
     masks = [operands.allowed]
     if operands.real_keys is not None:
-        masks.append(operands.real_keys[:, None, None])
+        masks.append(ops.expand_dims(ops.expand_dims(operands.real_keys, 1), 1))
     terms = [ops.where(mask, 0.0, HIDDEN) for mask in masks if mask is not None]
     if operands.bias is not None:
         terms.append(ops.where(operands.bias < HIDDEN, HIDDEN, operands.bias))
     # By offsets alone, every query sees the first key.
     may_hide_all_keys = bool(terms)
     if operands.by_offset is not None:
-        terms.append(diagonals(operands.by_offset, ops.shape(operands.queries)[2])[None])
+        terms.append(
+            ops.expand_dims(diagonals(operands.by_offset, ops.shape(operands.queries)[2]), 0)
+        )
     if not terms:
         return None, None
     bias = functools.reduce(operator.add, (cast(term, dtype) for term in terms))
     if not may_hide_all_keys:
         return bias, None
-    return bias, ~(highest(ops.stop_gradient(bias))[..., None] < HIDDEN / 2)
+    return bias, ~(ops.expand_dims(ops.highest(ops.stop_gradient(bias)), -1) < HIDDEN / 2)

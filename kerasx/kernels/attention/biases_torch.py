@@ -2,10 +2,14 @@
 
 import torch
 
-from kerasx.runtime import Tensor
+from kerasx.runtime import Tensor, execution
 
 
 def diagonals(values: Tensor, rows: Tensor) -> Tensor:
+    if execution.needs_plain_operations():
+        ascending = torch.arange(rows, device=values.device)[:, None]
+        columns = torch.arange(values.shape[1] - rows + 1, device=values.device)
+        return values[:, columns - ascending + (rows - 1)]
     rows, (count, size) = int(rows), values.shape
     if values.requires_grad and torch.is_grad_enabled():
         # The gradient of `unfold` is slow, so this is the Toeplitz trick of the portable version.

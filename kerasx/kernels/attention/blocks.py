@@ -18,16 +18,21 @@ _USUAL_BATCH = 8  # stands in for a batch size that is not known yet
 
 
 def supports(operands: Operands) -> bool:
-    return True
+    # JAX exports with sizes that are symbols, which cannot be cut into blocks.
+    return all(isinstance(x.shape[2], int | None) for x in (operands.queries, operands.keys))
 
 
+@execution.compiled
 def run(operands: Operands) -> Tensor:
     operands = causal_as_bias(operands)
     queries, keys = ops.shape(operands.queries)[2], ops.shape(operands.keys)[2]
     few, on_cpu = _FEW_SCORES, execution.on_cpu(operands.queries)
     if not on_cpu:
         batch, heads = operands.queries.shape[:2]
-        few = max(few, _GPU_SCORES // ((batch or _USUAL_BATCH) * heads))
+        few = max(
+            few,
+            _GPU_SCORES // ((batch if isinstance(batch, int) and batch else _USUAL_BATCH) * heads),
+        )
     if not isinstance(queries, int) or not isinstance(keys, int):
         # XLA cannot differentiate a branch on unknown sizes, so a short input is one block.
         rows = few // ops.maximum(keys, 1)

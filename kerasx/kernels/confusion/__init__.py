@@ -4,6 +4,6 @@ from kerasx.kernels.confusion import reference
 from kerasx.kernels.confusion.contract import Request
 from kerasx.kernels.dispatch import Kernel
 
-confusion = Kernel(reference.run, "triton_counts", "torch_ids", "indexed")
+confusion = Kernel(reference.run, "triton_counts", "torch_ids", "jax_buckets", "indexed")
 
 __all__ = ["Request", "confusion"]

@@ -8,6 +8,6 @@ Each axis's spacing is a number, or a tensor of one per index of the first axis.
 from kerasx.kernels.dispatch import Kernel
 from kerasx.kernels.distance_transform import reference
 
-distance_to = Kernel(reference.run, "sweep", "jax_fused")
+distance_to = Kernel(reference.run, "sweep")
 
 __all__ = ["distance_to"]

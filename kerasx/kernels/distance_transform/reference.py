@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from kerasx.runtime import Tensor, ops
+from kerasx.runtime import Tensor, execution, ops
 
 
+@execution.compiled
 def run(targets: Tensor, axes: Sequence[int], spacing: Sequence[Tensor]) -> Tensor:
     return along_each_axis(_lowest_parabola, targets, axes, spacing)
 

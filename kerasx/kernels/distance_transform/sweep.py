@@ -10,6 +10,7 @@ def supports(targets: Tensor, axes: Sequence[int], spacing: Sequence[Tensor]) ->
     return execution.on_cpu(targets) or not execution.is_fused()
 
 
+@execution.compiled
 def run(targets: Tensor, axes: Sequence[int], spacing: Sequence[Tensor]) -> Tensor:
     return along_each_axis(_lowest_parabola, targets, axes, spacing)
 

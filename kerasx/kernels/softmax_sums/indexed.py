@@ -13,10 +13,11 @@ from kerasx.core.labels.batch import Batch
 from kerasx.core.labels.cleaning import Labels, clean_batch
 from kerasx.core.labels.dense import dense_truth
 from kerasx.core.labels.extremes import Extremes
+from kerasx.kernels.dispatch import allows_fast_forms
 from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY, Request, Sums
 from kerasx.kernels.softmax_sums.entropy import floored_log, log_probabilities, with_entropy
 from kerasx.kernels.softmax_sums.reference import limits_overlap
-from kerasx.runtime import BACKEND, Tensor, execution, gradients, ops, switch
+from kerasx.runtime import BACKEND, Tensor, execution, gradients, ops
 from kerasx.runtime.backend import per_backend
 
 
@@ -53,7 +54,7 @@ def run(batch: Batch, request: Request) -> tuple[Sums, Extremes]:
 
 def true_log_probability(labels: Labels) -> Tensor:
     """The log-probability of each position's class id, for losses that need more than its sum."""
-    if is_fastest(labels.prediction) and switch.choice != "reference":
+    if is_fastest(labels.prediction) and allows_fast_forms():
         return against_ids(labels, False)[2]
     return ops.sum(dense_truth(labels) * log_probabilities(labels), axis=-1)
 

@@ -107,7 +107,7 @@ class _Launches:
         )
 
     def backward(self, shape: Any, *upstream: Tensor | None) -> Tensor:
-        """`upstream` is for overlap, predicted and entropy."""
+        """`upstream` holds the gradients of the overlap, predicted and entropy sums, or None."""
         sizes = [(self.samples, self.form.classes)] * 2 + [(self.samples,)]
         is_used = [self.wanted.overlap] * 2 + [self.wanted.entropy]
         slopes = tuple(

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 
 from kerasx.kernels.ssim.windows import shifted_sum
 from kerasx.runtime import Tensor
-from kerasx.runtime.jax.execution import jitted, on_cpu
+from kerasx.runtime.jax.execution import compiled, on_cpu
 
 
 def filter_axis(x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
     return _filter_axis(x, taps=tuple(taps), axis=axis, padding=padding)
 
 
-@jitted
+@compiled
 def _filter_axis(x: Tensor, taps: tuple[float, ...], axis: int, padding: int) -> Tensor:
     along = functools.partial(shifted_sum, taps=taps, axis=axis, padding=padding)
     if not on_cpu():

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import take_current_trace
 
 from kerasx.runtime import switch
 from kerasx.runtime.backend import Tensor
@@ -15,7 +16,7 @@ def on_cpu(x: Tensor = None) -> bool:
 
 
 def platform() -> str:
-    """That of the device on which new work runs. A traced array does not know its own."""
+    """The kind of the default device, such as "cpu". A traced array does not know its device."""
     device = jax.config.jax_default_device or jax.default_backend()
     return str(getattr(device, "platform", device))
 
@@ -24,14 +25,76 @@ def is_fused() -> bool:
     return True
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _call(function: Callable[..., Any], options: Any, is_cpu: bool, *tensors: Tensor) -> Any:
-    return function(*tensors, **dict(options))
+def open_traces() -> list[Any]:
+    """The transformations that the running code is under, such as `jit` and `grad`."""
+    traces = []
+    with take_current_trace() as trace:
+        while hasattr(trace, "parent_trace"):
+            traces.append(trace)
+            trace = trace.parent_trace
+    return traces
 
 
-def jitted(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit`, with static keyword arguments, which compiles again if `on_cpu` changes."""
-    return lambda *tensors, **options: _call(function, tuple(options.items()), on_cpu(), *tensors)
+def is_tracing() -> bool:
+    return bool(open_traces())
+
+
+def is_traced(x: Tensor) -> bool:
+    return isinstance(x, jax.core.Tracer)
+
+
+def is_in_reach(x: Tensor) -> bool:
+    # JAX's own test of a tracer misses a trace that an exception has ended.
+    return not is_traced(x) or any(x._trace is trace for trace in open_traces())
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _call(
+    function: Callable[..., Any], structure: Any, constants: Any, path: Any, tensors: list[Any]
+) -> Any:
+    leaves = [fixed if x is None else x for x, (_, fixed) in zip(tensors, constants, strict=True)]
+    arguments, options = jax.tree.unflatten(structure, leaves)
+    return function(*arguments, **options)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        leaves, structure = jax.tree.flatten((arguments, options))
+        tensors = [x if isinstance(x, jax.Array | np.ndarray) else None for x in leaves]
+        # The types keep 1 and 1.0 apart.
+        constants = tuple(
+            (type(leaf), leaf) if x is None else (None, None)
+            for leaf, x in zip(leaves, tensors, strict=True)
+        )
+        # The last key makes it compile again if other implementations are chosen.
+        return _call(function, structure, constants, (switch.choice, platform()), tensors)
+
+    return call
+
+
+_counts: list[list[str]] = []
+
+
+@functools.cache
+def _start_listening() -> None:
+    """Older versions of JAX cannot remove a listener, so one serves all counts."""
+
+    def note(event: str, seconds: float, **_: Any) -> None:
+        for events in _counts:
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+
+
+def count_compilations(function: Callable[[], Any]) -> int:
+    _start_listening()
+    _counts.append(events := [])
+    try:
+        function()
+    finally:
+        _counts.pop()
+    return events.count("/jax/core/compile/backend_compile_duration")
 
 
 def on_host(
@@ -41,7 +104,7 @@ def on_host(
         return np.asarray(function(*map(np.asarray, arrays)), result.dtype)
 
     result = jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
-    if not any(isinstance(x, jax.core.Tracer) for x in inputs):
+    if not any(map(is_traced, inputs)):
         return jnp.asarray(run(*inputs))
     constants = map(jax.lax.stop_gradient, inputs)
     return jax.pure_callback(run, result, *constants, vmap_method="sequential")

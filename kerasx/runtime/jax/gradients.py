@@ -2,9 +2,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax.interpreters import ad
 
 from kerasx.runtime.backend import Tensor
-from kerasx.runtime.jax.execution import jitted
+from kerasx.runtime.jax.execution import compiled, open_traces
 
 
 def with_gradient(
@@ -14,11 +15,18 @@ def with_gradient(
     constants: Sequence[Tensor] = (),
 ) -> Any:
     # Called eagerly, each is then one compilation instead of dozens.
-    forward, backward = jitted(forward), jitted(backward)
+    forward, backward = compiled(forward), compiled(backward)
+    if any(isinstance(x, ad.JVPTracer) for x in inputs):
+        # Forward mode cannot use a hand-written gradient.
+        return forward(*inputs, *constants)[0]
     function = jax.custom_vjp(lambda *values: forward(*values)[0])
     no_gradients = (None,) * len(constants)
     function.defvjp(forward, lambda saved, upstream: backward(saved, *upstream) + no_gradients)
     return function(*inputs, *constants)
+
+
+def is_recorded() -> bool:
+    return any(type(trace).__name__ in ("JVPTrace", "LinearizeTrace") for trace in open_traces())
 
 
 def value_and_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:

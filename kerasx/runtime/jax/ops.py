@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from kerasx.runtime.backend import Tensor
 from kerasx.runtime.findings import Bounds
-from kerasx.runtime.jax.execution import jitted, on_cpu
+from kerasx.runtime.jax.execution import compiled, on_cpu
 
 # JAX has no float64 by default, and a float32 scatter drifts: no bin takes more values than this.
 _SCATTER_BLOCK = 256
@@ -26,7 +26,7 @@ def bounds(x: Tensor) -> Bounds:
     return Bounds(*_bounds(jax.lax.stop_gradient(x)))
 
 
-@jitted
+@compiled
 def _bounds(x: Tensor) -> tuple[Tensor, Tensor]:
     if x.size == 0:
         return jnp.array(jnp.inf), jnp.array(-jnp.inf)
@@ -44,7 +44,7 @@ def top_class(scores: Tensor) -> tuple[Tensor, Tensor]:
     return ids, finite
 
 
-@jitted
+@compiled
 def _top_class(scores: Tensor) -> tuple[Tensor, Tensor]:
     def better(left: Any, right: Any) -> tuple[Tensor, Tensor]:
         wins = (left[0] > right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))
@@ -73,7 +73,7 @@ def count_ids(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
     return count(ids, weights, bins=bins)
 
 
-@jitted
+@compiled
 def _compare_and_sum(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
     hits = ids[..., None] == jnp.arange(bins)
     if weights is None:
@@ -81,7 +81,7 @@ def _compare_and_sum(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
     return jnp.where(hits, weights[..., None], 0).sum(1)
 
 
-@jitted
+@compiled
 def _scatter_in_blocks(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
     samples, positions = ids.shape
     if weights is None:

@@ -72,7 +72,16 @@ def descend(model: Any, optimizer: Any, variables: Sequence[Any], loss: Callable
     return results
 
 
+def drops_masks_in_training() -> bool:
+    return True
+
+
 def keep_mask(prediction: Tensor, attach: Callable[[Tensor], Any]) -> None:
     # The trainer hands metrics what comes out of `jax.grad`, which is the tracer's primal.
     if hasattr(prediction, "primal"):
         attach(prediction.primal)
+
+
+def map_predictions(function: Callable[[Any], Any], result: Any) -> Any:
+    outputs, state = result
+    return function(outputs), state

@@ -18,6 +18,23 @@ def is_fused() -> bool:
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def is_tracing() -> bool:
+    return not tf.executing_eagerly()
+
+
+def is_traced(x: Tensor) -> bool:
+    return bool(tf.is_symbolic_tensor(x))
+
+
+def is_in_reach(x: Tensor) -> bool:
+    if not is_traced(x):
+        return True
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not x.graph and hasattr(graph, "outer_graph"):
+        graph = graph.outer_graph
+    return graph is x.graph
+
+
 def never_compile(function: Function) -> Function:
     return cast(Function, tf.autograph.experimental.do_not_convert(function))
 

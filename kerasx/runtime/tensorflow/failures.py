@@ -3,9 +3,14 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasx.runtime import deferred
 from kerasx.runtime.backend import Tensor
 from kerasx.runtime.findings import Finding, raise_first_failure
 from kerasx.runtime.tensorflow.execution import is_fused
+
+
+def may_be_deferred() -> bool:
+    return True
 
 
 def _assertion(finding: Finding) -> Any:
@@ -32,6 +37,7 @@ def enforce(
         return guarded, None
     passed = tf.reduce_all([finding.passed for finding in findings])
     if is_fused():
+        deferred.leave(deferred.first_failure(findings))
         return [tf.where(passed, x, tf.stop_gradient(x)) for x in guarded], passed
     asserted = tf.cond(passed, lambda: tf.constant(True), lambda: _first_failure_asserts(findings))
     with tf.control_dependencies([asserted]):

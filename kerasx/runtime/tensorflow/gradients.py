@@ -2,8 +2,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from kerasx.runtime.backend import Tensor
+from kerasx.runtime.tensorflow.execution import is_fused
 
 
 def with_gradient(
@@ -35,6 +37,10 @@ def with_gradient(
     return tf.custom_gradient(first_order)(*inputs)
 
 
+def is_recorded() -> bool:
+    return bool(record.could_possibly_record())
+
+
 def value_and_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
     with tf.GradientTape() as tape:
         tape.watch(x)
@@ -48,6 +54,8 @@ def map_blocks(
     shared: dict[str, Tensor],
     dtype: str,
 ) -> Tensor:
+    if not (is_recorded() or is_fused()):
+        return _map_by_joining(lambda block: function({**block, **shared}), blocks)
     inputs = {**blocks, **shared}
     floats = [name for name, x in inputs.items() if x.dtype.is_floating]
 
@@ -68,6 +76,28 @@ def map_blocks(
         return outputs, backward
 
     return tf.custom_gradient(forward)(*(inputs[name] for name in floats))
+
+
+def _map_by_joining(
+    function: Callable[[dict[str, Tensor]], Tensor], blocks: dict[str, Tensor]
+) -> Tensor:
+    """`tf.map_fn` keeps a list of tensors, for which LiteRT would need the Flex delegate."""
+
+    def result(index: Tensor) -> Tensor:
+        return tf.expand_dims(
+            function({name: tf.gather(x, index) for name, x in blocks.items()}), 0
+        )
+
+    leading, first = next(iter(blocks.values())), result(0)
+    _, joined = tf.while_loop(
+        lambda index, _: index < tf.shape(leading)[0],
+        lambda index, joined: (index + 1, tf.concat([joined, result(index)], 0)),
+        (1, first),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, *first.shape[1:]])),
+        parallel_iterations=1,
+    )
+    joined.set_shape([leading.shape[0], *first.shape[1:]])
+    return joined
 
 
 def _gradients_by_block(

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -17,6 +18,47 @@ _SPREAD_BINS = 1 << 22
 def id_dtype() -> str:
     # Without XLA, most int32 operations run on the host even if there is a GPU.
     return "int32" if is_fused() or on_cpu() else "int64"
+
+
+def is_ragged(x: Any) -> bool:
+    return isinstance(x, tf.RaggedTensor)
+
+
+def as_ragged(x: Tensor, real: Any) -> Any:
+    return tf.RaggedTensor.from_tensor(x, real.sum(1))
+
+
+def padded(ragged: Any, sizes: Sequence[Any] = ()) -> tuple[Tensor, Tensor]:
+    rank, longest = ragged.ragged_rank + 1, ragged.bounding_shape(out_type=tf.int32)
+    shape = [
+        tf.maximum(longest[axis], sizes[axis])
+        if size is None and 0 < axis < len(sizes)
+        else longest[axis]
+        for axis, size in enumerate(ragged.shape)
+    ]
+    flags = ragged.with_flat_values(tf.ones(tf.shape(ragged.flat_values)[:1], tf.bool))
+    dense = ragged.to_tensor(shape=tf.stack(shape))
+    dense.set_shape(ragged.shape)
+    return dense, flags.to_tensor(shape=tf.stack(shape[:rank]))
+
+
+def logits_behind(x: Any, softmax_axis: int | None) -> Tensor | None:
+    if not tf.is_symbolic_tensor(x):
+        # Keras leaves this on the result of either function, so the values must say which it was.
+        if (logits := getattr(x, "_keras_logits", None)) is None:
+            return None
+        made = tf.sigmoid(logits) if softmax_axis is None else tf.nn.softmax(logits, softmax_axis)
+        return logits if tf.reduce_all(made == x) else None
+    if softmax_axis is None:
+        return x.op.inputs[0] if x.op.type == "Sigmoid" else None
+    if softmax_axis % x.shape.rank == x.shape.rank - 1:
+        return x.op.inputs[0] if x.op.type == "Softmax" else None
+    # TensorFlow swaps any other axis with the last one, and back.
+    if x.op.type != "Transpose" or x.op.inputs[0].op.type != "Softmax":
+        return None
+    order = tf.get_static_value(x.op.inputs[1])
+    is_that_axis = order is not None and order[softmax_axis] == x.shape.rank - 1
+    return tf.transpose(x.op.inputs[0].op.inputs[0], order) if is_that_axis else None
 
 
 def bounds(x: Tensor) -> Bounds:
@@ -59,11 +101,15 @@ def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
     return tf.gather(rows, indices)
 
 
+def gather_slots(x: Tensor, slots: Tensor) -> Tensor:
+    return tf.gather(x, slots, axis=2, batch_dims=1)
+
+
 def count_ids(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
     if on_cpu():
         count = _scatter if is_fused() else _dense_bincount
         counts = count(ids, None if weights is None else tf.cast(weights, tf.float64), bins)
-    elif is_fused() and bins <= _FEW_BINS:
+    elif is_fused() and isinstance(bins, int) and bins <= _FEW_BINS:
         counts = _compare_and_sum(ids, weights, bins)
     else:
         counts = _scatter(ids, weights, bins)
@@ -108,11 +154,14 @@ def write(x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
     if is_fused():
         corner = [start if other == axis else 0 for other in range(x.shape.rank)]
         return keras.ops.slice_update(x, corner, part)
-    # Keras's op needs XLA. As there, a part that would stick out moves back.
+    # Keras's op needs XLA. Like that op, this moves `start` back if the part would not fit.
     room, size = tf.shape(x)[axis], tf.shape(part)[axis]
     start, ahead = tf.minimum(start, room - size), (slice(None),) * axis
     before, after = x[(*ahead, slice(start))], x[(*ahead, slice(start + size, None))]
-    return tf.ensure_shape(tf.concat([before, part, after], axis), x.shape)
+    written = tf.concat([before, part, after], axis)
+    # Unlike `ensure_shape`, this is no operation, for which LiteRT would need the Flex delegate.
+    written.set_shape(x.shape)
+    return written
 
 
 def uniform(like: Tensor, seed: Tensor) -> Tensor:

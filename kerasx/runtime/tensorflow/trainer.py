@@ -19,3 +19,8 @@ def variable_scope(model: Any) -> Any:
 
 def replica_count() -> int:
     return int(tf.distribute.get_strategy().num_replicas_in_sync)
+
+
+def replica_index() -> Any:
+    context = tf.distribute.get_replica_context()
+    return 0 if context is None or replica_count() == 1 else context.replica_id_in_sync_group

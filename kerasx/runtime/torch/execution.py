@@ -8,6 +8,7 @@ import torch
 from kerasx.runtime import switch
 from kerasx.runtime.backend import Function, Tensor
 from kerasx.runtime.torch.failures import raise_pending
+from kerasx.runtime.torch.modes import is_exported, is_transformed
 
 
 def on_cpu(x: Tensor) -> bool:
@@ -16,6 +17,14 @@ def on_cpu(x: Tensor) -> bool:
 
 def is_fused() -> bool:
     return bool(torch.compiler.is_compiling())
+
+
+def is_traced(x: Tensor) -> bool:
+    return bool(x.is_meta)
+
+
+def needs_plain_operations() -> bool:
+    return is_exported() or is_transformed()
 
 
 def sums_by_matmul(x: Tensor) -> bool:
@@ -47,7 +56,9 @@ def on_host(
         return inputs[0].new_empty(tuple(shape), dtype=getattr(torch, dtype))
     # The host waits here anyway, and should not work on values that are known to be bad.
     raise_pending()
-    result = function(*(x.detach().cpu().numpy() for x in inputs))
+    # Under `ModelParallel` a tensor may be sharded.
+    whole = (x.full_tensor() if hasattr(x, "full_tensor") else x for x in inputs)
+    result = function(*(x.detach().cpu().numpy() for x in whole))
     return torch.from_numpy(np.require(result, dtype, ["C", "W"])).to(inputs[0].device)
 
 

@@ -1,4 +1,6 @@
+import contextlib
 import functools
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any, cast
@@ -8,7 +10,14 @@ import numpy as np
 import torch
 
 from kerasx.runtime.backend import Function, Tensor, in_keras_scope
-from kerasx.runtime.findings import Bounds, Finding, InvalidValuesError, message_with
+from kerasx.runtime.findings import (
+    Bounds,
+    Finding,
+    InvalidValuesError,
+    message_with,
+    raise_first_failure,
+)
+from kerasx.runtime.torch.modes import is_exported, is_transformed
 
 
 class _Pending(threading.local):
@@ -23,7 +32,11 @@ _pending = _Pending()
 def _fetch(scalars: Sequence[Tensor]) -> Any:
     """The one wait for the device. Half precision would round the others in a stack."""
     wide = [x.float() if x.dtype in (torch.float16, torch.bfloat16) else x for x in scalars]
-    return np.array(torch.stack(wide).tolist(), float)
+    stacked = torch.stack(wide)
+    # Under `ModelParallel` each process holds only its own part of the extremes.
+    return np.array(
+        (stacked.full_tensor() if hasattr(stacked, "full_tensor") else stacked).tolist(), float
+    )
 
 
 def _raise_first_failure(findings: Sequence[Finding]) -> None:
@@ -57,11 +70,25 @@ def enforce(
 ) -> tuple[Sequence[Tensor], Tensor | None]:
     if guarded[0].is_meta:
         return guarded, None
+    if is_exported() or is_transformed():
+        return _without_fetching(findings, guarded)
     if _pending.findings is None:
         _raise_outside_graph(findings)
     else:
         _pending.findings += findings
     return guarded, None
+
+
+def _without_fetching(
+    findings: Sequence[Finding], guarded: Sequence[Tensor]
+) -> tuple[Sequence[Tensor], Tensor | None]:
+    """An exported graph holds no exception, and under `vmap` no value can be read."""
+    if not is_exported():
+        with contextlib.suppress(RuntimeError):
+            raise_first_failure(findings)
+            return guarded, None
+    passed = functools.reduce(operator.and_, (finding.passed for finding in findings))
+    return [torch.where(passed, x, x.detach()) for x in guarded], passed
 
 
 def nan_unless_finite(result: Tensor, bounds: Bounds) -> Tensor:

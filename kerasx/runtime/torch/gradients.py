@@ -4,6 +4,7 @@ from typing import Any
 import torch
 
 from kerasx.runtime.backend import Tensor
+from kerasx.runtime.torch.modes import is_transformed
 
 
 class _HandWrittenGradient(torch.autograd.Function):  # type: ignore[misc]
@@ -21,7 +22,8 @@ class _HandWrittenGradient(torch.autograd.Function):  # type: ignore[misc]
         forward, backward = context.functions
         inputs = context.saved_tensors
         saved, context.saved = context.saved, None
-        # `backward` may use up `saved`, and a derivative of higher order must see where it is from.
+        # `backward` may overwrite `saved`, so a second pass needs it anew. So does a derivative of
+        # higher order, for which autograd must record how it follows from the inputs.
         if saved is None or torch.is_grad_enabled():
             _, saved = forward(*inputs)
         return None, None, *backward(saved, *upstream)
@@ -33,8 +35,8 @@ def with_gradient(
     *inputs: Tensor,
     constants: Sequence[Tensor] = (),
 ) -> Any:
-    if torch.compiler.is_compiling():
-        # The compiler derives and fuses the gradient itself.
+    if torch.compiler.is_compiling() or is_transformed():
+        # The compiler derives and fuses the gradient itself, and a transformation must see it.
         return forward(*inputs, *constants)[0]
     return _HandWrittenGradient.apply(
         lambda *values: forward(*values, *constants), backward, *inputs
@@ -49,7 +51,7 @@ def value_and_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple
 
 
 def needs_gradient(x: Tensor) -> bool:
-    return bool(getattr(x, "requires_grad", False))
+    return bool(getattr(x, "requires_grad", False)) or is_transformed()
 
 
 def map_blocks(
@@ -95,7 +97,7 @@ def recomputed_gradients(
     """
     nested = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Aliases, or a path from one input to another would count twice.
+        # Without a view of each, the path from one input to another would count twice.
         inputs = [x.view_as(x) for x in inputs]
         pairs = zip(function(*inputs), upstream, strict=True)
     used = [(x, slope) for x, slope in pairs if slope is not None and x.requires_grad]

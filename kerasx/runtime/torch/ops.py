@@ -9,6 +9,7 @@ import torch
 from kerasx.runtime.backend import Tensor, in_stateless_scope
 from kerasx.runtime.findings import Bounds
 from kerasx.runtime.torch.execution import on_cpu
+from kerasx.runtime.torch.modes import is_exported, is_transformed
 
 # About as many float32 values as a core's cache holds.
 CACHED_VALUES = 1 << 18
@@ -43,7 +44,7 @@ def _upload(make: Callable[..., Any], arguments: Any, device: Any, dtype: str) -
 
 
 def constant(make: Callable[..., Any], *arguments: Hashable, like: Tensor, dtype: str) -> Tensor:
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or is_transformed():
         return torch.as_tensor(make(*arguments), dtype=getattr(torch, dtype), device=like.device)
     tensor = _upload(make, arguments, like.device, dtype)
     if like.is_cuda and torch.cuda.is_current_stream_capturing():
@@ -56,6 +57,9 @@ def bounds(x: Tensor) -> Bounds:
         # Finite, as `failures.nan_unless_finite` needs.
         largest = torch.full((), torch.finfo(torch.float32).max, device=x.device)
         return Bounds(largest, -largest)
+    if is_exported():
+        # ONNX has no operation for both at once.
+        return Bounds(x.detach().min(), x.detach().max())
     return Bounds(*(x.detach() if x.requires_grad else x).aminmax())
 
 
@@ -70,7 +74,12 @@ def lowest(x: Tensor) -> Tensor:
 def top_class(scores: Tensor) -> tuple[Tensor, Tensor]:
     scores = scores.detach()
     whole_tiles = scores.shape[:-1].numel() % _TILE == 0
-    if on_cpu(scores) and whole_tiles and 1 < scores.shape[-1] <= _FEW_CLASSES:
+    if (
+        on_cpu(scores)
+        and whole_tiles
+        and not is_transformed()
+        and 1 < scores.shape[-1] <= _FEW_CLASSES
+    ):
         return _top_class_by_tiles(scores)
     top, ids = scores.max(-1)
     return ids.int(), top.isfinite() & scores.amin(-1).isfinite()
@@ -106,6 +115,10 @@ def pick(values: Tensor, ids: Tensor) -> Tensor:
 
 def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
     return rows.index_select(0, indices.flatten()).view(*indices.shape, rows.shape[1])
+
+
+def gather_slots(x: Tensor, slots: Tensor) -> Tensor:
+    return x.gather(2, slots.long()[:, None, :, None].expand_as(x))
 
 
 def count_ids(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:

@@ -11,6 +11,7 @@ import keras
 import torch
 
 from kerasx.runtime.backend import Tensor
+from kerasx.runtime.torch.modes import is_exported, is_transformed
 
 _DTYPES = {
     name: getattr(torch, name)
@@ -39,7 +40,7 @@ def is_tensor(x: Any) -> bool:
 
 
 def stop_gradient(x: Tensor) -> Tensor:
-    return x.detach() if x.requires_grad else x
+    return x.detach() if x.requires_grad or is_transformed() else x
 
 
 def reshape(x: Tensor, newshape: Sequence[int]) -> Tensor:
@@ -60,6 +61,24 @@ def stack(x: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def unstack(x: Tensor, num: int | None = None, axis: int = 0) -> Sequence[Tensor]:
     return list(x.unbind(axis))
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    if not is_exported():
+        return keras.ops.arange(start, stop, step, dtype)
+    # Keras's would turn a dynamic size into a constant.
+    ends = (0, start) if stop is None else (start, stop)
+    return torch.arange(
+        *ends, step, dtype=_DTYPES[dtype or "int32"], device=keras.ops.zeros(()).device
+    )
+
+
+def take(x: Any, indices: Tensor, axis: int) -> Tensor:
+    """The indices are in range. Keras's has an operation that ONNX lacks."""
+    x = convert_to_tensor(x) if isinstance(x, keras.Variable) else x
+    if not is_exported():
+        return keras.ops.take(x, indices, axis)
+    return x[(*[slice(None)] * (axis % x.ndim), indices.long())]
 
 
 def diagonal(x: Tensor, axis1: int, axis2: int) -> Tensor:
@@ -105,10 +124,11 @@ def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 
 def any(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    return x.any(axis, keepdims)
+    # ONNX cannot export an axis of None.
+    return x.any() if axis is None and not keepdims else x.any(axis, keepdims)
 
 
 def all(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     if not isinstance(x, torch.Tensor):
         return keras.ops.all(x, axis, keepdims)
-    return x.all(axis, keepdims)
+    return x.all() if axis is None and not keepdims else x.all(axis, keepdims)

@@ -1,0 +1,1 @@
+"""The runtime on Keras's NumPy backend, which predicts and evaluates but does not train."""

@@ -47,6 +47,7 @@ nav:
       - image-attention.md
       - heads.md
       - quantization.md
+      - export.md
   - Training:
       - training.md
       - distributed.md

@@ -111,9 +111,9 @@ class _Both(keras.optimizers.SGD):
         return [variable for each in self.optimizers for variable in each.variables]
 
 
-def _fitting(model: keras.Model, *arrays: Any, steps: int = STEPS) -> Any:
+def _fitting(model: keras.Model, *arrays: Any, steps: int = STEPS, **options: Any) -> Any:
     batch_size = len(arrays[0]) // steps
-    return lambda: model.fit(*arrays, batch_size=batch_size, shuffle=False, verbose=0)
+    return lambda: model.fit(*arrays, batch_size=batch_size, shuffle=False, verbose=0, **options)
 
 
 def gan_step() -> Iterator[Race]:
@@ -154,4 +154,21 @@ def unet_race(
     return Race(work, _fitting(ours, images, labels, steps=steps), [peer], None, least_calls=21)
 
 
-BENCHMARKS = (gan_step, unet_step)
+def failed_checks() -> Iterator[Race]:
+    """What it costs on good batches that a failed check could be raised after each."""
+    import segment
+    from scans import Scan
+
+    random, shape = np.random.default_rng(0), (STEPS * 8, segment.PATCH_SIDE, segment.PATCH_SIDE)
+    data = random.random((*shape, 1), dtype="float32"), random.integers(0, 3, shape)
+    watched, plain = (segment.build_unet([Scan("", data[0][0], data[1][0])], 3) for _ in range(2))
+    for model in watched, plain:
+        loss = kerasx.DiceCrossentropyLoss(from_logits=True)
+        model.compile("adam", loss, jit_compile=keras.config.backend() != "torch")
+    peer = Peer("the same without the callback", _fitting(plain, *data), 1 / 1.02)
+    ours = _fitting(watched, *data, callbacks=[kerasx.RaiseOnInvalidInput()])
+    work = f"U-Net with `RaiseOnInvalidInput`, {STEPS} steps of 8x32x32"
+    yield Race(work, ours, [peer], None, least_calls=21)
+
+
+BENCHMARKS = (gan_step, unet_step, failed_checks)

@@ -44,6 +44,12 @@ def needs_plain_operations() -> bool:
 
 
 @per_backend
+def is_sharded(x: Tensor) -> bool:
+    """Whether `x` is split between processes by torch, which then knows only some operations."""
+    return False
+
+
+@per_backend
 def compiled(function: Function) -> Function:
     """Makes an eager call on JAX one compilation per shape, which later calls use again.
 

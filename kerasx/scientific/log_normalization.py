@@ -171,7 +171,7 @@ class LogNormalization(Layer):
         real = None if mask is None else ops.expand_dims(cast(mask, "bool"), -1)
         x = keep(x, real)
         mean, deviation = map(ops.convert_to_tensor, (self.mean, self.deviation))
-        checks.require(ops.all(deviation > 0), _NOT_ADAPTED)
+        checks.require(bounds(deviation).low > 0, _NOT_ADAPTED)
         if checks.enabled and not invert:
             # NaN and infinity pass, as they do through any layer.
             low = bounds(keep(x, is_logged & ops.isfinite(x))).low

@@ -13,7 +13,7 @@ from kerasx.core.checks import Checks
 from kerasx.core.convert import keep
 from kerasx.core.masks import attach_mask
 from kerasx.core.options import option, register
-from kerasx.runtime import Tensor
+from kerasx.runtime import Tensor, ops
 from kerasx.sequences.padded_layer import PaddedSequenceLayer
 from kerasx.sequences.padding import sequence_width
 from kerasx.sequences.sequence_pooling import SequencePooling, pooling_mode

@@ -30,7 +30,9 @@ def assert_bad_input_is_no_number(case, run):
 
 
 @only_on("tensorflow", "jax")
-def test_saved_model(case, tmp_path):
+def test_saved_model(case, tmp_path, monkeypatch):
+    # TensorFlow's XLA ends the process if it meets a flag that only JAX's knows.
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
     tf = pytest.importorskip("tensorflow")
     case.model.export(tmp_path, verbose=False)
     loaded = tf.saved_model.load(tmp_path)

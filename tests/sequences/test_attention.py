@@ -411,8 +411,8 @@ def test_a_shared_bias_stays_shared_without_a_file(tmp_path):
     first, second = (kerasx.SelfAttention(2, 3, position_bias=bias) for _ in range(2))
     model = keras.Model(x, second(first(x)))
     model.save_weights(tmp_path / "model.weights.h5")
-    config = json.loads(json.dumps(model.get_config()))
-    copies = [keras.Model.from_config(config), keras.Model.from_config(config)]
+    config = json.dumps(model.get_config())
+    copies = [keras.Model.from_config(json.loads(config)) for _ in range(2)]
     copies.append(keras.models.clone_model(model))
     for copy in copies:
         assert copy.layers[1].position_bias is copy.layers[2].position_bias

@@ -6,7 +6,7 @@ from kerasx.runtime import Tensor, execution
 
 
 def diagonals(values: Tensor, rows: Tensor) -> Tensor:
-    if execution.needs_plain_operations():
+    if execution.needs_plain_operations() or execution.is_sharded(values):
         ascending = torch.arange(rows, device=values.device)[:, None]
         columns = torch.arange(values.shape[1] - rows + 1, device=values.device)
         return values[:, columns - ascending + (rows - 1)]

@@ -18,6 +18,8 @@ _USUAL_BATCH = 8  # stands in for a batch size that is not known yet
 
 
 def supports(operands: Operands) -> bool:
+    if execution.is_sharded(operands.queries):
+        return False
     # JAX exports with sizes that are symbols, which cannot be cut into blocks.
     return all(isinstance(x.shape[2], int | None) for x in (operands.queries, operands.keys))
 

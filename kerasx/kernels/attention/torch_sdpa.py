@@ -21,6 +21,8 @@ def supports(operands: Operands) -> bool:
     queries = operands.queries
     if not queries.numel() or not operands.keys.numel():
         return False
+    if execution.is_sharded(queries) and queries.is_cpu:
+        return False
     if execution.on_cpu(queries):
         return operands.seed is None and (operands.is_structured or _bias_is_a_view(operands))
     is_fused = (queries.is_cuda or queries.is_cpu) and queries.dtype != torch.float64

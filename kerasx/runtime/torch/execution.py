@@ -7,8 +7,8 @@ import torch
 
 from kerasx.runtime import switch
 from kerasx.runtime.backend import Function, Tensor
+from kerasx.runtime.torch import modes
 from kerasx.runtime.torch.failures import raise_pending
-from kerasx.runtime.torch.modes import is_exported, is_transformed
 
 
 def on_cpu(x: Tensor) -> bool:
@@ -24,7 +24,10 @@ def is_traced(x: Tensor) -> bool:
 
 
 def needs_plain_operations() -> bool:
-    return is_exported() or is_transformed()
+    return modes.is_exported() or modes.is_transformed()
+
+
+is_sharded = modes.is_sharded
 
 
 def sums_by_matmul(x: Tensor) -> bool:
@@ -56,9 +59,7 @@ def on_host(
         return inputs[0].new_empty(tuple(shape), dtype=getattr(torch, dtype))
     # The host waits here anyway, and should not work on values that are known to be bad.
     raise_pending()
-    # Under `ModelParallel` a tensor may be sharded.
-    whole = (x.full_tensor() if hasattr(x, "full_tensor") else x for x in inputs)
-    result = function(*(x.detach().cpu().numpy() for x in whole))
+    result = function(*(modes.whole(x.detach()).cpu().numpy() for x in inputs))
     return torch.from_numpy(np.require(result, dtype, ["C", "W"])).to(inputs[0].device)
 
 

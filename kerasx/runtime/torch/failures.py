@@ -17,7 +17,7 @@ from kerasx.runtime.findings import (
     message_with,
     raise_first_failure,
 )
-from kerasx.runtime.torch.modes import is_exported, is_transformed
+from kerasx.runtime.torch.modes import is_exported, is_transformed, whole
 
 
 class _Pending(threading.local):
@@ -32,11 +32,7 @@ _pending = _Pending()
 def _fetch(scalars: Sequence[Tensor]) -> Any:
     """The one wait for the device. Half precision would round the others in a stack."""
     wide = [x.float() if x.dtype in (torch.float16, torch.bfloat16) else x for x in scalars]
-    stacked = torch.stack(wide)
-    # Under `ModelParallel` each process holds only its own part of the extremes.
-    return np.array(
-        (stacked.full_tensor() if hasattr(stacked, "full_tensor") else stacked).tolist(), float
-    )
+    return np.array(whole(torch.stack(wide)).tolist(), float)
 
 
 def _raise_first_failure(findings: Sequence[Finding]) -> None:

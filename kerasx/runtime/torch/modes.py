@@ -1,11 +1,23 @@
-"""Tells whether torch runs operations as they come, or exports or transforms them."""
+"""Tells whether torch runs operations as they come, or exports, transforms or shards them."""
 
 import torch
 from torch.autograd import forward_ad
 
+from kerasx.runtime.backend import Tensor
+
 
 def is_exported() -> bool:
     return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())
+
+
+def is_sharded(x: Tensor) -> bool:
+    """Importing `DTensor` itself would take a second."""
+    return hasattr(x, "full_tensor")
+
+
+def whole(x: Tensor) -> Tensor:
+    """Under `ModelParallel`, a process may hold only its own part of a tensor."""
+    return x.full_tensor() if is_sharded(x) else x
 
 
 def is_transformed() -> bool:

@@ -237,8 +237,10 @@ def test_a_gan_swaps_in_its_averaged_weights():
     gan.compile({"generator": averaging})
     steps, epochs = [], []
     watch = keras.callbacks.LambdaCallback()
-    watch.on_train_batch_end = lambda *_: steps.append(watch.model.generator.kernel.numpy().item())
-    watch.on_epoch_end = lambda *_: epochs.append(watch.model.generator.kernel.numpy().item())
+    watch.on_train_batch_end = lambda *_, **__: steps.append(
+        watch.model.generator.kernel.numpy().item()
+    )
+    watch.on_epoch_end = lambda *_, **__: epochs.append(watch.model.generator.kernel.numpy().item())
     swap = keras.callbacks.SwapEMAWeights(swap_on_epoch=True)
     gan.fit(np.ones((4, 1)), batch_size=2, callbacks=[swap, watch], verbose=0)
     assert steps[0] != steps[1]

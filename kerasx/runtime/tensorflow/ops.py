@@ -53,12 +53,12 @@ def logits_behind(x: Any, softmax_axis: int | None) -> Tensor | None:
         return x.op.inputs[0] if x.op.type == "Sigmoid" else None
     if softmax_axis % x.shape.rank == x.shape.rank - 1:
         return x.op.inputs[0] if x.op.type == "Softmax" else None
-    # TensorFlow swaps any other axis with the last one, and back.
-    if x.op.type != "Transpose" or x.op.inputs[0].op.type != "Softmax":
+    # TensorFlow swaps any other axis with the last one, and back. The order of that swap is joined
+    # from pieces, of which the first lists the axes before the softmax's.
+    if x.op.type != "Transpose" or [y.op.type for y in x.op.inputs] != ["Softmax", "ConcatV2"]:
         return None
-    order = tf.get_static_value(x.op.inputs[1])
-    is_that_axis = order is not None and order[softmax_axis] == x.shape.rank - 1
-    return tf.transpose(x.op.inputs[0].op.inputs[0], order) if is_that_axis else None
+    is_that_axis = x.op.inputs[1].op.inputs[0].shape == (softmax_axis % x.shape.rank,)
+    return getattr(x, "_keras_logits", None) if is_that_axis else None
 
 
 def bounds(x: Tensor) -> Bounds:

@@ -10,6 +10,7 @@ from kerasx.runtime.backend import Tensor, in_stateless_scope
 from kerasx.runtime.findings import Bounds
 from kerasx.runtime.torch.execution import on_cpu
 from kerasx.runtime.torch.modes import is_exported, is_transformed
+from kerasx.runtime.torch.shortcuts import stop_gradient
 
 # About as many float32 values as a core's cache holds.
 CACHED_VALUES = 1 << 18
@@ -60,7 +61,7 @@ def bounds(x: Tensor) -> Bounds:
     if is_exported():
         # ONNX has no operation for both at once.
         return Bounds(x.detach().min(), x.detach().max())
-    return Bounds(*(x.detach() if x.requires_grad else x).aminmax())
+    return Bounds(*stop_gradient(x).aminmax())
 
 
 def highest(x: Tensor) -> Tensor:

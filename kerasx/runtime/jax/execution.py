@@ -5,10 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import take_current_trace
+from jax.extend import core
 
 from kerasx.runtime import switch
 from kerasx.runtime.backend import Tensor
+
+# Before JAX 0.10 it is in `jax.core`.
+_current_trace = getattr(core, "take_current_trace", None) or jax.core.take_current_trace
 
 
 def on_cpu(x: Tensor = None) -> bool:
@@ -28,7 +31,7 @@ def is_fused() -> bool:
 def open_traces() -> list[Any]:
     """The transformations that the running code is under, such as `jit` and `grad`."""
     traces = []
-    with take_current_trace() as trace:
+    with _current_trace() as trace:
         while hasattr(trace, "parent_trace"):
             traces.append(trace)
             trace = trace.parent_trace

@@ -1,10 +1,12 @@
-"""The 95% Hausdorff distance of a volume, and the memory that a large scan needs."""
+"""Work on whole volumes: surface distances, lesion-wise scores, and prediction by tiles."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+import keras
 import numpy as np
-from harness import Peer, Race, compiled, tensor
+from harness import BACKEND, Peer, Race, compiled, tensor
 from scipy import ndimage
 
 import kerasx
@@ -46,6 +48,45 @@ def hausdorff() -> Iterator[Race]:
         Peer("surface-distance", by_surface_distance, 10, tolerance=0.1),
     ]
     yield Race("HD95, 160x192x160", ours, peers)
+    by_area = compiled(
+        lambda *x: kerasx.hausdorff_distance(*x, percentile=95, spacing=SPACING, surface="area"),
+        *(tensor(mask[None, ..., None].astype("float32")) for mask in masks),
+    )
+    peer = Peer("surface-distance", by_surface_distance, 5)
+    yield Race("HD95 by area, 160x192x160", by_area, [peer], least_calls=3)
+
+
+def lesions() -> Iterator[Race]:
+    random, truth = np.random.default_rng(0), np.zeros((240, 240, 155), bool)
+    for place in random.choice(10 * 10 * 6, 100, replace=False):
+        corner = 24 * np.array(np.unravel_index(place, (10, 10, 6))) + 4
+        truth[tuple(slice(at, at + 14) for at in corner)] = _organ((14, 14, 14), place)
+    masks = truth, np.roll(truth, (1, 2), (0, 1))
+    batch = [tensor(mask[None, ..., None]) for mask in masks]
+    yardstick = Peer("one `scipy.ndimage.label`", lambda: ndimage.label(truth, np.ones((3, 3, 3))))
+    for function in kerasx.lesion_wise_dice, kerasx.lesion_wise_hausdorff_distance:
+        work = f"`{function.__name__}`, 100 lesions in 240x240x155"
+        yield Race(work, compiled(function, *batch), [yardstick], None, least_calls=3, seconds=0)
+
+
+def tiles() -> Iterator[Race]:
+    if BACKEND != "torch":
+        return
+    import torch
+    from monai.inferers import sliding_window_inference
+
+    for size, tile, classes in ((1024, 1024), 128, 4), ((96, 128, 128), 64, 14):
+        rank = len(size)
+        convolution = getattr(keras.layers, f"Conv{rank}D")
+        first = {"padding": "same", "data_format": "channels_first"}
+        layers = [convolution(8, 3, activation="relu", **first), convolution(classes, 1, **first)]
+        model = keras.Sequential([keras.Input((1, *[tile] * rank)), *layers])
+        x = np.random.default_rng(0).random((1, 1, *size), "float32")
+        by_monai = torch.no_grad()(sliding_window_inference)
+        theirs = partial(by_monai, torch.tensor(x), tile, 4, model, 0.5, "gaussian")
+        ours = partial(kerasx.predict_tiled, model, x, tile, channel_axis=1, verbose=False)
+        work = f"`predict_tiled`, {'x'.join(map(str, size))}, {classes} classes"
+        yield Race(work, ours, [Peer("MONAI, same network", theirs, 1)], least_calls=5)
 
 
 def hausdorff_of_a_large_scan() -> Iterator[Race]:
@@ -67,4 +108,4 @@ def hausdorff_of_a_large_scan() -> Iterator[Race]:
     yield Race("HD95, 512x512x300 ids of 14 classes", ours, [yardstick], None, least_calls=1)
 
 
-BENCHMARKS = (hausdorff, hausdorff_of_a_large_scan)
+BENCHMARKS = (hausdorff, hausdorff_of_a_large_scan, lesions, tiles)

@@ -1,4 +1,4 @@
-"""Axial slices of the MNI152 brain template, read from the installed nilearn package."""
+"""The MNI152 brain template, read from the installed nilearn package."""
 
 import numpy as np
 from scans import DataError, Scan
@@ -16,8 +16,8 @@ BRAIN_BOX = np.s_[18:178, 22:214]
 SLICES = range(10, 150)
 
 
-def load_brain_template() -> tuple[list[Scan], list[str]]:
-    """Returns the T1 slices from bottom to top, and the class names."""
+def load_brain_volume() -> tuple[np.ndarray, np.ndarray]:
+    """Returns the T1 scan and its labels. The axes run to the back, the right and the top."""
     try:
         from nilearn import datasets
     except ImportError:
@@ -36,5 +36,10 @@ def load_brain_template() -> tuple[list[Scan], list[str]]:
     )
     # The tissue maps are probabilities; what they leave over is fluid or outside the brain.
     labels = np.argmax([1 - grey - white, grey, white], axis=0).astype("uint8")
-    t1, labels = np.rot90(t1), np.rot90(labels)  # The front of the head points up.
+    return np.rot90(t1), np.rot90(labels)
+
+
+def load_brain_template() -> tuple[list[Scan], list[str]]:
+    """Returns the axial slices from bottom to top, and the class names."""
+    t1, labels = load_brain_volume()
     return [Scan(f"slice {z}", t1[:, :, z, None], labels[:, :, z]) for z in SLICES], CLASS_NAMES

@@ -84,7 +84,22 @@ def _read_images(paths: list[Path]) -> dict[Path, np.ndarray]:
                 f"{path} reaches {np.abs(image).max():g}, but files such as {scaled} are scaled to "
                 "[0, 1]; save all images in one format, or scale this one to [0, 1]"
             )
+    _refuse_mixed_ranges(images, {path: stored.pixels.dtype for path, stored in files.items()})
     return images
+
+
+def _refuse_mixed_ranges(images: dict[Path, np.ndarray], dtypes: dict[Path, np.dtype]) -> None:
+    """Raises for 8-bit values in a 16-bit or float file, beside files that fill their range."""
+    peaks = {path: np.abs(image).max() for path, image in images.items()}
+    by_type = {dtypes[path]: peaks[path] for path in sorted(peaks, key=peaks.get)}
+    brightest = max(peaks, key=peaks.get)
+    for path, peak in peaks.items():
+        is_unit_float = dtypes[path].kind == "f" and 0.1 < peak <= 1
+        if 0 < 100 * (peak if is_unit_float else by_type[dtypes[path]]) < peaks[brightest]:
+            raise DataError(
+                f"{brightest} is over 100 times as bright as {path}; save all images in one format "
+                "and range"
+            )
 
 
 def _size(pixels: np.ndarray) -> str:

@@ -128,7 +128,7 @@ def _records(lines: list[str], header: Header, quoting: int) -> Iterator[tuple[i
 
 
 def _refuse_joined_rows(
-    records: list[tuple[int, list[str]]], lines: list[str], header: Header
+    records: list[tuple[int, list[str]]], lines: list[str], header: Header, notes: list[str]
 ) -> None:
     """Raises if a quoted text spans lines that have labels of their own, and so are rows."""
     # A text may hold the separator, so a label after it is counted from the end of the line.
@@ -147,12 +147,14 @@ def _refuse_joined_rows(
                 "one text of several rows. Put each text that holds a quote in quotes, and double "
                 "those inside it."
             )
+        if len(found) > 1 and all(found):
+            notes.append(f"Read lines {start} to {stop - 1} as one row, since quotes join them.")
 
 
 def _read_rows(lines: list[str], header: Header, notes: list[str]) -> tuple[list[str], list[str]]:
     try:
         records = list(_records(lines, header, csv.QUOTE_MINIMAL))
-        _refuse_joined_rows(records, lines, header)
+        _refuse_joined_rows(records, lines, header, notes)
     except TableError:
         if header.separator != "\t":
             raise

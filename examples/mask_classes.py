@@ -8,6 +8,8 @@ from scans import VOID, DataError
 
 # More values than this come from smoothed edges or swapped folders, far more often than classes.
 MAX_CLASSES = 64
+# A value that has no more pixels than this in any mask is a slip, and no class.
+STRAY_PIXELS = 4
 
 
 def mask_values(files: dict[Path, Stored]) -> dict[Path, np.ndarray]:
@@ -60,6 +62,8 @@ def class_values(masks: dict[Path, np.ndarray], void: int | None) -> list[int]:
                 f"{MAX_CLASSES} classes; are its edges smoothed, or the two folders swapped?"
             )
     classes = sorted(found)
+    if void is None:
+        _refuse_odd_masks(masks, by_file)
     # 0/255, 0/128/255 and so on are classes spread over the grey scale to make them visible.
     spread = np.allclose(classes, np.linspace(0, 255, len(classes)), atol=1.5)
     if void is None and VOID in found and not spread:
@@ -70,6 +74,25 @@ def class_values(masks: dict[Path, np.ndarray], void: int | None) -> list[int]:
             f"the masks hold only the values {sorted(found)}; training needs two classes"
         )
     return classes
+
+
+def _refuse_odd_masks(masks: dict[Path, np.ndarray], by_file: dict[Path, set[int]]) -> None:
+    """Raises for a 0/1 mask among black-and-white ones, and for a few stray pixels in those."""
+    for white in (VOID, 65535):
+        whites = [path for path, values in by_file.items() if white in values]
+        if not whites:
+            continue
+        area = max(np.count_nonzero(masks[path] == white) for path in whites)
+        others = set().union(*by_file.values()) - {0, white}
+        is_apart = others == {1} and not any(1 in by_file[path] for path in whites)
+        for value in sorted(others):
+            sizes = {path: np.count_nonzero(mask == value) for path, mask in masks.items()}
+            path = max(sizes, key=sizes.get)
+            if is_apart or (sizes[path] <= STRAY_PIXELS and area > 10 * STRAY_PIXELS):
+                raise DataError(
+                    f"{path} holds {value}, but the masks are otherwise 0 and {white}; mend that "
+                    f"file, or pass --void {white} if {white} marks unlabelled pixels"
+                )
 
 
 def _refuse_mixed_scales(by_file: dict[Path, set[int]]) -> None:

@@ -37,6 +37,7 @@ from kerasx.classification.crossentropy import (
     weighted_binary_crossentropy,
     weighted_categorical_crossentropy,
 )
+from kerasx.classification.curves import best_threshold
 from kerasx.classification.dice_crossentropy import DiceCrossentropyLoss, dice_crossentropy_loss
 from kerasx.classification.focal import FocalLoss, focal_loss
 from kerasx.classification.label_helpers import balanced_class_weights, one_hot
@@ -78,7 +79,10 @@ from kerasx.images.area_error import AreaError, AreaErrorLoss, area_error, area_
 from kerasx.images.area_resample import area_resample
 from kerasx.images.attention_gate import AttentionGate
 from kerasx.images.channel_attention import ConvolutionalBlockAttention, SqueezeExcitation
+from kerasx.images.comparison_plot import plot_image_comparison
+from kerasx.images.fourier import FourierLoss, fourier_loss
 from kerasx.images.local_correlation import LocalCorrelationLoss, local_correlation_loss
+from kerasx.images.perceptual import PerceptualLoss, perceptual_loss
 from kerasx.images.pixel_losses import (
     CharbonnierLoss,
     GradientDifferenceLoss,
@@ -91,6 +95,7 @@ from kerasx.images.ssim_metrics import SSIM, MultiScaleSSIM, ms_ssim, ssim, ssim
 from kerasx.plots.attention import plot_attention
 from kerasx.plots.calibration import plot_calibration
 from kerasx.plots.confusion import plot_confusion_matrix
+from kerasx.plots.curves import plot_precision_recall, plot_roc
 from kerasx.plots.segmentation import plot_segmentation
 from kerasx.quantization.activations import FakeQuantization
 from kerasx.quantization.fake_quantize import fake_quantize
@@ -104,15 +109,28 @@ from kerasx.segmentation.boundary_losses import (
     boundary_loss,
     hausdorff_loss,
 )
+from kerasx.segmentation.case_scoring import Case
+from kerasx.segmentation.cases import score_cases
 from kerasx.segmentation.centerline import CenterlineDiceLoss, centerline_dice_loss
+from kerasx.segmentation.components import keep_largest_component, remove_small_components
 from kerasx.segmentation.distance_maps import distance_transform, signed_distance_map
 from kerasx.segmentation.instance_metrics import (
+    ObjectAveragePrecision,
     ObjectF1Score,
     PanopticQuality,
+    object_average_precision,
     object_f1_score,
     panoptic_quality,
 )
+from kerasx.segmentation.lesion_metrics import (
+    LesionWiseDice,
+    LesionWiseHausdorffDistance,
+    lesion_wise_dice,
+    lesion_wise_hausdorff_distance,
+)
 from kerasx.segmentation.lovasz import LovaszLoss, lovasz_loss
+from kerasx.segmentation.region_painting import from_regions
+from kerasx.segmentation.report import Report
 from kerasx.segmentation.surface_metrics import (
     AverageSurfaceDistance,
     HausdorffDistance,
@@ -122,6 +140,8 @@ from kerasx.segmentation.surface_metrics import (
     surface_dice,
 )
 from kerasx.segmentation.surface_search import surface_distances
+from kerasx.segmentation.table import Table
+from kerasx.segmentation.tiles import predict_tiled
 from kerasx.sequences.cross_attention import CrossAttention
 from kerasx.sequences.heads import SequenceClassificationHead, TokenClassificationHead
 from kerasx.sequences.position_bias import ALiBiBias, RelativePositionBias
@@ -130,7 +150,9 @@ from kerasx.sequences.sequence_pooling import SequencePooling
 from kerasx.structures.checking import check_structure, infer_spec
 from kerasx.structures.conversion import to_tensors
 from kerasx.structures.tensors import flatten_tensors, has_tensors, to_numpy
+from kerasx.training.deep_supervision import DeepSupervisionLoss, deep_supervision_loss
 from kerasx.training.gan import GAN
+from kerasx.training.loss_terms import MeanLoss, mean_loss, term_metrics
 from kerasx.training.loss_weights import LossWeightScheduler
 from kerasx.training.multi_optimizer import MultiOptimizerModel
 from kerasx.training.objectives import Objective
@@ -153,12 +175,14 @@ __all__ = [
     "BalancedAccuracy",
     "BoundaryLoss",
     "CalibrationError",
+    "Case",
     "CenterlineDiceLoss",
     "CharbonnierLoss",
     "CohenKappa",
     "ConfusionMatrix",
     "ConvolutionalBlockAttention",
     "CrossAttention",
+    "DeepSupervisionLoss",
     "DiceCrossentropyLoss",
     "DiceLoss",
     "DiceScore",
@@ -167,6 +191,7 @@ __all__ = [
     "FakeQuantization",
     "FakeQuantizedWeights",
     "FocalLoss",
+    "FourierLoss",
     "GeneralizedDiceLoss",
     "GradientDifferenceLoss",
     "HammingDistance",
@@ -174,23 +199,29 @@ __all__ = [
     "HausdorffLoss",
     "JaccardLoss",
     "JaccardScore",
+    "LesionWiseDice",
+    "LesionWiseHausdorffDistance",
     "LocalCorrelationLoss",
     "LogNormalization",
     "LossWeightScheduler",
     "LovaszLoss",
     "MatthewsCorrelation",
     "MatthewsLoss",
+    "MeanLoss",
     "ModelWeights",
     "MultiOptimizerModel",
     "MultiScaleSSIM",
     "MultiScaleSSIMLoss",
+    "ObjectAveragePrecision",
     "ObjectF1Score",
     "Objective",
     "PanopticQuality",
+    "PerceptualLoss",
     "Precision",
     "RaiseOnInvalidInput",
     "Recall",
     "RelativePositionBias",
+    "Report",
     "SSIMLoss",
     "SelfAttention",
     "SequenceClassificationHead",
@@ -201,6 +232,7 @@ __all__ = [
     "SpotOffsetLoss",
     "SqueezeExcitation",
     "SurfaceDice",
+    "Table",
     "TensorSpec",
     "TokenClassificationHead",
     "TopKCrossentropy",
@@ -218,6 +250,7 @@ __all__ = [
     "average_weights",
     "balanced_accuracy",
     "balanced_class_weights",
+    "best_threshold",
     "boundary_loss",
     "calibration_error",
     "centerline_dice_loss",
@@ -229,6 +262,7 @@ __all__ = [
     "combined_f1_rmse",
     "confusion_matrix",
     "decode_spots",
+    "deep_supervision_loss",
     "dice_crossentropy_loss",
     "dice_loss",
     "dice_score",
@@ -239,6 +273,8 @@ __all__ = [
     "fake_quantize",
     "flatten_tensors",
     "focal_loss",
+    "fourier_loss",
+    "from_regions",
     "generalized_dice_loss",
     "gradient_difference_loss",
     "hamming_distance",
@@ -248,27 +284,39 @@ __all__ = [
     "infer_spec",
     "jaccard_loss",
     "jaccard_score",
+    "keep_largest_component",
+    "lesion_wise_dice",
+    "lesion_wise_hausdorff_distance",
     "local_correlation_loss",
     "lovasz_loss",
     "match_points",
     "matthews_correlation",
     "matthews_loss",
+    "mean_loss",
     "merge_metric_states",
     "metric_state",
     "ms_ssim",
     "ms_ssim_loss",
+    "object_average_precision",
     "object_f1_score",
     "one_hot",
     "panoptic_quality",
+    "perceptual_loss",
     "plot_attention",
     "plot_autocorrelation_time",
     "plot_calibration",
     "plot_confusion_matrix",
+    "plot_image_comparison",
+    "plot_precision_recall",
+    "plot_roc",
     "plot_segmentation",
     "precision",
+    "predict_tiled",
     "preflight",
     "psnr",
     "recall",
+    "remove_small_components",
+    "score_cases",
     "signed_distance_map",
     "specificity",
     "spot_f1_score",
@@ -279,6 +327,7 @@ __all__ = [
     "ssim_map",
     "surface_dice",
     "surface_distances",
+    "term_metrics",
     "to_numpy",
     "to_tensors",
     "top_k_crossentropy",

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections.abc import Callable, Iterable, Sized
 from typing import Any, TypeAlias
 
@@ -55,7 +56,7 @@ _COUNT = "num-examples"
 # Strategies allow one ArrayRecord in a reply, so metric state is in a ConfigRecord of this name.
 _STATE = "kerasx"
 # Flower's code for an error that is none of its own.
-_DIVERGED = 0
+_LEFT_OUT = 0
 _LOG = logging.getLogger("flwr")
 
 
@@ -92,8 +93,13 @@ def assign_record(model: keras.Model, record: ArrayRecord) -> None:
 
 
 def _keys_in_order(record: ArrayRecord, model: keras.Model) -> list[str]:
+    """Keras numbers the names that it makes up, so those may differ between two equal models."""
     paths = [weight.path for weight in getattr(model, "weights", ())]
-    return paths if sorted(paths) == sorted(record) else list(record)
+    for shorten in (str, lambda path: re.sub(r"_\d+(?=/)", "", path)):
+        keys, wanted = {shorten(key): key for key in record}, list(map(shorten, paths))
+        if len(keys) == len(record) and sorted(wanted) == sorted(keys):
+            return [keys[path] for path in wanted]
+    return list(record)
 
 
 def _under_keys_of(received: ArrayRecord, weights: ArrayRecord, model: keras.Model) -> ArrayRecord:
@@ -108,7 +114,8 @@ def train_handler(build_model: BuildModel, load_data: LoadData, **fit_options: A
     The reply holds the new weights, the number of examples and the last epoch's metric state.
     The keys "epochs", "batch-size" and "learning-rate" of the strategy's `train_config` override
     the options and the optimizer's rate, and `FedProx`'s "proximal-mu" adds its term to the loss.
-    If the weights are no longer finite, the reply is an error, which strategies leave out.
+    Without examples, or with weights that are no longer finite, the reply is an error, which
+    strategies leave out.
 
     Args:
         build_model: Returns a new model, built and compiled.
@@ -138,10 +145,13 @@ def train_handler(build_model: BuildModel, load_data: LoadData, **fit_options: A
         for mu in _settings(message, parsers.non_negative, "proximal-mu").values():
             add_proximal_term(model, mu)
         reply = _run(model, model.fit, load_data(context), options, context)
+        if not _count(reply):
+            # Flower's own strategies would divide by 0, or take the unchanged weights for a result.
+            return Message(Error(_LEFT_OUT, _empty(context.node_id)), reply_to=message)
         received = _only_record(message, "train_handler")
         reply["arrays"] = _under_keys_of(received, weights_record(model), model)
         if not _has_finite_weights(reply):
-            return Message(Error(_DIVERGED, _diverged(context.node_id)), reply_to=message)
+            return Message(Error(_LEFT_OUT, _diverged(context.node_id)), reply_to=message)
         return Message(reply, reply_to=message)
 
     return train
@@ -298,7 +308,7 @@ def _usable(replies: list[RecordDict]) -> list[RecordDict]:
     for reply in replies:
         node = reply.get(_STATE, {}).get("node", "without a name")
         if not _count(reply):
-            _LOG.warning("Client %s has 0 examples, and is left out.", node)
+            _LOG.warning(_empty(node))
         elif not _has_finite_weights(reply):
             _LOG.warning(_diverged(node))
         elif _STATE in reply and not _is_finite(_state(reply).values()):
@@ -308,6 +318,10 @@ def _usable(replies: list[RecordDict]) -> list[RecordDict]:
     if replies and not usable:
         _LOG.warning("No client is left, so this round is left out.")
     return usable
+
+
+def _empty(node: Any) -> str:
+    return f"Client {node} has 0 examples, and is left out."
 
 
 def _diverged(node: Any) -> str:

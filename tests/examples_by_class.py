@@ -21,6 +21,14 @@ CELLS = random.uniform(0.05, 0.95, (2, 4, 5, 6, 3)).astype("float32")
 SPOTS = (np.concatenate([IDS[..., None] > 1, CELLS[0, ..., 1:]], axis=-1), CELLS[1])
 SCALES = {"filter_size": 3, "power_factors": [0.4, 0.6]}
 
+
+def extractor():
+    inputs = keras.Input((None, None, 3))
+    start = keras.initializers.RandomNormal(stddev=0.3, seed=0)
+    features = keras.layers.Conv2D(2, 3, activation="tanh", kernel_initializer=start)(inputs)
+    return keras.Model(inputs, [features, keras.layers.AveragePooling2D(2)(features)])
+
+
 # Options and a batch for each class. Between them, they take every path of the shared code.
 EXAMPLES = {
     "DiceLoss": ({"from_logits": True, "target_class_ids": [2, 1]}, LOGITS),
@@ -73,6 +81,16 @@ EXAMPLES = {
     "CharbonnierLoss": ({"epsilon": 0.05}, IMAGES),
     "GradientDifferenceLoss": ({"alpha": 2}, VOLUMES),
     "AreaErrorLoss": ({"kind": "rmse", "pred_grid": "hexagonal"}, TWO_SIZES),
+    "FourierLoss": ({}, IMAGES),
+    "PerceptualLoss": ({"extractor": extractor(), "output_weights": [1, 2], "kind": "mse"}, IMAGES),
+    "DeepSupervisionLoss": ({"loss": kerasx.DiceLoss()}, SOFTMAX),
+    "MeanLoss": ({"loss": kerasx.CharbonnierLoss()}, IMAGES),
+    "LesionWiseDice": ({"dilation": 0, "min_volume": 1}, SOFTMAX),
+    "LesionWiseHausdorffDistance": (
+        {"dilation": 1, "min_volume": 0, "regions": {"a": (1, 2)}},
+        SOFTMAX,
+    ),
+    "ObjectAveragePrecision": ({"connectivity": 1, "from_logits": True}, BINARY),
     "SSIM": ({"filter_size": 3, "luma": True, "crop_border": 1}, IMAGES),
     "MultiScaleSSIM": (SCALES, IMAGES),
     "PSNR": ({"clip": True}, VOLUMES),
@@ -114,4 +132,9 @@ LAYER_EXAMPLES = {
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }
 NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/images/test_area.py has their error
-NEED_HOST = {"SpotF1Score", "PanopticQuality", "ObjectF1Score"}  # tests/core/test_host.py likewise
+# tests/core/test_host.py likewise.
+NEED_HOST = {"SpotF1Score", "PanopticQuality"} | {
+    x for x in EXAMPLES if x.startswith(("Les", "Obj"))
+}
+# These have no options but the losses that they hold.
+WRAPPERS = {"WeightedSumLoss", "DeepSupervisionLoss"}

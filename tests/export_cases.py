@@ -36,7 +36,17 @@ class Case:
                 outputs.append(layer(tokens))
             else:
                 outputs.append(layer(*[maps, coarse][: len(LAYER_EXAMPLES[name][1])]))
-        self.names, self.model = list(names), keras.Model([tokens, mask, maps, coarse], outputs)
+        others = {
+            "channels first": kerasx.SqueezeExcitation(2, channel_axis=1)(
+                keras.ops.transpose(maps, (0, 3, 1, 2))
+            ),
+            "inverse": kerasx.LogNormalization(mean=[0] * 4, deviation=[1] * 4).inverse(tokens),
+        }
+        outputs += others.values()
+        self.names, self.model = (
+            [*names, *others],
+            keras.Model([tokens, mask, maps, coarse], outputs),
+        )
         for weight in self.model.trainable_weights:
             weight.assign(np.random.default_rng(0).normal(scale=0.5, size=weight.shape))
         self.model(self.inputs(2, 3))

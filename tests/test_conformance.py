@@ -6,7 +6,7 @@ import re
 import keras
 import numpy as np
 import pytest
-from examples_by_class import EXAMPLES, LAYER_EXAMPLES, NEED_HOST, NEED_STATIC_SIZES
+from examples_by_class import EXAMPLES, LAYER_EXAMPLES, NEED_HOST, NEED_STATIC_SIZES, WRAPPERS
 from support import BACKEND, close
 
 import kerasx
@@ -73,7 +73,7 @@ def test_registered_name(name):
     assert keras.saving.get_registered_object(f"kerasx>{name}") is PUBLIC[name]
 
 
-@pytest.mark.parametrize("name", sorted(set(EXAMPLES) - {"WeightedSumLoss"}))
+@pytest.mark.parametrize("name", sorted(set(EXAMPLES) - WRAPPERS))
 def test_function(name):
     options, batch = EXAMPLES[name]
     if name in ("AUROC", "AveragePrecision"):
@@ -99,7 +99,7 @@ def test_function(name):
 
 
 @pytest.mark.skipif(BACKEND == "jax", reason="JAX has no float64 unless it is switched on")
-@pytest.mark.parametrize("name", sorted(set(EXAMPLES) - {"WeightedSumLoss"}))
+@pytest.mark.parametrize("name", sorted(set(EXAMPLES) - WRAPPERS))
 @pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_float64_gives_what_float32_does(name):
     options, (y_true, y_pred) = EXAMPLES[name]

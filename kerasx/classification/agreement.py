@@ -32,8 +32,12 @@ class TableMetric(CountMetric):
 
     def _is_one_table(self, channels: int) -> bool:
         has_own_formula = type(self).formula is not TableMetric.formula
-        is_exclusive = channels > 1 and not self.multilabel
+        is_exclusive = channels > 1 and not self._scores_labels
         return is_exclusive and self.average is not None and not has_own_formula
+
+    @property
+    def _is_mean_of_classes(self) -> bool:
+        return self._scores_labels or self.average is None
 
     def _scored_names(self, channels: int) -> tuple[Any, ...]:
         if self._is_one_table(channels):
@@ -112,7 +116,7 @@ class CohenKappa(TableMetric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.weighting and (self.per_sample or self.multilabel or self.average is None):
+        if self.weighting and (self.per_sample or self._scores_labels or self.average is None):
             raise ValueError(
                 f"{self._owner}: weighting needs one table of ordered classes, so it does not go "
                 "with per_sample, multilabel or average=None."

@@ -4,6 +4,8 @@ import dataclasses
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from kerasx.classification.averaging import mean_over_classes
 from kerasx.classification.classwise_metric import ClasswiseMetric
 from kerasx.classification.histograms import histogram
@@ -92,6 +94,15 @@ class BinnedMetric(ClasswiseMetric):
             return ops.where(defined, values, math.nan)
         support = positives if self.average == "weighted" else None
         return mean_over_classes(values, selection, support, defined)
+
+    def _require_usable_state(self) -> None:
+        if not self.variables or not self._exact_total("weight"):
+            raise ValueError(f"{self._owner}: it has seen no data. Call update_state first.")
+        if np.isnan(self._exact_total("weight")):
+            raise ValueError(
+                f"{self._owner}: its state is NaN, after bad input or a prediction that is not "
+                "finite. kerasx.preflight finds the cause."
+            )
 
     def _channels(self, totals: Statistics) -> int:
         return int(totals["positives"].shape[0])

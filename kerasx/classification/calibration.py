@@ -13,8 +13,8 @@ from kerasx.core import limits, parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast
 from kerasx.core.function_forms import as_function
-from kerasx.core.labels.batch import read_batch
 from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.reading import read_batch
 from kerasx.core.metric import Statistics
 from kerasx.core.options import option, register
 from kerasx.runtime import Tensor, ops
@@ -65,13 +65,7 @@ class CalibrationError(BinnedMetric):
 
     def reliability(self) -> Reliability:
         """The table behind the score, as NumPy arrays: `confidence`, `frequency` and `weight`."""
-        if not self.variables or not self._exact_total("weight"):
-            raise ValueError(f"{self._owner}: it has seen no data. Call update_state first.")
-        if np.isnan(self._exact_total("weight")):
-            raise ValueError(
-                f"{self._owner}: its state is NaN, after bad input or a prediction that is not "
-                "finite. kerasx.preflight finds the cause."
-            )
+        self._require_usable_state()
         channels = len(self._exact_total("positives"))
         selection = self._select(channels)
         negatives, positives, confidence = (
@@ -84,6 +78,10 @@ class CalibrationError(BinnedMetric):
         if channels > 1:
             names = [key.removeprefix(f"{self.name}_") for key in self._keys(channels)]
         return Reliability(confidence / divisor, positives / divisor, weight, tuple(names))
+
+    @property
+    def _is_mean_of_classes(self) -> bool:
+        return self._scores_labels or self.classwise
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         labels = self._read(

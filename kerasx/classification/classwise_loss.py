@@ -8,7 +8,8 @@ from kerasx.classification.counts import Counts, apply_formula
 from kerasx.classification.terms import SampleLosses, averaged, checked_sums, overlap_term
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
-from kerasx.core.labels.batch import Batch, read_batch
+from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.reading import read_batch
 from kerasx.core.labels.selection import ClassOptions
 from kerasx.core.loss import Loss, Term, refuse_unreduced
 from kerasx.core.options import option

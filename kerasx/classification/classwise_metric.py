@@ -37,6 +37,11 @@ class ClasswiseMetric(ClassOptions, Metric):
         `(classes,)` instead, or `(batch, classes)` if it scores per sample.
     """
 
+    @property
+    def _is_mean_of_classes(self) -> bool:
+        """Whether the result is made of the scores that `average=None` gives."""
+        return True
+
     def _channels(self, totals: Statistics) -> int:
         return int(totals["channels"].shape[0])
 
@@ -44,18 +49,17 @@ class ClasswiseMetric(ClassOptions, Metric):
         # Before the first update it is not known which classes there are.
         if self.average is not None or totals is None:
             return score
-        # Without the barrier, XLA would compile the whole formula once for each class.
-        score = ops.cpu_barrier(score)
-        return dict(zip(self._keys(self._channels(totals)), ops.unstack(score), strict=True))
+        return dict(zip(self._keys(self._channels(totals)), ops.scalars(score), strict=True))
 
     def _keys(self, channels: int) -> list[str]:
         return [f"{self.name}_{name}" for name in self._scored_names(channels)]
 
     def _scored_names(self, channels: int) -> tuple[Any, ...]:
         """The name or id of each scored class. It raises if the options do not fit `channels`."""
-        if self.class_names is None:
+        names = self.class_names or tuple(name for name, _ in self.regions or ())
+        if not names:
             return self._select(channels).ids
-        return self._per_scored_class("class_names", self.class_names, channels)
+        return self._per_scored_class("class_names", names, channels)
 
     def _per_scored_class(
         self, role: str, given: tuple[Any, ...], channels: int

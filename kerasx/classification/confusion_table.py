@@ -65,7 +65,7 @@ class ConfusionMatrix(DecisionOptions, Metric):
         if batch.yes_no:
             tp, fp, fn, tn = ops.unstack(cells)
             cells = ops.reshape(ops.stack([tn, fp, fn, tp], axis=-1), (batch.classes, 2, 2))
-        if not self.multilabel:
+        if not self._scores_labels:
             cells = cells[0]
         return {"cells": cells, "weight": ops.sum(cast(cells, self._sum_dtype))}
 

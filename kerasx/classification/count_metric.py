@@ -14,7 +14,7 @@ from kerasx.core.arithmetic import constant, ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, keep
 from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.decisions import DecisionOptions, read_batch_and_cutoff
+from kerasx.core.labels.decisions import Cutoff, DecisionOptions, read_batch_and_cutoff
 from kerasx.core.masks import read_mask
 from kerasx.core.metric import Statistics, ignore_empty_option
 from kerasx.core.options import option
@@ -134,7 +134,7 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
 
     def _read(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
-    ) -> tuple[Batch, float]:
+    ) -> tuple[Batch, Cutoff]:
         batch, cutoff = read_batch_and_cutoff(self, y_true, y_pred, sample_weight, checks)
         self._scored_names(batch.classes)  # Bad options raise now, not in `result`.
         if self.per_sample and len(batch.prediction.shape) == 2:
@@ -144,7 +144,7 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
             )
         return batch, cutoff
 
-    def _score_samples(self, batch: Batch, cutoff: float, checks: Checks) -> tuple[Tensor, Tensor]:
+    def _score_samples(self, batch: Batch, cutoff: Cutoff, checks: Checks) -> tuple[Tensor, Tensor]:
         """Each sample's score, and its weight: 0 if none of its positions counts."""
         stacked = checked_counts(batch, Request(cutoff, pooled=False), checks)
         scores, counted = self._score_what_counts(
@@ -158,7 +158,7 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         if self.per_sample:
             return ratio(totals["scores"], totals["scored"], math.nan)
         counts = Counts(*ops.unstack(totals["counts"]))
-        if not (self.ignore_empty or (self.multilabel and self.target_class_ids)):
+        if not (self.ignore_empty or (self._scores_labels and self.target_class_ids)):
             return self._score_counts(counts)
         scores, counted = self._score_what_counts(counts)
         return keep(scores, counted) if self.average else scores

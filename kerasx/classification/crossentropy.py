@@ -8,7 +8,8 @@ from kerasx.classification.terms import checked_sums, entropy_term, valid_sample
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
 from kerasx.core.function_forms import as_function
-from kerasx.core.labels.batch import Batch, LabelOptions, read_batch
+from kerasx.core.labels.batch import Batch, LabelOptions
+from kerasx.core.labels.reading import read_batch
 from kerasx.core.loss import Loss, Term
 from kerasx.core.options import option, register
 from kerasx.kernels.softmax_sums import Entropy, Request, Sums

@@ -20,7 +20,7 @@ from kerasx.classification.terms import averaged, checked_sums, must_pool, overl
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
 from kerasx.core.function_forms import as_function
-from kerasx.core.labels.batch import read_batch
+from kerasx.core.labels.reading import read_batch
 from kerasx.core.labels.selection import ClassOptions
 from kerasx.core.loss import Loss, Term, scaled
 from kerasx.core.options import option, register

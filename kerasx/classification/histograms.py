@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+from numpy.typing import NDArray
+
 from kerasx.classification.sorting import reorder
 from kerasx.core.arithmetic import ratio, running_sum, sum_classes
 from kerasx.core.convert import cast, dtype_of, keep
@@ -36,6 +39,12 @@ def logit_bins(logits: Tensor, bins: int) -> Tensor:
     logits = ops.clip(logits, -_HUGE_LOGIT, _HUGE_LOGIT)
     squashed = logits / (ops.abs(logits) + _CORE_LOGITS)
     return _in_range((squashed + 1) * (bins / 2), bins)
+
+
+def logit_edges(bins: int) -> NDArray[np.float64]:
+    """The logits at which `logit_bins` goes from one bin to the next, and the two infinite ends."""
+    squashed = np.arange(1, bins) * (2 / bins) - 1
+    return np.concatenate([[-np.inf], _CORE_LOGITS * squashed / (1 - abs(squashed)), [np.inf]])
 
 
 def range_bins(scores: Tensor, low: float, high: float, bins: int) -> Tensor:

@@ -14,6 +14,7 @@ from kerasx.core.labels.batch import ignored_ids
 from kerasx.core.labels.dense import is_class
 from kerasx.core.labels.extremes import VOID_REMEDY
 from kerasx.core.labels.ids import comparable, is_labelled, read_ids
+from kerasx.core.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
 from kerasx.runtime import Tensor, ops, tf_data
 
 
@@ -67,6 +68,7 @@ def balanced_class_weights(
     ignore_class: Any = None,
     power: float = 1.0,
     multilabel: bool | None = None,
+    channel_axis: int = DEFAULT_CHANNEL_AXIS,
 ) -> NDArray[np.float64]:
     """Weights that make every class count the same: `total / (classes * count)`.
 
@@ -82,6 +84,8 @@ def balanced_class_weights(
         power: Weights are proportional to `count ** -power`; 0.5 is a gentler choice.
         multilabel: The last axis holds independent yes/no labels, and each is counted where it is
             a yes. False says that it does not, where the labels look as if it did.
+        channel_axis: With `multilabel`, the axis of the labels if it is not the last. By default,
+            batches of images follow Keras's `image_data_format`.
 
     Returns:
         A float64 array of shape `(classes,)`, for any `class_weights`.
@@ -104,7 +108,9 @@ def balanced_class_weights(
     for batch in _label_batches(labels, checks):
         batch = to_tensor(batch.flat_values if ops.is_ragged(batch) else batch, "labels", checks)
         if multilabel:
-            found = _count_yeses(to_numpy(batch), num_classes, ignored, checks)
+            found = _count_yeses(
+                _labels_last(to_numpy(batch), channel_axis, checks), num_classes, ignored, checks
+            )
             num_classes = len(found)
         else:
             found = _count_classes(batch, num_classes, ignored, checks)
@@ -157,6 +163,12 @@ def _count_classes(
         )
     ids = to_numpy(checks.enforce(read_ids(labels, "labels", limit, labelled, VOID_REMEDY, checks)))
     return np.bincount(ids.ravel() if labelled is None else ids[to_numpy(labelled)])
+
+
+def _labels_last(rows: NDArray[Any], channel_axis: Any, checks: Checks) -> NDArray[Any]:
+    if channel_axis is DEFAULT_CHANNEL_AXIS and rows.ndim < 4:
+        return rows
+    return np.moveaxis(rows, image_channel_axis(channel_axis, checks.owner), -1)
 
 
 def _count_yeses(

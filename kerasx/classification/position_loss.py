@@ -10,8 +10,9 @@ from kerasx.core.arithmetic import constant, ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import keep, shape_text, sizes_agree
 from kerasx.core.labels.batch import LabelOptions
-from kerasx.core.labels.cleaning import Labels, read_scores
+from kerasx.core.labels.cleaning import Labels
 from kerasx.core.labels.dense import dense_probabilities, dense_truth
+from kerasx.core.labels.reading import read_scores
 from kerasx.core.labels.selection import weight_per_class
 from kerasx.core.loss import Loss, Term
 from kerasx.core.options import option

@@ -6,9 +6,11 @@ from typing import Any
 
 import keras
 import numpy as np
+from numpy.typing import NDArray
 
 from kerasx.classification.averaging import select_classes
 from kerasx.classification.binned_metric import BinnedMetric
+from kerasx.classification.curves import PrecisionRecallCurve, RocCurve, Sweep, as_probability
 from kerasx.classification.histograms import (
     area_under_roc,
     exact_histograms,
@@ -16,18 +18,21 @@ from kerasx.classification.histograms import (
     hidden_precision,
     log_odds,
     logit_bins,
+    logit_edges,
     mean_precision,
     range_bins,
 )
+from kerasx.classification.scores import beta_parser
 from kerasx.core import limits, parsers
 from kerasx.core.arithmetic import constant
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep, merge_axes, to_numpy
+from kerasx.core.convert import cast, dtype_of, keep, merge_axes, to_numpy
 from kerasx.core.failure_record import is_in_step
 from kerasx.core.function_forms import as_function
-from kerasx.core.labels.batch import read_batch
 from kerasx.core.labels.cleaning import Labels
 from kerasx.core.labels.dense import dense_truth
+from kerasx.core.labels.reading import read_batch
+from kerasx.core.masks import read_mask
 from kerasx.core.metric import Statistics
 from kerasx.core.nested import is_tensor
 from kerasx.core.options import option, register
@@ -35,6 +40,8 @@ from kerasx.runtime import Tensor, execution, failures, ops
 
 # A metric warns if its bins could hide more than this.
 _TOLERANCE = 1e-3
+# A share of a bin's width that is above the rounding error of a score.
+_BELOW_EDGE = 1e-3
 
 
 class RankingMetric(BinnedMetric):
@@ -63,6 +70,17 @@ class RankingMetric(BinnedMetric):
         """For each row, how far the order within the bins could move the score."""
         raise NotImplementedError
 
+    def _unrounded(self, y_pred: Any) -> NDArray[Any] | None:
+        """`y_pred` as an array, if it is ranked as it is and may be more exact than float32."""
+        if self.regions and not self.multilabel:
+            return None
+        if is_tensor(y_pred):
+            is_plain = not (execution.is_traced(y_pred) or ops.is_ragged(y_pred))
+            if not (is_plain and dtype_of(y_pred) == "float64") or read_mask(y_pred) is not None:
+                return None
+        array: NDArray[Any] = to_numpy(y_pred)
+        return None if array.dtype == np.float32 else array
+
     def _read_scores(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Labels:
         batch = read_batch(self, y_true, y_pred, sample_weight, checks)
         if self.score_range is None:
@@ -79,9 +97,9 @@ class RankingMetric(BinnedMetric):
             ids = range_bins(_ranked_scores(labels), low, high, self.num_bins)
         else:
             complement = None
-            if not self.from_logits and not is_tensor(y_pred):
+            if not self.from_logits and (exact := self._unrounded(y_pred)) is not None:
                 # Rounding to float32 ties probabilities near 1, but not their distances from it.
-                rest = 1 - np.asarray(y_pred, "float64")
+                rest = 1 - exact.astype("float64")
                 complement = self._read_scores(y_true, rest, sample_weight, checks).prediction
             ids = logit_bins(log_odds(labels, complement), self.num_bins)
         return self._count(labels, ids, self.num_bins, sample_weight is not None)
@@ -103,6 +121,44 @@ class RankingMetric(BinnedMetric):
             )
         return result
 
+    def roc_curve(self) -> dict[str, RocCurve]:
+        """By class name or id: `false_positive_rate`, `true_positive_rate` and `thresholds`."""
+        return {name: sweep.roc() for name, sweep in self._sweeps().items()}
+
+    def precision_recall_curve(self) -> dict[str, PrecisionRecallCurve]:
+        """By class name or id: the arrays `precision`, `recall` and `thresholds`."""
+        return {name: sweep.precision_recall() for name, sweep in self._sweeps().items()}
+
+    def best_threshold(self, beta: float = 1.0) -> float | NDArray[np.float64]:
+        """Like `kerasx.best_threshold`, for the scored classes, but to within a bin.
+
+        Args:
+            beta: How many times as much recall matters as precision.
+        """
+        beta = parsers.parse(self._owner, "beta", beta, beta_parser)
+        best = np.array([sweep.best_threshold(beta) for sweep in self._sweeps().values()])
+        return float(best[0]) if self._is_binary(len(self._exact_total("positives"))) else best
+
+    def _sweeps(self) -> dict[str, Sweep]:
+        """The thresholds are probabilities, unless a `score_range` says that the scores are not."""
+        self._require_usable_state()
+        negatives, positives = self._exact_total("negatives"), self._exact_total("positives")
+        if self.score_range is None:
+            edges = logit_edges(self.num_bins)
+        else:
+            edges = np.linspace(self.score_range[0], self.score_range[1], self.num_bins + 1)
+            edges[[0, -1]] = -np.inf, np.inf
+        # A score on an edge is in the bin above it, and so must lie above the threshold.
+        edges[1:-1] -= _BELOW_EDGE * np.minimum(np.diff(edges)[:-1], 1)
+        if self.score_range is None or self.from_logits:
+            edges = as_probability(edges)
+        elif 0 <= self.score_range[0] < self.score_range[1] <= 1:
+            edges = edges.clip(0, 1)
+        rows = zip(
+            self._scored_names(len(positives)), self._select(len(positives)).channels, strict=True
+        )
+        return {str(name): Sweep.of(negatives[row], positives[row], edges) for name, row in rows}
+
     def _hidden_score(self) -> float:
         totals = {name: ops.sum(pair, 0) for name, pair in self._state_pairs().items()}
         tables = self._scored_tables(totals, self._select(self._channels(totals)))
@@ -116,10 +172,9 @@ class RankingMetric(BinnedMetric):
         checks = Checks(self._owner, self.check_values)
         labels = self._read_scores(y_true, y_pred, sample_weight, checks)
         scores, selection = _ranked_scores(labels), self._select(labels.classes)
-        is_rounded = not is_tensor(y_pred) and np.asarray(y_pred).dtype != np.float32
-        if is_rounded and scores is labels.prediction:
+        if scores is labels.prediction and (exact := self._unrounded(y_pred)) is not None:
             # Rounding to float32 may tie scores, but not their ranks.
-            scores = self._read_scores(y_true, _ranks(y_pred), sample_weight, checks).prediction
+            scores = self._read_scores(y_true, _ranks(exact), sample_weight, checks).prediction
         truth = dense_truth(labels)
         weights = (
             ops.ones_like(scores)

@@ -13,11 +13,12 @@ from kerasx.runtime import Tensor, ops
 # From here on, `smooth` keeps a float32 quotient and its gradient finite without a guard.
 _LEAST_SAFE_SMOOTH = 1e-15
 
+beta_parser = parsers.up_to(limits.BETA, parsers.positive)
 beta_option = functools.partial(
     option,
     1.0,
     doc="How many times as much recall matters as precision.",
-    parser=parsers.up_to(limits.BETA, parsers.positive),
+    parser=beta_parser,
 )
 
 

@@ -16,7 +16,8 @@ from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, merge_axes
 from kerasx.core.function_forms import as_function
 from kerasx.core.labels.batch import LabelOptions
-from kerasx.core.labels.cleaning import Labels, count_valid, read_scores
+from kerasx.core.labels.cleaning import Labels, count_valid
+from kerasx.core.labels.reading import read_scores
 from kerasx.core.loss import Loss, Term
 from kerasx.core.options import option, register
 from kerasx.kernels.softmax_sums import entropy

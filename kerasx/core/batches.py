@@ -46,7 +46,11 @@ def is_record(batch: Any, least_rank: int = 1) -> bool:
 
 def in_slices(arrays: Any, batch_size: int) -> tuple[Iterator[Any], int]:
     """Cuts a structure of equally long arrays into batches, and also returns their number."""
-    length = next(len(x) for x in keras.tree.flatten(arrays) if x is not None)
+    length = next(
+        x.shape[0] if hasattr(x, "shape") else len(x)
+        for x in keras.tree.flatten(arrays)
+        if x is not None
+    )
 
     def batch_at(start: int) -> Any:
         rows = slice(start, start + batch_size)

@@ -106,6 +106,15 @@ def sizes_agree(first: Any, second: Any) -> bool:
     )
 
 
+def deep_supervision_hint(true_sizes: Any, predicted_sizes: Any) -> str:
+    """A remedy for labels that are a whole multiple too large. For others it is empty."""
+    pairs = [(x, y) for x, y in zip(true_sizes, predicted_sizes, strict=False) if x and y]
+    is_multiple = all(x % y == 0 for x, y in pairs) and any(x > y for x, y in pairs)
+    if not is_multiple or len(true_sizes) != len(predicted_sizes):
+        return ""
+    return " For an output at a lower resolution, wrap the loss in kerasx.DeepSupervisionLoss."
+
+
 def fixed_size(size: Any) -> int | None:
     """A size as a number, or None if it has none. An exporter then takes it as a constant."""
     try:

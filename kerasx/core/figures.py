@@ -4,12 +4,12 @@ import functools
 import io
 import math
 import os
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kerasx.core.checks import Checks
+from kerasx.core.files import write_whole
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,19 +75,7 @@ def _render(figure: "Figure", file_format: str) -> bytes:
 
 
 def finish(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figure":
-    """Saves the figure if asked to, by a rename, so that `path` is never half written."""
-    if path is None:
-        return figure
-    content = _render(figure, Path(path).suffix[1:].lower() or "png")
-    target = Path(path).resolve()
-    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
-        try:
-            draft.write_bytes(content)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        # The error should name the path that was asked for, and not the temporary file.
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    """Saves the figure if asked to."""
+    if path is not None:
+        write_whole(path, _render(figure, Path(path).suffix[1:].lower() or "png"))
     return figure

@@ -10,9 +10,9 @@ from keras import ops
 
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, dtype_of, shape_text, to_tensor
+from kerasx.core.convert import cast, dtype_of, keep, shape_text, to_tensor
 from kerasx.core.options import register
-from kerasx.runtime import Tensor, execution, failures
+from kerasx.runtime import Tensor, execution, failures, trainer
 from kerasx.runtime.backend import in_keras_scope
 
 UNREDUCED = (None, "none")
@@ -84,7 +84,7 @@ class WeightedSumLoss(Addable):
 
     def __init__(self, losses: Any, weights: Any = None, *, name: str | None = None) -> None:
         owner = type(self).__name__
-        self.losses = parsers.parse(owner, "losses", losses, parsers.sequence(_loss_instance))
+        self.losses = parsers.parse(owner, "losses", losses, parsers.sequence(as_loss))
         weights = [1.0] * len(self.losses) if weights is None else weights
         self._weights: tuple[float, ...] = parsers.parse(
             owner, "weights", weights, parsers.sequence(parsers.signed_factor)
@@ -130,10 +130,7 @@ class WeightedSumLoss(Addable):
         return self._sum(y_true, y_pred, sample_weight)
 
     def _sum(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
-        values = [
-            loss(y_true, y_pred, _weights_for(loss, y_true, y_pred, sample_weight))
-            for loss in self.losses
-        ]
+        values = self._values(y_true, y_pred, sample_weight)
         if len({len(value.shape) for value in values}) > 1:
             raise ValueError(
                 f"{type(self).__name__}: the terms have the shapes "
@@ -144,29 +141,50 @@ class WeightedSumLoss(Addable):
         first, *others = (cast(v, dtype) * w for v, w in zip(values, weights, strict=True))
         return sum(others, first)
 
+    def _values(self, y_true: Any, y_pred: Any, sample_weight: Any) -> list[Tensor]:
+        own = {
+            at: loss(y_true, y_pred, sample_weight)
+            for at, loss in enumerate(self.losses)
+            if isinstance(loss, Addable)
+        }
+        if 0 < len(own) < len(self.losses) and failures.may_be_deferred():
+            # Labels that have failed a check would give Keras's losses a gradient of NaN.
+            passed = ~ops.isnan(sum(map(ops.sum, own.values())))
+            y_true, sample_weight = (_zero_unless(passed, x) for x in (y_true, sample_weight))
+        else:
+            passed = None
+
+        def of_keras(loss: keras.losses.Loss) -> Tensor:
+            value = loss(y_true, y_pred, weights_for(loss, y_true, y_pred, sample_weight))
+            return keep(value, passed)
+
+        return [own[at] if at in own else of_keras(x) for at, x in enumerate(self.losses)]
+
     def _weights_in_step(self, like: Tensor, dtype: str) -> Sequence[Tensor]:
         if self._variable is None:
             if execution.is_traced(like) and not in_keras_scope(keras.SymbolicScope()):
                 self._has_fixed_trace = True
             return self._weights
         weights = ops.convert_to_tensor(self._variable)
-        if execution.is_traced(like) and not execution.is_traced(weights):
+        if execution.is_traced(like) and trainer.is_compiled_in(weights):
             # JAX would compile in a variable that is not among the model's own, as in a second
             # model that shares this loss. That one asks the host for the current weights.
             weights = execution.on_host(lambda _: self._weights, weights.shape, dtype, like)
         return list(ops.unstack(cast(weights, dtype)))
 
     def get_config(self) -> dict[str, Any]:
-        losses = [
-            keras.saving.serialize_keras_object(x.function if isinstance(x, _FunctionTerm) else x)
-            for x in self.losses
-        ]
+        losses = list(map(serialized_loss, self.losses))
         return {"losses": losses, "weights": self.weights, "name": self.name}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         losses = [keras.saving.deserialize_keras_object(loss) for loss in config["losses"]]
         return cls(**{**config, "losses": losses})
+
+
+def _zero_unless(passed: Tensor, x: Any) -> Any:
+    is_in_step = ops.is_tensor(x) and execution.is_traced(x)
+    return keep(x, passed) if is_in_step else x
 
 
 class _FunctionTerm(keras.losses.Loss):  # type: ignore[misc]
@@ -185,7 +203,8 @@ class _FunctionTerm(keras.losses.Loss):  # type: ignore[misc]
         return self.function(y_true, y_pred)
 
 
-def _loss_instance(value: Any) -> Any:
+def as_loss(value: Any) -> Any:
+    """The parser of an option that takes whatever `compile()` takes as a loss."""
     if isinstance(value, str):
         with contextlib.suppress(ValueError):
             value = keras.losses.get(value)
@@ -195,6 +214,12 @@ def _loss_instance(value: Any) -> Any:
     if is_metric or isinstance(value, type) or not callable(value):
         raise TypeError('a Loss instance, a loss function or its name, such as DiceLoss() or "mae"')
     return _FunctionTerm(value)
+
+
+def serialized_loss(loss: keras.losses.Loss) -> Any:
+    return keras.saving.serialize_keras_object(
+        loss.function if isinstance(loss, _FunctionTerm) else loss
+    )
 
 
 def _combine(*parts: tuple[Any, float]) -> WeightedSumLoss:
@@ -210,7 +235,7 @@ def _combine(*parts: tuple[Any, float]) -> WeightedSumLoss:
     return WeightedSumLoss(*zip(*terms, strict=True))
 
 
-def _weights_for(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
+def weights_for(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
     """Adds axes to the weights for one of Keras's losses, which broadcast from the right."""
     if sample_weight is None or isinstance(loss, Addable):
         return sample_weight

@@ -1,6 +1,6 @@
 """The base of metrics that match true and predicted items one to one, on the host."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from kerasx.runtime import Tensor, ops
 
 # Takes one sample's truth, prediction and position weights (or None), and returns its counts,
 # followed by that of the true items alone.
-Counter = Callable[[NDArray[Any], NDArray[Any], NDArray[Any] | None], Sequence[float]]
+Counter = Callable[[NDArray[Any], NDArray[Any], NDArray[Any] | None], Any]
 
 
 class MatchingMetric(Metric):
@@ -36,7 +36,10 @@ class MatchingMetric(Metric):
     ignore_empty: bool = ignore_empty_option()
 
     direction = "up"
-    _count_width = 2
+
+    @property
+    def _count_width(self) -> int:
+        return 2
 
     def _count(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
@@ -71,9 +74,8 @@ class MatchingMetric(Metric):
         weights = has_valid_position(weighting.active, counts[:, 0])
         if self.ignore_empty:
             weights = keep(weights, counts[:, -1] > 0)
-        return counts[
-            :, :-1
-        ], weights if weighting.by_sample is None else weights * weighting.by_sample
+        weights = weights if weighting.by_sample is None else weights * weighting.by_sample
+        return counts[:, :-1], weights
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         values, weights = self._count(y_true, y_pred, sample_weight, checks)

@@ -193,6 +193,14 @@ def register(cls: Class) -> Class:
     return cls
 
 
+def image_channel_axis(given: Any, owner: str) -> int:
+    """For a function that follows Keras's `image_data_format`, unless it is given an axis."""
+    if given is DEFAULT_CHANNEL_AXIS:
+        return 1 if keras.config.image_data_format() == "channels_first" else -1
+    axis: int = parsers.parse(owner, "channel_axis", given, parsers.integer())
+    return axis
+
+
 channel_axis_option = functools.partial(
     option,
     DEFAULT_CHANNEL_AXIS,

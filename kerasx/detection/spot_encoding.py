@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.checks import ROUNDING, Checks
 from kerasx.detection.point_reader import read_finite_array, read_points
 from kerasx.detection.spot_reader import NOT_A_PROBABILITY, cell_sizes, is_single_grid, per_axis
@@ -52,6 +52,10 @@ def encode_spots(points: Any, image_shape: Any, cell_size: Any) -> NDArray[np.fl
             "Points are (row, column), not (x, y), from 0 up to, but not, the image's size."
         )
     counts = np.ceil(shape / cell).astype(int)
+    if counts.prod(dtype=float) > limits.CELLS:
+        raise checks.error(
+            f"image_shape={shape} has more than {limits.CELLS} cells. Encode it a tile at a time."
+        )
     cells = np.minimum(spots / cell, counts - 1).astype(int)
     _, first = np.unique(cells, axis=0, return_index=True)
     if len(first) < len(spots):

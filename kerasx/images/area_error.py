@@ -68,7 +68,7 @@ class AreaOptions(ImageOptions):
         if weighting.by_position is not None:
             # A cell of the truth counts if it overlaps any predicted cell that counts.
             active = integrate(cast(active, self._sum_dtype), pred_tiling, true_tiling) > 0
-        raw = self._raw_images(truth, prediction, weighting)
+        raw = self._raw_images(truth, prediction, weighting, checks)
         raw = raw if self.kind == "psnr" else raw._replace(max_val=None)
         cleaned = clean_with_separate_masks(
             raw,
@@ -141,16 +141,22 @@ class AreaError(AreaOptions, ImageMetric):
         doc='`"mae"`, `"mse"`, `"rmse"` or `"psnr"`. Only the last uses `max_val` and `max_psnr`.',
         parser=parsers.one_of("mae", "mse", "rmse", "psnr"),
     )
+    max_val: float = option(
+        1.0, doc="The width of the pixel range: 255 for bytes.", parser=parsers.positive
+    )
     max_psnr: float = max_psnr_option()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._direction = "up" if self.kind == "psnr" else "down"
 
+    def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
+        return self._quantized(super()._read(y_true, y_pred, sample_weight, checks), checks)
+
     def _formula(self, images: Images) -> tuple[Tensor, Tensor | None]:
         errors, counted = self._area_error(images)
         if self.kind == "psnr":
-            return peak_signal_to_noise(errors, self.max_val, self.max_psnr), counted
+            return peak_signal_to_noise(errors, self._range, self.max_psnr), counted
         return errors, counted
 
 

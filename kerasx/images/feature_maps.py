@@ -102,7 +102,8 @@ class FeatureMapLayer(Layer):
         if self.channel_axis is None:
             return only_channel(x)
         axis = self.channel_axis % len(x.shape)
-        return x if axis == len(x.shape) - 1 else ops.moveaxis(x, -1, axis)
+        # ONNX takes no negative axis here.
+        return x if axis == (last := len(x.shape) - 1) else ops.moveaxis(x, last, axis)
 
     def _add_kernel(self, name: str, *shape: int) -> Any:
         return self.add_weight(shape, "glorot_uniform", name=f"{name}_kernel", autocast=False)

@@ -10,6 +10,13 @@ from kerasx.images.reader import ImageOptions
 from kerasx.runtime import Tensor
 
 
+def weighted_pair(images: Images) -> tuple[Tensor, Tensor]:
+    """Both images times the weights, for a loss in which every result mixes many positions."""
+    if images.weights is None:
+        return images.truth, images.prediction
+    return images.truth * images.weights, images.prediction * images.weights
+
+
 class ImageLoss(ImageOptions, Loss):
     """A loss per image. A subclass is one formula."""
 

@@ -3,11 +3,14 @@
 import math
 from typing import Any, ClassVar
 
+from kerasx.core import parsers
 from kerasx.core.arithmetic import ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import keep
 from kerasx.core.metric import Metric, Statistics
+from kerasx.core.options import option
 from kerasx.core.pixels import Images
+from kerasx.images.pixel_ranges import check_truth_in_range, to_8_bits
 from kerasx.images.reader import RangeOptions
 from kerasx.runtime import Tensor, failures, ops
 
@@ -22,10 +25,25 @@ def with_image_weights(
 class ImageMetric(RangeOptions, Metric):
     """The weighted mean of a score per image. A subclass is one formula."""
 
+    quantize: bool = option(
+        False,
+        doc="First clip both images to the range and round them to 8 bits, as saving them would.",
+        parser=parsers.flag,
+    )
+
     _result_doc: ClassVar[str] = """
     Returns:
         The mean over the images, as a scalar tensor. The function gives `(batch,)` instead.
     """
+
+    def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
+        return self._quantized(super()._read(y_true, y_pred, sample_weight, checks), checks)
+
+    def _quantized(self, images: Images, checks: Checks) -> Images:
+        if not self.quantize:
+            return images
+        check_truth_in_range(images, self._range, "quantize", checks)
+        return to_8_bits(images, self._range)
 
     def _formula(self, images: Images) -> tuple[Tensor, Tensor | None]:
         """Each image's score, and whether any of it counted: None if that is so for all."""

@@ -41,7 +41,7 @@ class LocalCorrelationLoss(WindowOptions, ImageLoss):
 
     def _formula(self, images: Images) -> Tensor:
         pair, window = CentredPair.of(images), self._window(images.spatial_rank)
-        correlation = squared_correlation(pair, window, self.smooth * self.max_val**2)
+        correlation = squared_correlation(pair, window, self.smooth * self._range**2)
         means, counted = pair.mean_over_windows(correlation, window)
         return keep(1 - ops.mean(means, axis=-1), counted)
 

@@ -1,6 +1,6 @@
 """Losses of single pixels and of neighbouring ones."""
 
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.arithmetic import magnitude, mean_per_sample, power
 from kerasx.core.convert import shifted
 from kerasx.core.function_forms import as_function
@@ -47,7 +47,9 @@ class CharbonnierLoss(ImageLoss):
     epsilon: float = option(
         1e-3,
         doc="The size of error below which the loss is nearly quadratic.",
-        parser=parsers.number("a number of at least 1e-18", lambda x: x >= 1e-18),
+        parser=parsers.up_to(
+            limits.LENGTH, parsers.number("a number of at least 1e-18", lambda x: x >= 1e-18)
+        ),
     )
 
     def _formula(self, images: Images) -> Tensor:
@@ -71,7 +73,11 @@ class GradientDifferenceLoss(ImageLoss):
         2016.
     """
 
-    alpha: float = option(1.0, doc="The exponent of each difference.", parser=parsers.positive)
+    alpha: float = option(
+        1.0,
+        doc="The exponent of each difference.",
+        parser=parsers.up_to(limits.EXPONENT, parsers.positive),
+    )
 
     def _formula(self, images: Images) -> Tensor:
         return gradient_difference(images, self.alpha)

@@ -42,7 +42,7 @@ class PSNR(RestorationMetric):
         counted = None
         if images.weights is not None:
             counted = has_valid_position(images.weights > 0, mean_square) > 0
-        return peak_signal_to_noise(mean_square, self.max_val, self.max_psnr), counted
+        return peak_signal_to_noise(mean_square, self._range, self.max_psnr), counted
 
 
 psnr = as_function(PSNR)

@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 from kerasx.core import parsers
 from kerasx.core.arguments import read_arguments
 from kerasx.core.checks import Checks, with_same_sizes
-from kerasx.core.convert import shape_text, sizes_agree, to_tensor
+from kerasx.core.convert import deep_supervision_hint, shape_text, sizes_agree, to_tensor
 from kerasx.core.labels.forms import channels_last
 from kerasx.core.options import CommonOptions, channel_axis_option, option
 from kerasx.core.pixels import Images, RawImages, checked_images, clean_images
 from kerasx.core.weights import Weighting, read_weighting
-from kerasx.runtime import Tensor, ops
+from kerasx.images.pixel_ranges import scaled_per_image
+from kerasx.runtime import Tensor, execution, ops
 
 
 class ImageOptions(CommonOptions):
@@ -53,9 +54,11 @@ class ImageOptions(CommonOptions):
         weighting = read_weighting(
             prediction, sample_weight, mask, None, self.channel_axis, checks, self._sum_dtype
         )
-        return self._raw_images(truth, prediction, weighting)
+        return self._raw_images(truth, prediction, weighting, checks)
 
-    def _raw_images(self, truth: Tensor, prediction: Tensor, weighting: Weighting) -> RawImages:
+    def _raw_images(
+        self, truth: Tensor, prediction: Tensor, weighting: Weighting, checks: Checks
+    ) -> RawImages:
         return RawImages(truth, prediction, weighting, self._sum_dtype, measure=self.check_values)
 
     def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
@@ -64,11 +67,22 @@ class ImageOptions(CommonOptions):
         return checked_images(raw, *clean_images(raw), checks)
 
 
+def _max_val(value: Any) -> Any:
+    if isinstance(value, str):
+        return parsers.one_of("truth")(value)
+    if ops.is_tensor(value) and execution.is_traced(value):
+        return value
+    return parsers.one_or_several(parsers.positive)(value)
+
+
 class RangeOptions(ImageOptions):
     """The options of objects that must know the pixel range."""
 
-    max_val: float = option(
-        1.0, doc="The width of the pixel range: 255 for bytes.", parser=parsers.positive
+    max_val: Any = option(
+        1.0,
+        doc="The width of the pixel range: 255 for bytes. For images without a fixed range, such "
+        'as MRI, `"truth"` takes each true image\'s highest value. A sequence has one per image.',
+        parser=_max_val,
     )
     value_range: Any = option(
         None,
@@ -79,6 +93,8 @@ class RangeOptions(ImageOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.value_range and not isinstance(self.max_val, float):
+            raise ValueError(f"{self._owner}: pass a value_range or a max_val per image, not both.")
         if self.value_range:
             width = self.value_range[1] - self.value_range[0]
             if self.max_val not in (1.0, width):
@@ -88,9 +104,18 @@ class RangeOptions(ImageOptions):
                 )
             self.max_val = width
 
-    def _raw_images(self, truth: Tensor, prediction: Tensor, weighting: Weighting) -> RawImages:
+    @property
+    def _range(self) -> float:
+        """The width of the range as formulas see it. Images with a range each are scaled to 1."""
+        return self.max_val if isinstance(self.max_val, float) else 1.0
+
+    def _raw_images(
+        self, truth: Tensor, prediction: Tensor, weighting: Weighting, checks: Checks
+    ) -> RawImages:
+        raw = super()._raw_images(truth, prediction, weighting, checks)
+        if not isinstance(self.max_val, float):
+            return scaled_per_image(raw, self.max_val, checks)
         black = self.value_range[0] if self.value_range else 0.0
-        raw = super()._raw_images(truth, prediction, weighting)
         return raw._replace(black=black, max_val=self.max_val)
 
 
@@ -141,6 +166,7 @@ def read_image_pair(
         raise checks.error(
             f"y_true has shape {shape_text(y_true)} and y_pred {shape_text(y_pred)}, but they must "
             f"have {wanted if same_size else 'as many samples, axes and channels'}."
+            + deep_supervision_hint(truth.shape[1:-1], prediction.shape[1:-1])
         )
     message = "y_true and y_pred have different sizes. Resize or crop one of them."
     truth = with_same_sizes(checks, truth, prediction, rank if same_size else 1, message)

@@ -5,10 +5,11 @@ from typing import Any
 
 from kerasx.core import parsers
 from kerasx.core.arithmetic import constant, sum_classes
-from kerasx.core.checks import Checks, require_within
+from kerasx.core.checks import Checks
 from kerasx.core.options import option
-from kerasx.core.pixels import OVERSHOOT, Images
+from kerasx.core.pixels import Images
 from kerasx.images.image_metric import ImageMetric
+from kerasx.images.pixel_ranges import check_truth_in_range
 from kerasx.runtime import Tensor, ops
 
 # ITU-R BT.601 studio range: black is 16 and white 235, out of 255.
@@ -48,19 +49,10 @@ class RestorationMetric(ImageMetric):
 
     def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
         images = super()._read(y_true, y_pred, sample_weight, checks)
-        if self.clip and checks.enabled:
-            require_within(
-                checks,
-                ops.bounds(images.truth),
-                -OVERSHOOT * self.max_val,
-                (1 + OVERSHOOT) * self.max_val,
-                f"clip=True cuts y_pred to 0..{self.max_val:g} from the start of the range, but "
-                "y_true reaches {}. Pass the range's two ends as value_range.",
-            )
-            checks.enforce(images.prediction)
         if self.clip:
+            check_truth_in_range(images, self._range, "clip", checks)
             images = dataclasses.replace(
-                images, prediction=ops.clip(images.prediction, 0, self.max_val)
+                images, prediction=ops.clip(images.prediction, 0, self._range)
             )
         if self.crop_border:
             images = crop(images, self.crop_border)
@@ -71,4 +63,4 @@ class RestorationMetric(ImageMetric):
                 f"luma=True needs red, green and blue, but the images have "
                 f"{images.prediction.shape[-1]} channels."
             )
-        return to_luma(images, self.max_val)
+        return to_luma(images, self._range)

@@ -22,7 +22,7 @@ class SimilarityMetric(SSIMOptions, RestorationMetric):
     def _read_prepared(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
     ) -> RawImages:
-        if self.clip or self.crop_border or self.luma:
+        if self.quantize or self.clip or self.crop_border or self.luma:
             return self._read(y_true, y_pred, sample_weight, checks).as_raw()
         return self._read_raw(y_true, y_pred, sample_weight, checks)
 

@@ -37,7 +37,7 @@ class SSIMOptions(WindowOptions):
 
     def _request(self, spatial_rank: int) -> Request:
         window = self._window(spatial_rank)
-        c1, c2 = (self.k1 * self.max_val) ** 2, (self.k2 * self.max_val) ** 2
+        c1, c2 = (self.k1 * self._range) ** 2, (self.k2 * self._range) ** 2
         if self.sample_covariance:
             # Shrinking c2 has the effect of enlarging all variances.
             c2 *= 1 - 1 / math.prod([len(taps) for taps in window])

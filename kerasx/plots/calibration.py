@@ -8,6 +8,7 @@ import numpy as np
 from kerasx.classification.calibration import CalibrationError
 from kerasx.core.checks import Checks
 from kerasx.core.figures import add_legend, finish, new_figure
+from kerasx.plots.metric_source import read_metric
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,7 +43,9 @@ def plot_calibration(
         'Expected calibration error 0.100'
     """
     checks = Checks("plot_calibration")
-    metric = _read_metric(y_true, y_pred, sample_weight, options, checks)
+    metric = read_metric(
+        CalibrationError, CalibrationError, y_true, y_pred, sample_weight, options, checks
+    )
     table = metric.reliability()
     figure = new_figure(4.5, 5.5, checks)
     curves, shares = figure.subplots(2, sharex=True, height_ratios=[4, 1])
@@ -61,22 +64,3 @@ def plot_calibration(
     if 1 < len(entries) <= _MOST_WITH_NAMES:
         add_legend(figure, entries)
     return finish(figure, path)
-
-
-def _read_metric(
-    y_true: Any, y_pred: Any, sample_weight: Any, options: dict[str, Any], checks: Checks
-) -> CalibrationError:
-    if isinstance(y_true, CalibrationError):
-        if y_pred is not None or sample_weight is not None or options:
-            raise checks.error(
-                "a CalibrationError has its own data and options, so pass nothing else but path."
-            )
-        return y_true
-    if y_pred is None:
-        raise TypeError(
-            f"{checks.owner}: pass a kerasx.CalibrationError, or both y_true and y_pred; got only "
-            f"a {type(y_true).__name__}."
-        )
-    metric = CalibrationError(**options)
-    metric.update_state(y_true, y_pred, sample_weight)
-    return metric

@@ -3,20 +3,20 @@
 import colorsys
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from keras import ops
 
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
-from kerasx.core.convert import read_array, to_numpy
-from kerasx.core.figures import add_legend, finish, new_figure
-from kerasx.core.labels.decisions import DecisionOptions, read_decisions
+from kerasx.core.figures import add_legend, finish
 from kerasx.core.options import DEFAULT_CHANNEL_AXIS, DEFAULT_THRESHOLD
-from kerasx.plots.class_names import Array, read_names
+from kerasx.core.panels import first_samples, panel_grid
+from kerasx.plots.class_names import Array
+from kerasx.plots.segmentation_input import SegmentationOptions, read_maps, read_scans, take_slices
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Colour: TypeAlias = tuple[float, float, float]
@@ -31,9 +31,12 @@ _CLASS_COLOURS: tuple[Colour, ...] = (
     (0.00, 0.45, 0.70),
     (0.80, 0.47, 0.65),
 )
-_ERROR_COLOUR: Colour = (1.0, 0.15, 0.15)
+_ERROR_COLOURS: dict[str, Colour] = {
+    "false positive": (1.0, 0.15, 0.15),
+    "missed": (0.25, 0.3, 1.0),
+    "wrong class": (1.0, 0.2, 1.0),
+}
 _IGNORED_COLOUR: Colour = (0.85, 0.85, 0.85)
-_PANEL_INCHES = 2.8
 
 
 def plot_segmentation(
@@ -45,16 +48,22 @@ def plot_segmentation(
     ignore_class: int | Sequence[int] | None = None,
     from_logits: bool = False,
     multilabel: bool = False,
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: Any = DEFAULT_THRESHOLD,
     channel_axis: int | None = DEFAULT_CHANNEL_AXIS,
     sparse_y_pred: bool = False,
     num_classes: int | None = None,
+    contours: bool = False,
+    window: tuple[float, float] = (1, 99),
+    spacing: Any = None,
+    slices: int | Sequence[int] | None = None,
+    slice_axis: int = 0,
     max_samples: int | None = 4,
     path: str | os.PathLike[str] | None = None,
 ) -> "Figure":
     """Draws a row for each sample: the scan, the truth, the prediction and the errors.
 
-    With `multilabel`, each combination of labels gets its own colour.
+    An error is a false positive on the background, a miss, or a wrong class. With `multilabel`,
+    each combination of labels gets its own colour.
 
     Args:
         images: `(B, H, W)`, or with a channel axis, in any range. Three channels are drawn as
@@ -69,6 +78,11 @@ def plot_segmentation(
         channel_axis: Likewise, for the images too.
         sparse_y_pred: Likewise.
         num_classes: Likewise.
+        contours: Draw each class's outline over the scan, and not its area.
+        window: The percentiles of each picture that are drawn black and white.
+        spacing: A pixel's size along each spatial axis, so that pictures keep their proportions.
+        slices: For batches of volumes, the index of one slice or several. Each gets a row.
+        slice_axis: The spatial axis that `slices` index: 0, 1 or 2.
         max_samples: How many of the first samples to draw, or None for all.
         path: Where to save the figure too. The extension picks the format.
 
@@ -81,7 +95,7 @@ def plot_segmentation(
         ['Scan', 'Truth', 'Prediction', 'Errors']
     """
     checks = Checks("plot_segmentation")
-    options = _SegmentationOptions(
+    options = SegmentationOptions(
         ignore_class=ignore_class,
         from_logits=from_logits,
         multilabel=multilabel,
@@ -90,117 +104,64 @@ def plot_segmentation(
         sparse_y_pred=sparse_y_pred,
         num_classes=num_classes,
     )
-    images, y_true, y_pred = _first_samples(
-        max_samples, checks, images=images, y_true=y_true, y_pred=y_pred
-    )
-    maps = _read_maps(options, y_true, y_pred, class_names, checks)
-    scans = _read_scans(images, maps.truth.shape, options.channel_axis, checks)
-    wrong = (maps.truth != maps.prediction) & ~maps.ignored
+    batches = first_samples(max_samples, checks, images=images, y_true=y_true, y_pred=y_pred)
+    row_names: list[str] = []
+    if slices is not None:
+        batches, row_names = take_slices(batches, slices, slice_axis, options.channel_axis, checks)
+    maps = read_maps(options, batches[1], batches[2], class_names, checks)
+    scans = read_scans(batches[0], maps.truth.shape, options.channel_axis, window, checks)
+    contours = parsers.parse(checks.owner, "contours", contours, parsers.flag)
+    aspect = _aspect(spacing, None if slices is None else slice_axis, checks)
+
     colours = np.array([_class_colour(class_id) for class_id in range(len(maps.names))])
-    columns = {
-        "Scan": scans,
-        "Truth": colours[maps.truth],
-        "Prediction" if maps.finite else "Prediction (holds NaN or inf)": colours[maps.prediction],
-        "Errors": np.where(wrong[..., None], _ERROR_COLOUR, 0.6 * scans),
-    }
-    for pictures in list(columns.values())[1:]:
-        pictures[maps.ignored] = _IGNORED_COLOUR
     shown = np.union1d(maps.truth[~maps.ignored], maps.prediction[~maps.ignored])
-    legend = [(maps.names[class_id], colours[class_id]) for class_id in shown]
-    legend.append(("error", _ERROR_COLOUR))
-    if maps.ignored.any():
-        legend.append(("ignored", _IGNORED_COLOUR))
+    legend = [(maps.names[x], colours[x]) for x in shown if x or not contours]
+    errors = 0.6 * scans
+    kinds = maps.false & ~maps.missed, maps.missed & ~maps.false, maps.false & maps.missed
+    for (name, colour), where in zip(_ERROR_COLOURS.items(), kinds, strict=True):
+        errors[where] = colour
+        legend += [(name, colour)] * bool((where & ~maps.ignored).any())
+    legend += [("ignored", _IGNORED_COLOUR)] * bool(maps.ignored.any())
+    masks = [scans.copy() if contours else colours[x] for x in (maps.truth, maps.prediction)]
+    for pictures in *masks, errors:
+        pictures[maps.ignored] = _IGNORED_COLOUR
 
     samples, height, width = maps.truth.shape
-    row_inches = _PANEL_INCHES * min(max(height / width, 0.25), 2)
-    figure = new_figure(len(columns) * _PANEL_INCHES, samples * row_inches + 0.3, checks)
-    grid = figure.subplots(samples, len(columns), squeeze=False)
-    for column, (title, pictures) in zip(grid.T, columns.items(), strict=True):
-        column[0].set_title(title)
-        for axes, picture in zip(column, pictures, strict=True):
-            axes.imshow(picture)
-            axes.set(xticks=[], yticks=[])
-    add_legend(figure, legend)
+    titles = ("Scan", "Truth", "Prediction" + " (holds NaN or inf)" * (not maps.finite), "Errors")
+    figure, grid = panel_grid(samples, titles, aspect * height / width, checks)
+    for at, row in enumerate(grid):
+        for axes, pictures in zip(row, (scans, *masks, errors), strict=True):
+            axes.imshow(pictures[at], aspect=aspect)
+        if contours:
+            _draw_contours(row[1], maps.truth[at], maps.ignored[at], colours)
+            _draw_contours(row[2], maps.prediction[at], maps.ignored[at], colours)
+        if row_names:
+            row[0].set_ylabel(row_names[at])
+    if legend:
+        add_legend(figure, legend)
     return finish(figure, path)
 
 
-class _SegmentationOptions(DecisionOptions):
-    @property
-    def _owner(self) -> str:
-        return "plot_segmentation"
+def _aspect(spacing: Any, slice_axis: int | None, checks: Checks) -> float:
+    """A pixel's height over its width. `slice_axis` is None for images."""
+    sizes = parsers.optional(parsers.one_or_several(parsers.positive))
+    spacing = parsers.parse(checks.owner, "spacing", spacing, sizes)
+    if not isinstance(spacing, tuple):
+        return 1.0
+    if len(spacing) != (rank := 2 if slice_axis is None else 3):
+        raise checks.error(f"spacing has {len(spacing)} values, but there are {rank} spatial axes.")
+    height, width = (size for axis, size in enumerate(spacing) if axis != slice_axis)
+    return float(height / width)
 
 
-class _Maps(NamedTuple):
-    """Arrays of shape (samples, height, width). Truth and prediction index `names`."""
-
-    truth: Array
-    prediction: Array
-    ignored: Array
-    names: list[str]
-    finite: bool
-
-
-def _first_samples(max_samples: int | None, checks: Checks, **batches: Any) -> list[Array]:
-    limit = parsers.parse(
-        checks.owner, "max_samples", max_samples, parsers.optional(parsers.integer(1))
-    )
-    arrays = {role: read_array(batch, role, checks) for role, batch in batches.items()}
-    lengths = {len(array) if array.size and array.ndim > 2 else 0 for array in arrays.values()}
-    if len(lengths) > 1 or 0 in lengths:
-        shapes = ", ".join(f"{role} {array.shape}" for role, array in arrays.items())
-        raise checks.error(
-            f"expected batches of equally many images, and at least one; got the shapes {shapes}. "
-            "For a single image, pass image[None], and its labels likewise."
-        )
-    return [array[:limit] for array in arrays.values()]
-
-
-def _read_maps(
-    options: DecisionOptions, y_true: Array, y_pred: Array, class_names: Any, checks: Checks
-) -> _Maps:
-    labels = read_decisions(options, y_true, y_pred, None, checks)
-    if len(labels.position_shape) != 2:
-        raise checks.error(
-            f"y_pred must have a height and a width, but with channel_axis={options.channel_axis} "
-            f"a sample's positions have shape {labels.position_shape}. Take slices of a volume, "
-            "pass image[None] for a single image, or pass channel_axis=None if y_pred has no "
-            "channel axis."
-        )
-    shape = (len(y_pred), *labels.position_shape)
-    both = np.stack([to_numpy(labels.truth), to_numpy(labels.prediction)])
-    if options.multilabel:
-        names = read_names(class_names, labels.classes, checks)
-        # The empty combination comes first even if no pixel has it, to take the dark colour.
-        rows = np.insert(both.reshape(-1, labels.classes), 0, False, axis=0)
-        combinations, ids = np.unique(rows, axis=0, return_inverse=True)
-        names = [" + ".join(np.compress(row, names)) or "none" for row in combinations]
-        both = ids.ravel()[1:]
-    else:
-        names = read_names(class_names, max(labels.classes, 2), checks)
-    truth, prediction = both.astype(int).reshape(2, *shape)
-    valid = np.ones(shape, bool) if labels.valid is None else to_numpy(labels.valid).all(axis=-1)
-    finite = not np.isnan(to_numpy(checks.mark(ops.zeros(()))))
-    return _Maps(truth, prediction, ~valid.reshape(shape), names, finite)
-
-
-def _read_scans(
-    images: Array, shape: tuple[int, ...], channel_axis: int | None, checks: Checks
-) -> Array:
-    """RGB pictures, each stretched to [0, 1], with black for what is not finite."""
-    scans = images[..., None] if images.ndim == 3 else np.moveaxis(images, channel_axis or -1, -1)
-    if scans.shape[:-1] != shape:
-        raise checks.error(
-            f"images must have the labels' height and width, {shape[1:]}, with or without a "
-            f"channel axis at {channel_axis or -1}; got samples of shape {images.shape[1:]}."
-        )
-    scans = np.where(np.isfinite(scans), scans.astype(np.float64), np.nan)
-    if scans.shape[-1] != 3:
-        scans = scans.mean(axis=-1, keepdims=True).repeat(3, axis=-1)
-    for scan in scans:
-        known = scan[~np.isnan(scan)]
-        if known.size:
-            scan[:] = (scan - known.min()) / (np.ptp(known) or 1)
-    return np.nan_to_num(scans)
+def _draw_contours(axes: "Axes", ids: Array, ignored: Array, colours: Array) -> None:
+    rows, columns = (np.arange(-1, size + 1) for size in ids.shape)
+    limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
+    for class_id in np.setdiff1d(ids[~ignored], [0]):
+        # The margin closes an outline that meets the border.
+        inside = np.pad((ids == class_id) & ~ignored, 1).astype(float)
+        axes.contour(columns, rows, inside, [0.5], colors=[colours[class_id]], linewidths=1)
+    axes.set(**limits)
 
 
 def _class_colour(class_id: int) -> Colour:

@@ -59,6 +59,17 @@ def compiled(function: Function) -> Function:
 
 
 @per_backend
+def padded_length(length: int) -> int:
+    """A size to pad to, so that a backend that compiles for each shape meets only a few."""
+    return length
+
+
+@per_backend
+def forget_compilations() -> None:
+    """Frees all that JAX has compiled, which it would otherwise keep for every shape."""
+
+
+@per_backend
 def count_compilations(function: Callable[[], Any]) -> int:
     """Calls `function`, and returns how often JAX compiled meanwhile."""
     return 0

@@ -137,6 +137,12 @@ def write(x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
 
 
 @per_backend
+def scalars(vector: Tensor) -> Sequence[Tensor]:
+    """Unstacks a vector, in a way that compiles quickly even if it is long."""
+    return list(keras.ops.unstack(cpu_barrier(vector)))
+
+
+@per_backend
 def transposed_copy(x: Tensor, order: Sequence[int]) -> Tensor:
     """Transposes into new memory in the new order, where a backend would return a view."""
     return keras.ops.transpose(x, order)

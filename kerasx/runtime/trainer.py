@@ -36,6 +36,12 @@ def surviving_errors(model: keras.Model, function: Function) -> Function:
 
 
 @per_backend
+def is_compiled_in(value: Tensor) -> bool:
+    """Whether the step that is being traced would keep this value of a variable for good."""
+    return False
+
+
+@per_backend
 def replica_count() -> int:
     """The number of replicas whose losses the trainer adds up."""
     return 1

@@ -16,7 +16,7 @@ from kerasx.core.convert import cast, fixed_size, keep, read_array, to_numpy, to
 from kerasx.core.layer import Layer, check_values_option
 from kerasx.core.options import option, register
 from kerasx.runtime import Tensor
-from kerasx.runtime.ops import bounds
+from kerasx.runtime.ops import bounds, is_ragged, padded
 from kerasx.scientific.moments import RunningMoments
 
 _LEAST_RANK = 2  # A batch has an axis of samples and one of features.
@@ -173,14 +173,14 @@ class LogNormalization(Layer):
         mean, deviation = map(ops.convert_to_tensor, (self.mean, self.deviation))
         checks.require(bounds(deviation).low > 0, _NOT_ADAPTED)
         if checks.enabled and not invert:
-            # NaN and infinity pass, as they do through any layer.
-            low = bounds(keep(x, is_logged & ops.isfinite(x))).low
+            # NaN and positive infinity pass, as they do through any layer.
+            low = bounds(keep(x, is_logged & (x < 0))).low
             checks.require(low > -1, f"inputs holds {{}}, {_NO_LOGARITHM}", low)
         x = checks.enforce(x)
         # Without `keep`, the branch that is not taken could still make the gradient NaN.
         if invert:
             x = x * deviation + mean
-            x = ops.where(is_logged, ops.expm1(keep(x, is_logged)), x)
+            x = ops.where(is_logged, _expm1(keep(x, is_logged)), x)
             return self._checked(keep(x, real), checks, training)
         x = (ops.where(is_logged, ops.log1p(keep(x, is_logged)), x) - mean) / deviation
         return self._checked(cast(keep(x, real), self.compute_dtype), checks, training)
@@ -223,6 +223,11 @@ class LogNormalization(Layer):
         return np.log1p(rows, out=rows.copy(), where=is_logged)
 
 
+def _expm1(x: Tensor) -> Tensor:
+    """ONNX lacks this function. Unlike `exp(x) - 1`, the product keeps its digits near 0."""
+    return ops.tanh(x / 2) * (ops.exp(x) + 1)
+
+
 def _feature_batches(data: Any, checks: Checks) -> Iterator[NDArray[np.float64]]:
     if isinstance(data, tuple) and is_record(data, _LEAST_RANK):
         raise checks.error("adapt got a tuple, which may be (x, y). Pass x, or a list of batches.")
@@ -230,4 +235,7 @@ def _feature_batches(data: Any, checks: Checks) -> Iterator[NDArray[np.float64]]
         raise checks.error("adapt cannot read an endless PyDataset. Pass some of its batches.")
     for batch in batches_in(data, _LEAST_RANK):
         features = batch[0] if is_record(batch, _LEAST_RANK) else batch
+        if is_ragged(features):
+            dense, present = map(to_numpy, padded(features))
+            features = dense[present.any(-1) if present.ndim == dense.ndim else present]
         yield np.asarray(read_array(features, "data, or each batch of it,", checks), np.float64)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kerasx.classification.class_maps import as_channels, as_probabilities
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.arithmetic import constant, power, ratio, sum_positions
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, keep
 from kerasx.core.function_forms import as_function
-from kerasx.core.labels.cleaning import read_scores
+from kerasx.core.labels.reading import read_scores
 from kerasx.core.labels.selection import ClassOptions
 from kerasx.core.loss import Loss, Term
 from kerasx.core.options import option, register
@@ -93,7 +93,7 @@ class HausdorffLoss(DistanceLoss):
     alpha: float = option(
         2.0,
         doc="The exponent of the distances. A higher one makes distant errors cost more.",
-        parser=parsers.positive,
+        parser=parsers.up_to(limits.EXPONENT, parsers.positive),
     )
 
     def _formula(self, truth: Tensor, probability: Tensor, geometry: _Geometry) -> Tensor:

@@ -17,7 +17,8 @@ from kerasx.core.arithmetic import ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import flatten_positions
 from kerasx.core.function_forms import as_function
-from kerasx.core.labels.cleaning import Labels, read_scores
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.reading import read_scores
 from kerasx.core.labels.selection import ClassOptions
 from kerasx.core.loss import Loss, Term
 from kerasx.core.options import option, register

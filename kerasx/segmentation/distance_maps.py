@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from kerasx.core import parsers
 from kerasx.core.checks import Checks
-from kerasx.core.convert import both, keep, shape_text, to_tensor
+from kerasx.core.convert import both, keep, to_tensor
 from kerasx.core.masks import read_flags
 from kerasx.kernels.distance_transform import distance_to
 from kerasx.runtime import Tensor, execution, ops, tf_data
-from kerasx.segmentation.spacing import spacing_per_axis
+from kerasx.segmentation.spacing import spacing_per_axis, spatial_axes
 
 MASK_REMEDY = "Compare first, as in labels == 2, mask == 255 or probabilities > 0.5."
 
@@ -36,14 +35,7 @@ def _read(
     mask: Any, spacing: Any, axes: Any, checks: Checks
 ) -> tuple[Tensor, list[int], tuple[float, ...]]:
     mask = to_tensor(mask, "mask", checks)
-    rank = len(mask.shape)
-    if not rank:
-        raise checks.error("mask is a scalar, but needs an axis.")
-    chosen = parsers.optional(parsers.one_or_several(parsers.integer(-rank, rank - 1)))
-    axes = parsers.as_tuple(parsers.parse(checks.owner, "axes", axes, chosen)) or range(rank)
-    axes = [axis % rank for axis in axes]
-    if len(set(axes)) < len(axes):
-        raise checks.error(f"axes names an axis of mask, of shape {shape_text(mask)}, twice.")
+    axes = spatial_axes(axes, tuple(mask.shape), "mask", checks)
     inside = checks.enforce(read_flags(mask, "mask", checks, MASK_REMEDY))
     return inside, axes, spacing_per_axis(spacing, len(axes), checks)
 

@@ -1,5 +1,6 @@
 """Matches the objects of two maps of instance ids, in NumPy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,19 @@ VOID_WEIGHT = -1.0
 
 
 def count_objects(
-    truth: NDArray[Any], prediction: NDArray[Any], weights: NDArray[Any] | None, threshold: float
-) -> tuple[float, ...]:
-    """In flat maps: the matched objects, all objects, the matches' IoU, and the true objects.
+    truth: NDArray[Any],
+    prediction: NDArray[Any],
+    weights: NDArray[Any] | None,
+    thresholds: Sequence[float],
+) -> NDArray[np.float64]:
+    """In flat maps, per threshold: the matched objects, all objects, and the matches' IoU. The
+    last number is that of the true objects.
 
     True and predicted objects both count, each with the mean weight of its positions. As in
     Kirillov et al., a predicted one without a match is left out if most of it lies on void.
     """
     if not truth.size:
-        return 0, 0, 0, 0
+        return np.zeros(3 * len(thresholds) + 1)
     # Maps consist of long runs, so only those are sorted.
     changes = (truth[1:] != truth[:-1]) | (prediction[1:] != prediction[:-1])
     if weights is not None:
@@ -43,13 +48,16 @@ def count_objects(
     overlaps = np.bincount(pair_of_run, areas[shared])
     ious = overlaps / (true_areas[true] + predicted_areas[predicted] - overlaps)
 
-    edges = Edges(true, predicted, -ious).select(ious > threshold)
-    matches = edges.select(best_matching(edges))
-    matched = true_weights[matches.true] + predicted_weights[matches.predicted]
-    is_left_out = _mostly_on_void(prediction[starts], lengths, void_ids, void_lengths)
-    is_left_out[matches.predicted] = False
-    objects = true_weights.sum() + predicted_weights[~is_left_out].sum()
-    return matched.sum(), objects, matched @ -matches.costs, true_weights.sum()
+    on_void, counts = _mostly_on_void(prediction[starts], lengths, void_ids, void_lengths), []
+    for threshold in thresholds:
+        edges = Edges(true, predicted, -ious).select(ious > threshold)
+        matches = edges.select(best_matching(edges))
+        matched = true_weights[matches.true] + predicted_weights[matches.predicted]
+        is_counted = ~on_void
+        is_counted[matches.predicted] = True
+        objects = true_weights.sum() + predicted_weights[is_counted].sum()
+        counts += [matched.sum(), objects, matched @ -matches.costs]
+    return np.array([*counts, true_weights.sum()])
 
 
 def _mostly_on_void(

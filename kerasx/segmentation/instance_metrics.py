@@ -10,30 +10,51 @@ from kerasx.core.matching_metric import MatchingMetric
 from kerasx.core.metric import Statistics
 from kerasx.core.options import option, register
 from kerasx.runtime import Tensor, ops
+from kerasx.segmentation.components import neighbourhood
 from kerasx.segmentation.instance_matching import count_objects
+from kerasx.segmentation.instance_numbering import numbered_pairs
 from kerasx.segmentation.instance_reader import InstanceOptions, read_instances
 
 
 class InstanceMetric(InstanceOptions, MatchingMetric):
-    """A score of the objects in maps of instance ids."""
+    """A score of the objects in maps of instance ids. A subclass defines `_scores`."""
 
-    iou_threshold: float = option(
+    iou_threshold: Any = option(
         0.5,
-        doc="Objects match, one to one, if their intersection over union is above this.",
-        parser=parsers.rate,
+        doc="Objects match, one to one, if their intersection over union is above this. With "
+        "several, the result is the mean of their scores.",
+        parser=parsers.one_or_several(parsers.rate),
         kw_only=False,
     )
 
-    _count_width = 3
+    @property
+    def _count_width(self) -> int:
+        return 3 * len(parsers.as_tuple(self.iou_threshold))
+
+    def _scores(self, matched: Tensor, objects: Tensor, iou: Tensor) -> list[Tensor]:
+        """The result's parts, at each threshold. A match counts twice, as its objects do."""
+        return [ratio(matched, objects, 1.0)]
+
+    def _formula(self, counts: Tensor) -> Tensor:
+        parts = [ops.mean(x, -1) for x in self._scores(*(counts[..., at::3] for at in range(3)))]
+        return parts[0] if len(parts) == 1 else ops.stack(parts, axis=-1)
 
     def _count(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
     ) -> tuple[Tensor, Tensor]:
-        def count(truth: Any, prediction: Any, weights: Any) -> tuple[float, ...]:
-            weights = None if weights is None else weights.ravel()
-            return count_objects(truth.ravel(), prediction.ravel(), weights, self.iou_threshold)
+        instances, has_classes = read_instances(self, y_true, y_pred, sample_weight, checks)
+        thresholds, structure = parsers.as_tuple(self.iou_threshold), None
+        if self.connectivity is not None:
+            structure = neighbourhood(self.connectivity, len(instances.truth.shape) - 2, checks)
 
-        instances = read_instances(self, y_true, y_pred, sample_weight, checks)
+        def count(truth: Any, prediction: Any, weights: Any) -> Any:
+            pairs: Any = [(truth, prediction)]
+            if structure is not None:
+                maps = truth[..., 0], prediction[..., 0]
+                pairs = numbered_pairs(*maps, weights, structure, by_class=has_classes)
+            weights = None if weights is None else weights.ravel()
+            return sum(count_objects(a.ravel(), b.ravel(), weights, thresholds) for a, b in pairs)
+
         return self._count_samples(count, *instances, checks)
 
 
@@ -45,6 +66,27 @@ class ObjectF1Score(InstanceMetric):
         >>> float(kerasx.object_f1_score([[[1, 1, 0, 2]]], [[[7, 7, 9, 0]]]))
         0.5
     """
+
+
+@register
+class ObjectAveragePrecision(InstanceMetric):
+    """`TP / (TP + FP + FN)` of each image's objects, averaged over IoU thresholds and images.
+
+    Cell-segmentation papers call this average precision, though no ranking enters it.
+
+    Examples:
+        >>> round(float(kerasx.object_average_precision([[[1, 1, 1]]], [[[0, 7, 7]]])), 4)
+        0.4
+
+    References:
+        Caicedo et al., "Nucleus segmentation across imaging experiments", 2019.
+    """
+
+    iou_threshold: Any = option(tuple(step / 20 for step in range(10, 20)), kw_only=False)
+    per_sample: bool = option(True)
+
+    def _scores(self, matched: Tensor, objects: Tensor, iou: Tensor) -> list[Tensor]:
+        return [ratio(matched, 2 * objects - matched, 1.0)]
 
 
 @register
@@ -70,14 +112,13 @@ class PanopticQuality(InstanceMetric):
         parser=parsers.flag,
     )
 
-    def _formula(self, counts: Tensor) -> Tensor:
-        matched, objects, iou = counts[..., 0], counts[..., 1], counts[..., 2]
+    def _scores(self, matched: Tensor, objects: Tensor, iou: Tensor) -> list[Tensor]:
         quality = ratio(iou, objects, 1.0)
         if not self.parts:
-            return quality
-        recognition = super()._formula(counts)
+            return [quality]
+        recognition = ratio(matched, objects, 1.0)
         # Without a match, that is 0, or 1 if there was nothing to find.
-        return ops.stack([quality, ratio(iou, matched, recognition), recognition], axis=-1)
+        return [quality, ratio(iou, matched, recognition), recognition]
 
     def _as_logged(self, score: Tensor, totals: Statistics | None) -> Any:
         if not self.parts:
@@ -86,5 +127,6 @@ class PanopticQuality(InstanceMetric):
         return dict(zip(keys, ops.unstack(ops.broadcast_to(score, (3,))), strict=True))
 
 
+object_average_precision = as_function(ObjectAveragePrecision)
 object_f1_score = as_function(ObjectF1Score)
 panoptic_quality = as_function(PanopticQuality)

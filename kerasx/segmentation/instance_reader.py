@@ -13,14 +13,17 @@ from kerasx.core.labels.batch import ignore_class_option
 from kerasx.core.labels.extremes import VOID_REMEDY
 from kerasx.core.labels.forms import pair_up
 from kerasx.core.labels.ids import comparable, is_labelled
-from kerasx.core.options import CommonOptions, channel_axis_option
+from kerasx.core.options import CommonOptions, channel_axis_option, option
 from kerasx.core.weights import Weighting, align_weights, read_weighting
 from kerasx.runtime import Tensor, ops
+from kerasx.segmentation.components import CONNECTIVITY_DOC
 from kerasx.segmentation.instance_matching import VOID_WEIGHT
+from kerasx.segmentation.instance_numbering import decided
 
 # From here on, a dtype rounds neighbouring whole numbers to one.
 _FIRST_INEXACT = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 _RENUMBERED_VOID = -(2**24)
+_PREDICTION_REMEDY = "The background is 0. For logits, pass connectivity and from_logits=True."
 
 
 class InstanceOptions(CommonOptions):
@@ -28,16 +31,36 @@ class InstanceOptions(CommonOptions):
 
     channel_axis: int | None = channel_axis_option()
     ignore_class: Any = ignore_class_option()
+    connectivity: int | None = option(
+        None,
+        doc=f"If given, each connected set of equal ids is one object, and `y_pred` may be a mask "
+        f"or a model's scores. Objects of different channels never match. {CONNECTIVITY_DOC}",
+        parser=parsers.optional(parsers.integer(1)),
+    )
+    threshold: float = option(
+        0.5,
+        doc="With `connectivity`, a single channel means yes if its probability is above this.",
+        parser=parsers.fraction,
+    )
+    from_logits: bool = option(
+        False, doc="With `connectivity`, `y_pred` holds logits.", parser=parsers.flag
+    )
 
     _inputs_doc: ClassVar[str] = """
     Call arguments:
         y_true: A map of instance ids per sample, `(batch, ...)` or `(batch, ..., 1)`.
-        y_pred: Likewise. Its ids need not be those of `y_true`.
+        y_pred: Likewise. Its ids need not be those of `y_true`. With `connectivity`, also scores,
+            `(batch, ..., channels)`.
         sample_weight: None, one weight per sample, `(batch,)`, or per position, `(batch, ...)`.
     """
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.connectivity is None and (self.from_logits or self.threshold != 0.5):
+            raise ValueError(
+                f"{self._owner}: threshold and from_logits are for scores, whose objects must be "
+                "numbered first. Pass connectivity too, such as connectivity=1."
+            )
         if 0 in parsers.as_tuple(self.ignore_class):
             raise ValueError(
                 f"{self._owner}: ignore_class=0 would hide every object that is predicted on the "
@@ -58,18 +81,21 @@ class Instances(NamedTuple):
 
 def read_instances(
     options: InstanceOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
-) -> Instances:
+) -> tuple[Instances, bool]:
+    """Also returns whether the ids are the classes of a prediction with several channels."""
     y_true, y_pred, sample_weight, mask = read_arguments(
         options, y_true, y_pred, sample_weight, checks
     )
-    axis = options.channel_axis
+    axis, has_classes = options.channel_axis, False
+    if options.connectivity is not None:
+        y_true, y_pred, has_classes = decided(options, y_true, y_pred, checks)
     y_true, ignored = _renumbered(y_true, parsers.as_tuple(options.ignore_class))
     y_true = to_tensor(y_true, "y_true", checks)
     y_pred = to_tensor(_renumbered(y_pred, ())[0], "y_pred", checks)
     if len(y_pred.shape) > len(y_true.shape) and 1 not in y_pred.shape[1:]:
         raise checks.error(
             f"y_true has shape {shape_text(y_true)} and y_pred {shape_text(y_pred)}, but both must "
-            "hold one instance id per position. Turn scores into numbered objects first."
+            "hold one instance id per position. For scores, pass connectivity."
         )
     truth, prediction = pair_up(y_true, y_pred, axis, 1, checks)
     if len(prediction.shape) < (3 if axis is None else 4):
@@ -92,7 +118,7 @@ def read_instances(
     if checks.enabled:
         _check_ids(truth, "y_true", active, VOID_REMEDY, checks)
         finite = ops.isfinite(prediction) if is_float(prediction) else None
-        _check_ids(prediction, "y_pred", both(active, finite), "The background is 0.", checks)
+        _check_ids(prediction, "y_pred", both(active, finite), _PREDICTION_REMEDY, checks)
     # NumPy has no bfloat16.
     truth, prediction = (
         cast(ids, "float32") if dtype_of(ids) == "bfloat16" else ids for ids in (truth, prediction)
@@ -101,7 +127,7 @@ def read_instances(
         given = align_weights(prediction, None, mask, axis, checks, options._sum_dtype)
         by_position = ops.where(both(~labelled, given.mask), VOID_WEIGHT, weighting.by_position)
         weighting = weighting._replace(by_position=by_position)
-    return Instances(truth, checks.enforce(prediction), weighting)
+    return Instances(truth, checks.enforce(prediction), weighting), has_classes
 
 
 def _labelled(ids: Tensor, ignored: tuple[int, ...]) -> Tensor | None:
@@ -163,6 +189,6 @@ def _check_ids(ids: Tensor, role: str, active: Tensor | None, remedy: str, check
     checks.require(
         ~(example > 0),
         f"{role} holds {{}}, but instance ids are whole numbers. Resize maps by nearest neighbour; "
-        "threshold probabilities, then number the objects, as scipy.ndimage.label does.",
+        "for probabilities pass connectivity, and for logits from_logits=True too.",
         example,
     )

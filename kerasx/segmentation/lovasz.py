@@ -11,7 +11,8 @@ from kerasx.core.arithmetic import constant, magnitude, sum_positions
 from kerasx.core.checks import Checks
 from kerasx.core.convert import both, cast, keep, merge_axes
 from kerasx.core.function_forms import as_function
-from kerasx.core.labels.cleaning import Labels, read_scores
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.reading import read_scores
 from kerasx.core.labels.selection import ClassOptions, Selection
 from kerasx.core.loss import Loss, Term
 from kerasx.core.options import option, register

@@ -3,11 +3,13 @@
 import functools
 from typing import Any
 
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.checks import Checks
 from kerasx.core.options import option
 
-_pixel_sizes = parsers.optional(parsers.one_or_several(parsers.positive))
+_pixel_sizes = parsers.optional(
+    parsers.one_or_several(parsers.up_to(limits.LENGTH, parsers.positive))
+)
 spacing_option = functools.partial(
     option, None, doc="A pixel's size: one number, or one per spatial axis.", parser=_pixel_sizes
 )
@@ -33,3 +35,16 @@ def spatial_rank(position_shape: tuple[Any, ...], checks: Checks) -> int:
             "no channel axis."
         )
     return len(position_shape)
+
+
+def spatial_axes(axes: Any, shape: tuple[Any, ...], role: str, checks: Checks) -> list[int]:
+    """Reads the argument `axes` of a function, which by default names all axes of `role`."""
+    rank = len(shape)
+    if not rank:
+        raise checks.error(f"{role} is a scalar, but needs an axis.")
+    within = parsers.optional(parsers.one_or_several(parsers.integer(-rank, rank - 1)))
+    given = parsers.as_tuple(parsers.parse(checks.owner, "axes", axes, within)) or range(rank)
+    chosen = [axis % rank for axis in given]
+    if len(set(chosen)) < len(chosen):
+        raise checks.error(f"axes names an axis of {role}, of shape {shape}, twice.")
+    return chosen

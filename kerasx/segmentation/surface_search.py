@@ -26,7 +26,7 @@ class SurfaceDistances(NamedTuple):
     pred_to_true: Array
 
 
-def _bounding_box(*images: Array, margin: int) -> tuple[slice, ...]:
+def bounding_box(*images: Array, margin: int) -> tuple[slice, ...]:
     occupied: Any = np.logical_or(*images)
     box = []
     while occupied.ndim:
@@ -54,7 +54,7 @@ def _edges(regions: Array, void: Array | None) -> Array:
     return edges
 
 
-def _nearest(sources: Array, targets: Array, shape: tuple[int, ...], spacing: Any) -> Array:
+def nearest(sources: Array, targets: Array, shape: tuple[int, ...], spacing: Any) -> Array:
     """Each source pixel's distance to the nearest target. Both are given as flat indices."""
     from scipy.spatial import cKDTree
 
@@ -70,13 +70,13 @@ def distances_by_region(
     truth: Array, prediction: Array, ids: Sequence[int], spacing: Any, void: Array | None = None
 ) -> Iterator[SurfaceDistances]:
     """Yields the distances for each of `ids`, from two maps of region ids with 0 for none."""
-    box = _bounding_box(truth, prediction, margin=int(void is not None))
+    box = bounding_box(truth, prediction, margin=int(void is not None))
     void = None if void is None else void[box]
     shape = truth[box].shape
 
     def directed(sources: Array, targets: Array, other_edges: Array, region: int) -> Array:
         distances, apart = np.zeros(len(sources)), other_edges[sources] != region
-        distances[apart] = _nearest(sources[apart], targets, shape, spacing)
+        distances[apart] = nearest(sources[apart], targets, shape, spacing)
         return distances
 
     with ThreadPoolExecutor(2) as pool:

@@ -8,22 +8,45 @@ objects: if it leaves either mask of a class without any edge, both keep those f
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kerasx.classification.averaging import select_classes
+from kerasx.core import parsers
 from kerasx.core.arithmetic import constant
+from kerasx.core.checks import Checks
 from kerasx.core.convert import both, cast, keep, merge_axes, shifted
 from kerasx.core.labels.cleaning import Labels
 from kerasx.core.labels.selection import Selection
+from kerasx.core.options import option
 from kerasx.kernels.distance_transform import distance_to
 from kerasx.runtime import Tensor, execution, ops
-from kerasx.segmentation.surface_search import Array, SurfaceDistances, distances_by_region
+from kerasx.segmentation.host_masks import Masks, RegionMaps, table_on_host
+from kerasx.segmentation.surface_elements import Elements, area_tables, elements_by_region
+from kerasx.segmentation.surface_search import Array, distances_by_region
 
 # Three steps of 0.1 lie within a tolerance of 0.3, however they are rounded.
 _SLACK = 1 + 1e-6
+
+
+def _surface(value: Any) -> Any:
+    if parsers.one_of("pixels", "area")(value) == "area":
+        area_tables()
+    return value
+
+
+surface_option = functools.partial(
+    option,
+    doc='`"pixels"` measures between edge pixels, which all count alike. `"area"` measures between '
+    "surface elements and weighs them by area, as DeepMind's surface-distance package does. It "
+    "needs the extra `surfaces`.",
+    parser=_surface,
+)
+percentile_parser = parsers.optional(
+    parsers.number("above 1 and at most 100, as 95 for HD95", lambda x: 1 < x <= 100)
+)
 
 
 class SummaryOptions(NamedTuple):
@@ -32,113 +55,82 @@ class SummaryOptions(NamedTuple):
     percentile: float = 100.0
     pooled: bool = False
     tolerances: tuple[float, ...] = (0.0,)  # one, or one per scored class
+    surface: str = "pixels"
 
 
 class Summary(NamedTuple):
     """Each is (samples, scored classes). The last three mean nothing if a mask is empty."""
 
-    true_edges: Tensor
+    true_edges: Tensor  # their number, or their area
     pred_edges: Tensor
     total: Tensor  # of the distances in both directions
     within: Tensor  # the number of those up to the tolerance
     percentile: Tensor
 
 
-def summarise(
-    labels: Labels, selection: Selection, spacing: Tensor, options: SummaryOptions
-) -> Summary:
-    """Summarises the edge distances of hard decisions. `spacing` is (samples, spatial axes)."""
+def summarise(masks: Masks, options: SummaryOptions, checks: Checks) -> Summary:
+    """Summarises the distances between the surfaces of hard decisions."""
+    labels, selection = masks.labels, masks.selection
     limits = np.broadcast_to(options.tolerances, len(selection.ids)) * _SLACK
-    counted = None if labels.weights is None else labels.weights > 0
-    void = None
-    if counted is not None:
-        void = labels.unflatten(
-            ~(counted if counted.shape[-1] == 1 else select_classes(counted, selection))
-        )
-    if not execution.reaches_host():
+    require_surface(options.surface, masks, checks)
+    if options.surface == "pixels" and not execution.reaches_host():
         true, predicted = (
-            _masks(x, counted, labels, selection) for x in (labels.truth, labels.prediction)
+            _masks(x, masks.counted, labels, selection) for x in (labels.truth, labels.prediction)
         )
-        return _summarise_by_transform(
-            _edges_of_both(true, predicted, void), spacing, options, limits
-        )
+        edges = _edges_of_both(true, predicted, masks.void)
+        return _summarise_by_transform(edges, masks.spacing, options, limits)
 
-    # 0 stands for no region, so class 0 can keep its id only if it is not scored.
-    shift = int(0 in selection.ids and not labels.yes_no)
+    def rows_of(maps: RegionMaps) -> Iterator[Summary]:
+        for index, found in enumerate(search(maps, options.surface), maps.first_class):
+            yield summary_of(found, options, limits[index])
 
-    def regions(x: Tensor) -> Tensor:
-        if labels.yes_no:
-            return labels.unflatten(select_classes(both(x, counted), selection))
-        x = cast(x, "uint8") if labels.classes < 256 else x
-        x = keep(x + shift if shift else x, None if counted is None else counted[..., 0])
-        return labels.unflatten(x)
-
-    ids = None if labels.yes_no else [class_id + shift for class_id in selection.ids]
-    table = execution.on_host(
-        functools.partial(_summarise_on_host, ids, options, limits),
-        (len(Summary._fields), ops.shape(labels.truth)[0], len(limits)),
-        "float32",
-        regions(labels.truth),
-        regions(labels.prediction),
-        spacing,
-        *([] if void is None else [void]),
-    )
-    return Summary(*(table[index] for index in range(len(Summary._fields))))
+    return Summary(*table_on_host(rows_of, len(Summary._fields), masks, checks))
 
 
-def _summarise_on_host(
-    ids: list[int] | None,
-    options: SummaryOptions,
-    limits: Array,
-    truth: Array,
-    prediction: Array,
-    spacing: Array,
-    void: Array | None = None,
-) -> Array:
-    """Takes maps of region ids or, if `ids` is None, a boolean channel per class."""
-    table = np.zeros((len(Summary._fields), len(truth), len(limits)))
-    if truth.shape != prediction.shape or not np.isfinite(spacing).all():
-        return table  # A check has failed, which makes the result NaN.
-
-    def void_of(sample: int, channel: int) -> Array | None:
-        return None if void is None else void[sample, ..., channel % void.shape[-1]]
-
-    def by_class(sample: int) -> Any:
-        pair = truth[sample], prediction[sample]
-        if ids is not None:
-            yield from _beside_void(pair, ids, spacing[sample], void_of(sample, 0))
-            return
-        for channel in range(len(limits)):
-            masks = tuple(np.ascontiguousarray(x[..., channel]).view("uint8") for x in pair)
-            yield from _beside_void(masks, [1], spacing[sample], void_of(sample, channel))
-
-    for sample in range(len(truth)):
-        for index, distances in enumerate(by_class(sample)):
-            table[:, sample, index] = _summary_of(distances, options, limits[index])
-    return table
+def require_surface(surface: str, masks: Masks, checks: Checks) -> None:
+    if surface == "area" and len(masks.shape) == 1:
+        raise checks.error('a signal has no surface area. Pass surface="pixels".')
 
 
-def _beside_void(
-    pair: tuple[Array, ...], ids: list[int], spacing: Array, void: Array | None
-) -> Iterator[SurfaceDistances]:
-    truth, prediction = pair
-    for region, found in zip(
-        ids, distances_by_region(truth, prediction, ids, spacing, void), strict=True
-    ):
-        if void is None or all(map(len, found)):
-            yield found
-        else:
-            yield from distances_by_region(truth, prediction, [region], spacing)
+def search(maps: RegionMaps, surface: str) -> Iterator[Elements]:
+    """The distances of each of the regions, on the host."""
+
+    def found_in(ids: Sequence[int], void: Array | None) -> Iterator[Elements]:
+        arguments = maps.truth, maps.prediction, ids, maps.spacing, void
+        if surface == "area":
+            return elements_by_region(*arguments)
+        return (Elements(x, None) for x in distances_by_region(*arguments))
+
+    for region, found in zip(maps.ids, found_in(maps.ids, maps.void), strict=True):
+        has_both = maps.void is None or all(map(len, found.distances))
+        yield found if has_both else next(found_in([region], None))
 
 
-def _summary_of(directed: SurfaceDistances, options: SummaryOptions, limit: float) -> Summary:
-    counts = len(directed.true_to_pred), len(directed.pred_to_true)
-    if not all(counts):
-        return Summary(*counts, 0, 0, 0)
+def summary_of(found: Elements, options: SummaryOptions, limit: float = 0.0) -> Summary:
+    directed, areas = found
+    sizes = list(map(len, directed)) if areas is None else [x.sum() for x in areas]
+    if not all(sizes):
+        return Summary(sizes[0], sizes[1], 0, 0, 0)
     joined = np.concatenate(directed)
-    sets = [joined] if options.pooled else directed
-    percentile = max(np.percentile(distances, options.percentile) for distances in sets)
-    return Summary(*counts, joined.sum(), np.count_nonzero(joined <= limit), percentile)
+    if areas is None:
+        sets = [joined] if options.pooled else directed
+        percentile = max(np.percentile(distances, options.percentile) for distances in sets)
+        return Summary(sizes[0], sizes[1], joined.sum(), np.sum(joined <= limit), percentile)
+    weights = np.concatenate(areas)
+    pairs = [(joined, weights)] if options.pooled else zip(directed, areas, strict=True)
+    percentile = max(_percentile_by_area(*pair, options.percentile) for pair in pairs)
+    return Summary(
+        sizes[0], sizes[1], np.sum(joined * weights), weights[joined <= limit].sum(), percentile
+    )
+
+
+def _percentile_by_area(distances: Array, areas: Array, percentile: float) -> float:
+    """The least distance within which that share of the area lies."""
+    if percentile == 100:
+        return float(distances.max())
+    order = np.argsort(distances)
+    shares = np.cumsum(areas[order]) / areas.sum()
+    return float(distances[order[np.searchsorted(shares[:-1], percentile / 100)]])
 
 
 def _masks(x: Tensor, counted: Tensor | None, labels: Labels, selection: Selection) -> Tensor:

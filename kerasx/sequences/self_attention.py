@@ -4,7 +4,7 @@ from typing import Any
 
 from keras import ops
 
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.checks import Checks
 from kerasx.core.options import register
 from kerasx.kernels.attention import Operands
@@ -61,7 +61,7 @@ class SelfAttention(Attention):
         self._require_causal()
         for name, size in {"batch_size": batch_size, "max_length": max_length}.items():
             if not ops.is_tensor(size):
-                parsers.parse(self._owner, name, size, parsers.integer(1))
+                parsers.parse(self._owner, name, size, parsers.integer(1, limits.TOKENS))
         layout = self._cache_layout(max_length)
         return {
             name: ops.zeros((batch_size, *shape), dtype) for name, (shape, dtype) in layout.items()

@@ -38,7 +38,8 @@ def check_wholly_ignored(evaluate: Evaluate, subject: Any, example: Example) -> 
     changes: dict[str, Any] = {"ignore_class": [*parsers.as_tuple(config["ignore_class"]), VOID]}
     changes |= {"empty_score": 0.25} if "empty_score" in config else {}
     void = y_true.astype("float32")
-    if config.get("multilabel") and y_pred.shape[-1] > 1 and "target_class_ids" in config:
+    has_labels = config.get("multilabel") and not config.get("regions") and y_pred.shape[-1] > 1
+    if has_labels and "target_class_ids" in config:
         # So is a sample in which only the scored channel is ignored.
         changes |= {key: None for key in _PER_CHANNEL if key in config} | {"target_class_ids": [0]}
         void[0, ..., 0] = VOID

@@ -92,7 +92,9 @@ def _other_forms(subject: Any, example: Example) -> Iterator[tuple[str, Any, Any
     if example.has_ids:
         yield "ids with a last axis of 1", subject, y_true[..., None], y_pred
         yield "float ids", subject, y_true.astype("float32"), y_pred
-        yield "one-hot rows", subject, np.eye(y_pred.shape[-1])[y_true.astype(int)], y_pred
+        # With a channel per region, the channels are not the classes.
+        if not (subject.get_config().get("regions") and subject.get_config().get("multilabel")):
+            yield "one-hot rows", subject, np.eye(y_pred.shape[-1])[y_true.astype(int)], y_pred
     elif y_pred.ndim > 1 and y_true.shape == y_pred.shape and y_pred.shape[-1] == 1:
         yield "y_true without its last axis of 1", subject, y_true[..., 0], y_pred
     if subject.get_config().get("channel_axis") == -1 and y_pred.ndim > 2:

@@ -69,6 +69,8 @@ def _unknown_sizes(loss: Any, example: Example) -> None:
 def _gradient(loss: Any, example: Example) -> None:
     y_true, y_pred = example
     assert_gradient_matches_differences(lambda x: ops.sum(loss(y_true, x)), y_pred)
+    if loss.get_config().get("regions"):
+        return  # Its channels need not be the classes, so there is no one perfect prediction.
     exact = np.eye(y_pred.shape[-1])[y_true.astype(int)] if example.has_ids else y_true
     if exact.shape == y_pred.shape:
         assert_finite(

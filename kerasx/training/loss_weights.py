@@ -10,6 +10,7 @@ from kerasx.core import parsers
 from kerasx.core.convert import to_numpy
 from kerasx.core.loss_sums import WeightedSumLoss
 from kerasx.runtime import trainer
+from kerasx.training.deep_supervision import DeepSupervisionLoss
 
 _OWNER = "LossWeightScheduler"
 
@@ -110,6 +111,8 @@ def _sums_in(losses: Any) -> Iterator[WeightedSumLoss]:
         if isinstance(loss, WeightedSumLoss):
             yield loss
             yield from _sums_in(loss.losses)
+        elif isinstance(loss, DeepSupervisionLoss):
+            yield from _sums_in(loss.loss)
 
 
 def _find(term: Any, sums: list[WeightedSumLoss]) -> list[tuple[WeightedSumLoss, int]]:

@@ -83,7 +83,8 @@ def review_probabilities(
 
 def review_range(name: str, options: dict[str, Any], highest: float) -> Iterator[str]:
     """Advice if true images, whose largest magnitude is `highest`, use little of their range."""
-    low, high = options.get("value_range") or (0, options.get("max_val") or 0)
+    width = options.get("max_val")
+    low, high = options.get("value_range") or (0, width if isinstance(width, float) else 0)
     if 0 < highest < (high - low) * _FAR_BELOW:
         yield (
             f"{name} expects images that span {high - low:g}, but they reach only {highest:g}, so "
@@ -99,7 +100,8 @@ def review_background(
         return
     has_classes = options["sparse_y_pred"] or _has_exclusive_classes(options, prediction)
     is_left_out = 0 in parsers.as_tuple(parsers.plain(options["ignore_class"]))
-    is_chosen = options["target_class_ids"] or options["class_weights"] or not options["average"]
+    choices = (options[key] for key in ("target_class_ids", "class_weights", "regions"))
+    is_chosen = any(choices) or not options["average"]
     if has_classes and not is_left_out and not is_chosen:
         yield (
             f"{name} with per_sample=True counts class 0. If that is the background, it lifts "

@@ -5,9 +5,9 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
 from kerasx.core.batches import batch_count, batches_in, in_slices, map_present
+from kerasx.runtime import ops
 
 _BATCH_SIZE = 32
 
@@ -30,14 +30,14 @@ def read_batches(x: Any, y: Any, sample_weight: Any) -> tuple[Iterator[Any], int
 
 
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "shape") and hasattr(value, "__len__")
+    return hasattr(value, "shape") and (hasattr(value, "__len__") or ops.is_ragged(value))
 
 
 def _require_equal_lengths(data: Any) -> None:
     arrays = [leaf for leaf in keras.tree.flatten(data) if leaf is not None]
     if not all(map(_is_array, arrays)):
         raise TypeError("preflight: y and sample_weight must be arrays, as for fit().")
-    sizes = sorted({len(array) for array in arrays})
+    sizes = sorted({array.shape[0] for array in arrays})
     if len(sizes) > 1:
         raise ValueError(f"preflight: the arrays have different numbers of samples: {sizes}.")
 

@@ -239,3 +239,10 @@ def test_a_case_of_a_new_size_compiles_almost_nothing(options):
 
     score(21)
     assert execution.count_compilations(lambda: score(22)) <= 3
+
+
+def test_each_of_many_classes_has_its_own_key():
+    ids = np.arange(130)
+    metric = kerasx.Recall(average=None, sparse_y_pred=True, num_classes=130)
+    logged = metric(ids, np.where(ids % 3, ids, (ids + 1) % 130))
+    assert {key: float(x) for key, x in logged.items()} == {f"recall_{i}": i % 3 > 0 for i in ids}

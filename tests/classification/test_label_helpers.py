@@ -121,3 +121,10 @@ def test_labels_are_prepared_inside_tf_data():
     if BACKEND != "tensorflow":
         with pytest.raises(TypeError, match=r"comes from a tf\.data pipeline"):
             ids.map(kerasx.fake_quantize)
+
+
+def test_multilabel_weights_along_another_axis():
+    maps = np.zeros((1, 2, 4, 4))
+    maps[0, 0, :3] = maps[0, 1, :1] = 1
+    weights = kerasx.balanced_class_weights(maps, multilabel=True, channel_axis=1)
+    np.testing.assert_allclose(weights, [16 / 24, 16 / 8])

@@ -155,3 +155,9 @@ def test_in_a_model_the_function_compiles_and_the_class_warns_once():
         logs = model.evaluate(np.tile(scores, (2, 1)), np.tile([0, 0, 1, 1], 2), 4, verbose=0)
     assert sum("score_range" in str(x.message) for x in caught) == 1
     close(logs[1], 1)
+
+
+@pytest.mark.skipif(keras.config.backend() == "jax", reason="JAX has no float64 by default")
+def test_float64_tensors_are_ranked_exactly():
+    scores = keras.ops.convert_to_tensor(np.arange(4) + 1e9, "float64")
+    assert float(kerasx.auroc([0, 0, 1, 1], scores, from_logits=True)) == 1

@@ -9,7 +9,7 @@ from support import BACKEND, array, close
 import kerasx
 from kerasx.classification.counts import soft_counts
 from kerasx.core.checks import Checks
-from kerasx.core.labels.batch import read_batch
+from kerasx.core.labels.reading import read_batch
 from kerasx.kernels.softmax_sums import Request, softmax_sums
 from kerasx.runtime import gradients, ops
 from kerasx.testing.common import tensor

@@ -155,3 +155,8 @@ def test_quotes_that_would_join_rows(read, label_first):
     assert read("\n".join(map("\t".join, rows))).texts == ['"so good', "plain", 'a nail of 5"']
     with pytest.raises(TableError, match="a quote opens on line 2 and closes on line 4"):
         read("\n".join(map(",".join, rows)))
+
+
+@pytest.mark.any_backend
+def test_lines_that_quotes_join_are_noted(read):
+    assert "lines 2 to 3" in read('text,label\n"a b,x\nd e",y\nf,z\ng,y').notes[0]

@@ -10,8 +10,7 @@ from image_files import read_image, read_mask
 from image_folders import load_folders
 from PIL import Image
 from scans import VOID, DataError, Scan, random_patches, split
-
-import kerasx
+from scipy import ndimage
 
 IDS = np.array([[0, 1, 2, 0, 1], [2, 2, 1, 0, 0]], dtype="uint8")
 GREY = np.arange(10, dtype="uint8").reshape(2, 5) * 20
@@ -162,6 +161,10 @@ def test_files_pair_by_stem_in_natural_order(tmp_path):
         ({}, {"a.png": np.arange(200, dtype="uint8")[None]}, r"a\.png brings the masks to 200"),
         ({"b.png": GREY}, {"a.png": BLOB * 255, "b.png": BLOB}, r"b\.png holds 1, .*--void 255"),
         ({"b.png": GREY}, {"a.png": BLOB * 255, "b.png": STRAY}, r"b\.png holds 254"),
+        ({"b.png": GREY}, {"a.png": BLOB * np.uint16(65535), "b.png": BLOB}, r"b\.png holds 1,"),
+        ({}, {"a.png": np.uint8([[0] * 50 + [128] + [255] * 50])}, r"a\.png holds 128"),
+        ({}, {"a.png": np.uint8([[0] * 50 + [1] + [255] * 50])}, r"a\.png holds 1,"),
+        ({"b.png": np.uint16(GREY)}, {"b.png": IDS}, r"100 times as bright as .*b\.png"),
         ({}, {"a.png": STRAY}, r"a\.png holds 254"),
         ({"b.png": GREY}, {"b.tif": tiff(IDS, photometric="miniswhite")}, "is a white-is-zero"),
         ({"b.tif": tiff(np.float32(GREY))}, {"b.png": IDS}, r"b\.tif reaches 180, but"),
@@ -234,10 +237,12 @@ def test_a_whole_run_on_odd_sizes_prints_the_saved_models_score(tmp_path, capsys
     image = np.pad(images["b.png"] / np.float32(65535), (0, 1), mode="edge")
     truth = masks["b.png"]
     found = model.predict_on_batch(image[None, ..., None])[0, :-1, :-1].argmax(-1)
-    found, truth = (found == 1) & (truth != VOID), truth == 1
+    void = truth == VOID
+    found, truth = (found == 1) & ~void, truth == 1
     dice = 2 * (found * truth).sum() / (found.sum() + truth.sum())
     report = capsys.readouterr().out
-    directed = kerasx.surface_distances(truth, found, 0.5)
+    edges = [x & ~ndimage.binary_erosion(x | void) for x in (truth, found)]
+    directed = [ndimage.distance_transform_edt(~b, 0.5)[a] for a, b in (edges, edges[::-1])]
     hd95 = max(np.percentile(x, 95) for x in directed) if found.any() else np.hypot(8, 6)
     printed = re.search(r"HD95 in mm.*\n1 +(\S+)", report)
     assert float(printed[1]) == pytest.approx(hd95, abs=6e-3)

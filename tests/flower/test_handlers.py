@@ -132,6 +132,7 @@ def test_named_arrays_keep_their_names(fed_avg):
 
     model = keras.Sequential([keras.Input((1,)), keras.layers.BatchNormalization()])
     by_path = {x.path: Array(np.full(1, at, "float32")) for at, x in enumerate(model.weights)}
+    model = keras.models.Sequential([keras.Input((1,)), keras.layers.BatchNormalization()])
     kerasx.flower.assign_record(model, ArrayRecord(dict(reversed(by_path.items()))))
     close(model.get_weights(), [[0], [1], [2], [3]])
 
@@ -161,7 +162,9 @@ def test_a_dataset_s_examples_are_counted(fed_avg):
 
 def test_a_round_of_empty_clients_is_left_out(fed_avg, caplog):
     replies = [ask(kerasx.flower.train_handler(build_model, load_data), 33)]
-    assert fed_avg.aggregate_train(1, replies) == (None, None)
+    for server in fed_avg, strategy.FedAvg(), strategy.FedMedian(), strategy.FedProx():
+        assert server.aggregate_train(1, replies) == (None, None)
+    replies = [ask(kerasx.flower.evaluate_handler(build_model, load_data), 33)]
     assert dict(fed_avg.aggregate_evaluate(1, replies)) == {"num-examples": 0}
     assert "Client 33 has 0 examples" in caplog.text
     assert "this round is left out" in caplog.text

@@ -40,14 +40,14 @@ def test_every_label_form_draws_the_same_picture(images, y_true, y_pred, options
     np.testing.assert_allclose(scan[..., 0], [[0, 0.2, 0.4], [0.6, 0.8, 1]])
     assert read_panel(figure, 1) == [list("abc"), list("cba")]
     assert read_panel(figure, 2) == [list("acc"), list("cbb")]
-    assert read_panel(figure, 3) == [[".", "error", "."], [".", ".", "error"]]
+    assert read_panel(figure, 3) == [[".", "wrong class", "."], [".", ".", "false positive"]]
 
 
 def test_ignored_pixels_are_neither_a_class_nor_an_error():
     figure = kerasx.plot_segmentation(
         [[[1, 2]]], [[[255, 1]]], [[[[0.9], [0.9]]]], ignore_class=255
     )
-    assert list(legend_of(figure)) == ["1", "error", "ignored"]
+    assert list(legend_of(figure)) == ["1", "ignored"]
     assert read_panel(figure, 1) == read_panel(figure, 2) == [["ignored", "1"]]
     assert read_panel(figure, 3) == [["ignored", "."]]
 
@@ -67,13 +67,13 @@ def test_multilabel_combinations_are_named():
     )
     assert read_panel(figure, 1) == [["cup + disc", "disc"]]
     assert read_panel(figure, 2) == [["cup + disc", "none"]]
-    assert read_panel(figure, 3) == [[".", "error"]]
+    assert read_panel(figure, 3) == [[".", "missed"]]
 
 
 def test_many_classes_keep_distinct_colours():
     ids = np.arange(40).reshape(1, 5, 8)
     figure = kerasx.plot_segmentation(ids, ids, ids, sparse_y_pred=True, num_classes=40)
-    assert len(set(legend_of(figure).values())) == 41
+    assert len(set(legend_of(figure).values())) == 40
 
 
 def test_non_finite_input_is_drawn_and_flagged():
@@ -105,3 +105,31 @@ def test_rows_are_capped(options, rows):
 def test_segmentation_mistakes_are_named(arguments, options, message):
     with pytest.raises(ValueError, match=f"^plot_segmentation: .*{message}"):
         kerasx.plot_segmentation(*arguments, **options)
+
+
+def test_one_hot_pixel_leaves_the_scan_visible():
+    scan = np.arange(400.0).reshape(1, 20, 20)
+    scan[0, -1, -1] = 1e9
+    figure = kerasx.plot_segmentation(scan, scan > 0, scan > 0, channel_axis=None)
+    np.testing.assert_allclose(figure.axes[0].images[0].get_array()[10, 0], (200 - 4) / (395 - 4))
+
+
+def test_contours_lie_between_the_pixels_and_over_the_scan():
+    mask = np.zeros((1, 6, 6))
+    mask[0, :3, 2:4] = 1
+    figure = kerasx.plot_segmentation(mask, mask, 0 * mask, channel_axis=None, contours=True)
+    points = figure.axes[1].collections[0].get_paths()[0].vertices
+    assert (points.min(0).tolist(), points.max(0).tolist()) == ([1.5, -0.5], [3.5, 2.5])
+    assert not figure.axes[2].collections
+    np.testing.assert_array_equal(figure.axes[2].images[0].get_array()[..., 0], mask[0])
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_slices_of_a_volume_keep_their_proportions(first):
+    ids = np.random.default_rng(0).integers(0, 3, (1, 2, 5, 4))
+    scores = np.moveaxis(np.eye(3)[ids], -1, 1 if first else -1)
+    options = {"slices": [4, 0], "slice_axis": 1, "spacing": (3, 9, 1.5)}
+    figure = kerasx.plot_segmentation(ids, ids, scores, channel_axis=1 if first else -1, **options)
+    assert read_panel(figure, 2) == ids[0, :, 4].astype(str).tolist()
+    assert read_panel(figure, 5) == ids[0, :, 0].astype(str).tolist()
+    assert (figure.axes[0].get_aspect(), figure.axes[4].get_ylabel()) == (2, "slice 0")

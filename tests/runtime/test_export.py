@@ -121,3 +121,15 @@ def test_saved_layers_predict_on_the_numpy_backend(case, tmp_path):
         return json.loads(run_python(ON_NUMPY, *paths, backend="numpy"))
 
     case.assert_runs_alike(run, [(2, 600)])
+
+
+@only_on("jax")
+def test_a_decoding_step_of_any_length_exports_from_jax():
+    import jax
+
+    layer = kerasx.SelfAttention(2, 3, causal=True)
+    tokens = np.random.default_rng(0).random((1, 3, 4), "float32")
+    expected = layer(tokens)
+    step = jax.jit(lambda x: layer(x, cache=layer.init_cache(1, 5))[0])
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("1, a, 4"), "float32")
+    close(jax.export.export(step)(shape).call(tokens), array(expected), atol=1e-5)

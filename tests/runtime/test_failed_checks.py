@@ -198,3 +198,18 @@ def test_a_step_with_checks_enters_the_persistent_cache(tmp_path):
     )
     assert "FocalLoss: y_true holds 3," in printed
     assert "jit_train_step" in printed
+
+
+@DEFERS
+@pytest.mark.parametrize(
+    ("loss", "good", "bad"),
+    [
+        (kerasx.FocalLoss() + keras.losses.SparseCategoricalCrossentropy(), IDS, 7),
+        (kerasx.DiceLoss() + "mse", np.eye(3)[IDS], np.nan),
+    ],
+)
+def test_a_failed_term_keeps_the_labels_from_keras_s_terms(loss, good, bad):
+    model = keras.Sequential([keras.Input((4, 2)), keras.layers.Dense(3, "softmax")])
+    model.compile("adam", loss, jit_compile=True)
+    assert np.isnan(model.fit(X, spoiled(good, bad), **QUIET).history["loss"][0])
+    assert_finite_state(model)

@@ -88,6 +88,8 @@ def made(name, **changes):
     options = EXAMPLES[name][0]
     if name == "WeightedSumLoss":
         return kerasx.DiceLoss(**changes) + 0.5 * kerasx.FocalLoss(**changes)
+    if "loss" in options:
+        return getattr(kerasx, name)(type(options["loss"])(**changes))
     return getattr(kerasx, name)(**options, **changes)
 
 

@@ -198,3 +198,17 @@ def test_options():
         kerasx.LogNormalization([True, False])
     with pytest.raises(ValueError, match="log_features holds 3, but the 3 features"):
         kerasx.LogNormalization([3]).adapt(X)
+
+
+def test_minus_infinity_has_no_logarithm():
+    with pytest.raises(ValueError, match="inputs holds -inf"):
+        kerasx.LogNormalization(mean=[0], deviation=[1])(np.array([[-np.inf]]))
+
+
+@pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="only it has ragged tensors")
+def test_adapt_counts_no_ragged_padding():
+    import tensorflow as tf
+
+    layer = kerasx.LogNormalization()
+    layer.adapt(tf.ragged.constant([[[3.0], [3.0]], [[3.0]]], ragged_rank=1))
+    np.testing.assert_allclose(layer.mean.numpy(), [np.log(4)], rtol=1e-6)

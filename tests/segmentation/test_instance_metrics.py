@@ -194,3 +194,40 @@ def test_a_long_chain_of_contested_objects():
     truth, prediction = (1 + (np.arange(300_000)[None, None] + shift) // 2 for shift in (0, 1))
     # Every true object gets one of the two beside it. The first and the last predicted are single.
     close(kerasx.object_f1_score(truth, prediction, iou_threshold=0.1), 300_000 / 300_001)
+
+
+@pytest.mark.parametrize("connectivity", [1, 8])
+def test_scores_are_numbered_as_scipy_does(connectivity):
+    from scipy import ndimage
+
+    random = np.random.default_rng(0)
+    truth = random.random((2, 12, 12)) < 0.3
+    logits = (truth - 0.5 + 0.3 * random.normal(size=truth.shape))[..., None]
+    structure = ndimage.generate_binary_structure(2, min(connectivity, 2))
+    maps = [[ndimage.label(x, structure)[0] for x in y] for y in (truth, logits[..., 0] > 0)]
+    expected = float(kerasx.panoptic_quality(*map(np.array, maps)))
+    assert 0 < expected < 1
+    forms = [
+        (logits, {"from_logits": True}),
+        (0.8 / (1 + np.exp(-logits)), {"threshold": 0.4}),
+        (logits[..., 0] > 0, {}),
+        (np.stack([-logits[..., 0], logits[..., 0]], 1), {"channel_axis": 1}),
+    ]
+    for y_pred, options in forms:
+        close(
+            kerasx.panoptic_quality(truth, y_pred, connectivity=connectivity, **options), expected
+        )
+    with pytest.raises(ValueError, match="from_logits=True"):
+        kerasx.panoptic_quality(truth, logits, connectivity=connectivity)
+
+
+def test_objects_of_different_classes_do_not_match():
+    truth, predicted = np.array([[[1, 1, 2, 0, 1]]]), np.array([[[1, 1, 2, 0, 2]]])
+    close(kerasx.object_f1_score(truth, np.eye(3)[predicted], connectivity=1), 4 / 6)
+
+
+def test_the_mean_over_thresholds():
+    truth, predicted = [[[1, 1, 1, 2, 2, 3]]], [[[1, 1, 0, 2, 2, 0]]]
+    # Up to 0.65 two of three objects match. Above it one does, and one is false.
+    close(kerasx.object_average_precision(truth, predicted), (4 * 2 / 3 + 6 * 1 / 4) / 10)
+    close(kerasx.object_f1_score(truth, predicted, iou_threshold=[0.5, 0.9]), (4 / 5 + 2 / 5) / 2)

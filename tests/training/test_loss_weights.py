@@ -138,3 +138,11 @@ def test_steps_with_gradient_accumulation():
     model.compile(keras.optimizers.SGD(1.0, gradient_accumulation_steps=2), model.loss)
     fit(model, lambda step: steps.append(step) or 0.0, 2, "step")
     assert steps == [0, 0, 1, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(BACKEND == "torch", reason="torch has no XLA")
+def test_a_schedule_under_xla():
+    model = compiled(jit_compile=True)
+    fit(model, lambda epoch: float(epoch), 2)
+    close(height(model), 1 - 2 * 0.5 - 2 * 1.5)

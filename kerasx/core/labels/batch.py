@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.arguments import read_arguments
 from kerasx.core.checks import Checks
 from kerasx.core.convert import to_tensor
@@ -20,6 +20,18 @@ ignore_class_option = functools.partial(
     doc="One id or several in `y_true`, such as 255, that mark positions to leave out.",
     parser=ignored_ids,
 )
+
+
+def named_regions(value: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    """Returns pairs of name and ids, since a saved dict could lose its order."""
+    ids = parsers.one_or_several(parsers.integer(0, limits.CLASSES - 1))
+    try:
+        regions = tuple((parsers.text(k), parsers.as_tuple(ids(x))) for k, x in dict(value).items())
+    except (TypeError, ValueError):
+        regions = ()
+    if not regions:
+        raise ValueError('a dict of names to class ids, such as {"core": (1, 3)}')
+    return regions
 
 
 class LabelOptions(CommonOptions):
@@ -45,6 +57,13 @@ class LabelOptions(CommonOptions):
     )
     channel_axis: int | None = channel_axis_option()
     ignore_class: Any = ignore_class_option()
+    regions: Any = option(
+        None,
+        doc='Sets of class ids by name, such as `{"whole": (1, 2, 3), "core": (1, 3)}`. Each is '
+        "scored as a yes/no label, in this order. `y_true` holds ids, and `y_pred` class scores "
+        "or, with `multilabel`, a channel per region.",
+        parser=parsers.optional(named_regions),
+    )
 
     _inputs_doc: ClassVar[str] = """
     Call arguments:
@@ -57,8 +76,13 @@ class LabelOptions(CommonOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.multilabel:
+        if self.multilabel and not self.regions:
             _check_ignored_yes_no(self, Checks(self._owner))
+
+    @property
+    def _scores_labels(self) -> bool:
+        """Whether independent yes/no labels are scored: the channels themselves, or regions."""
+        return bool(self.multilabel or self.regions)
 
 
 class Batch(NamedTuple):
@@ -105,7 +129,7 @@ class Batch(NamedTuple):
         )
 
 
-def read_batch(
+def read_forms(
     options: LabelOptions,
     y_true: Any,
     y_pred: Any,
@@ -135,7 +159,7 @@ def read_batch(
     )
     classes = classes_of_ids or prediction.shape[-1]
     yes_no = options.multilabel or classes == 1
-    if yes_no:
+    if yes_no and not options.regions:
         _check_ignored_yes_no(options, checks)
         if truth.shape[-1] != classes:
             raise checks.error(
@@ -154,7 +178,13 @@ def read_batch(
         yes_no=yes_no,
         from_logits=from_logits,
         weights=align_weights(
-            prediction, sample_weight, mask, axis, checks, dtype, per_label=yes_no
+            prediction,
+            sample_weight,
+            mask,
+            axis,
+            checks,
+            dtype,
+            per_label=yes_no and not options.regions,
         ),
         dtype=dtype,
         ignored=parsers.as_tuple(options.ignore_class),

@@ -7,7 +7,7 @@ from typing import Any
 from kerasx.core.arithmetic import count_true, sum_classes
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, dtype_of, keep, merge_axes
-from kerasx.core.labels.batch import Batch, LabelOptions, read_batch
+from kerasx.core.labels.batch import Batch
 from kerasx.core.labels.extremes import Extremes, check_extremes
 from kerasx.core.labels.ids import clean_ids, comparable, is_labelled
 from kerasx.core.weights import GivenWeights, Weighting, join_weights
@@ -75,20 +75,6 @@ class Labels:
             weights = ops.broadcast_to(by_sample, shape) if weights is None else weights * by_sample
         joined = dataclasses.replace(self, weights=weights, sample_weights=None, position_shape=())
         return joined._reshaped(lambda x: merge_axes(x, 0, 2)[None])
-
-
-def read_scores(
-    options: LabelOptions,
-    y_true: Any,
-    y_pred: Any,
-    sample_weight: Any,
-    checks: Checks,
-    *,
-    normalized: bool = False,
-) -> Labels:
-    """Reads, cleans and checks labels and their scores, for objects that have no kernel."""
-    batch = read_batch(options, y_true, y_pred, sample_weight, checks, normalized=normalized)
-    return checked_scores(batch, checks)
 
 
 def checked_scores(batch: Batch, checks: Checks) -> Labels:

@@ -2,27 +2,33 @@
 
 import dataclasses
 import math
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from kerasx.core import limits, parsers
+from kerasx.core.arithmetic import constant
 from kerasx.core.checks import Checks, warn_of_ambiguity
 from kerasx.core.convert import both, cast, flatten_positions, is_float
-from kerasx.core.labels.batch import Batch, LabelOptions, read_batch
+from kerasx.core.labels.batch import Batch, LabelOptions, read_forms
 from kerasx.core.labels.cleaning import Labels, clean_batch, clean_truth, flat_labels
 from kerasx.core.labels.extremes import Extremes, check_extremes
 from kerasx.core.labels.ids import clean_ids
+from kerasx.core.labels.regions import as_regions
 from kerasx.core.options import DEFAULT_THRESHOLD, option
 from kerasx.runtime import Tensor, ops
 from kerasx.runtime.findings import Bounds
+
+# The score above which a yes/no channel means yes: one for all channels, or one for each.
+Cutoff: TypeAlias = float | tuple[float, ...]
 
 
 class DecisionOptions(LabelOptions):
     """The options that say how a prediction becomes a decision."""
 
-    threshold: float = option(
+    threshold: Any = option(
         DEFAULT_THRESHOLD,
-        doc="A yes/no channel means yes if its probability is above this.",
-        parser=parsers.fraction,
+        doc="A yes/no channel means yes if its probability is above this: one number, or one per "
+        "channel.",
+        parser=parsers.one_or_several(parsers.fraction),
     )
     sparse_y_pred: bool = option(
         False,
@@ -56,12 +62,30 @@ class DecisionOptions(LabelOptions):
 
 def read_batch_and_cutoff(
     options: DecisionOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
-) -> tuple[Batch, float]:
+) -> tuple[Batch, Cutoff]:
     """The batch, and the cut-off above which a yes/no score, logit or not, means yes."""
     classes = options.num_classes if options.sparse_y_pred else None
-    batch = read_batch(options, y_true, y_pred, sample_weight, checks, classes_of_ids=classes)
+    batch = read_forms(options, y_true, y_pred, sample_weight, checks, classes_of_ids=classes)
     _check_options_apply(options, batch, checks)
-    return batch, _logit(options.threshold) if options.from_logits else options.threshold
+    if options.regions:
+        batch = as_regions(batch, options, checks, decides=True)
+    return batch, cutoff_for(options.threshold, batch.classes, batch.from_logits, checks)
+
+
+def cutoff_for(threshold: Any, channels: int, from_logits: bool, checks: Checks) -> Cutoff:
+    """A threshold on probabilities, or one per channel, in the units of the scores."""
+    if not isinstance(threshold, tuple):
+        return _logit(threshold) if from_logits else float(threshold)
+    if len(threshold) != channels:
+        raise checks.error(
+            f"threshold has {len(threshold)} values, but there are {channels} channels. Give one "
+            "number, or one for each channel, scored or not."
+        )
+    return tuple(map(_logit, threshold)) if from_logits else threshold
+
+
+def is_above(scores: Tensor, cutoff: Cutoff) -> Tensor:
+    return scores > (constant(cutoff, scores) if isinstance(cutoff, tuple) else cutoff)
 
 
 def read_decisions(
@@ -73,17 +97,17 @@ def read_decisions(
     )
 
 
-def checked_decisions(batch: Batch, cutoff: float, checks: Checks) -> Labels:
+def checked_decisions(batch: Batch, cutoff: Cutoff, checks: Checks) -> Labels:
     labels, extremes = decide(batch, cutoff)
     check_extremes(extremes, batch, checks)
     return dataclasses.replace(labels, prediction=checks.enforce(labels.prediction))
 
 
-def decide(batch: Batch, cutoff: float) -> tuple[Labels, Extremes]:
+def decide(batch: Batch, cutoff: Cutoff) -> tuple[Labels, Extremes]:
     """Flat labels whose truth and prediction are class ids or, if `yes_no`, booleans."""
     if batch.yes_no:
         labels, extremes = clean_batch(batch)
-        truth, prediction = labels.truth > 0.5, labels.prediction > cutoff
+        truth, prediction = labels.truth > 0.5, is_above(labels.prediction, cutoff)
         return dataclasses.replace(labels, truth=truth, prediction=prediction), extremes
     truth, weighting, extremes = clean_truth(batch)
     active = None if weighting.active is None else flatten_positions(weighting.active)

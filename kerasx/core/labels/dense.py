@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, dtype_of, with_position_axes
 from kerasx.core.labels.batch import LabelOptions
-from kerasx.core.labels.cleaning import Labels, read_scores
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.reading import read_scores
 from kerasx.runtime import Tensor, ops
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kerasx.core.checks import Checks, sizes_at_run_time, with_same_sizes
-from kerasx.core.convert import move_channels_last, shape_text, sizes_agree
+from kerasx.core.convert import deep_supervision_hint, move_channels_last, shape_text, sizes_agree
 from kerasx.runtime import Tensor, ops
 
 
@@ -71,7 +71,8 @@ def pair_up(
             f"channel_axis={channel_axis}, y_true must have shape {positions}, with or without a "
             f"channel axis of 1{f' or {channels}' if channels > 1 else ''}. Pass channel_axis=1 "
             "for channels first, or channel_axis=None if y_pred has no channel axis. The order of "
-            "the arguments is y_true, y_pred."
+            f"the arguments is y_true, y_pred."
+            + deep_supervision_hint(truth.shape[1:-1], positions[1:])
         )
     message = "y_true and y_pred have different sizes. Resize or crop one of them."
     if truth.shape[-1] is None:

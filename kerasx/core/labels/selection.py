@@ -85,14 +85,14 @@ class ClassOptions(LabelOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         clash = set(self.target_class_ids or ()) & set(parsers.as_tuple(self.ignore_class))
-        if clash and not self.multilabel:
+        if clash and not self._scores_labels:
             raise ValueError(
                 f"{self._owner}: class {min(clash)} is in both target_class_ids and ignore_class. "
                 "Remove it from one."
             )
 
     def _is_binary(self, channels: int) -> bool:
-        return channels == 1 and not self.multilabel
+        return channels == 1 and not self._scores_labels
 
     def _select(self, channels: int) -> Selection:
         if self._is_binary(channels):
@@ -106,8 +106,8 @@ class ClassOptions(LabelOptions):
         weights = None
         if self.class_weights is not None:
             weights = weight_per_class(self._owner, self.class_weights, channels)
-        ignored = () if self.multilabel else parsers.as_tuple(self.ignore_class)
-        first = 0 if self.multilabel or self._scores_background else 1
+        ignored = () if self._scores_labels else parsers.as_tuple(self.ignore_class)
+        first = 0 if self._scores_labels or self._scores_background else 1
         targets = tuple(self.target_class_ids or ())
         return _selection(self._owner, range(first, channels), ignored, targets, weights)
 

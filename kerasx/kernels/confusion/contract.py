@@ -8,12 +8,13 @@ first wins. Ids out of range and NaN at positions that do not count are safe.
 from typing import NamedTuple
 
 from kerasx.core.labels.batch import Batch
+from kerasx.core.labels.decisions import Cutoff
 
 
 class Request(NamedTuple):
     """How to decide, and what to count."""
 
-    cutoff: float  # a yes/no score above it means yes
+    cutoff: Cutoff
     # Count the batch as one sample, under its sample weights. Without this they are left out, and
     # the counts of a sample of weight 0 are finite but mean nothing.
     pooled: bool = True

@@ -28,7 +28,8 @@ def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
     )
     batch = batch.as_one_sample() if batch.prediction.ndim == 2 else batch
     samples, positions = len(batch.prediction), math.prod(batch.prediction.shape[1:-1])
-    size = _bucket(positions, _LEAST_SCORES // max(samples * batch.classes, 1))
+    least = _LEAST_SCORES // max(samples * batch.classes, 1)
+    size = execution.padded_length(max(positions, least, 1))
 
     def padded(x: Tensor) -> Tensor:
         flat = x.reshape(samples, positions, x.shape[-1])
@@ -43,13 +44,6 @@ def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
         truth=padded(batch.truth), prediction=padded(batch.prediction), weights=weights
     )
     return _count(batch, request)
-
-
-def _bucket(positions: int, least: int) -> int:
-    """Rounds up to 2 or 3 times a power of two."""
-    positions = max(positions, least, 1)
-    step = 1 << max(positions.bit_length() - 2, 0)
-    return -(-positions // step) * step
 
 
 @execution.compiled

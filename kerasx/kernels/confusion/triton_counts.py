@@ -34,7 +34,7 @@ from kerasx.runtime import Tensor
 
 
 def supports(batch: Batch, request: Request) -> bool:
-    return triton_labels.takes(batch)
+    return triton_labels.takes(batch) and not isinstance(request.cutoff, tuple)
 
 
 @torch.no_grad()

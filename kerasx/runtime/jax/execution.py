@@ -76,6 +76,16 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def padded_length(length: int) -> int:
+    # This rounds up to 2 or 3 times a power of two.
+    step = 1 << max(length.bit_length() - 2, 0)
+    return -(-length // step) * step
+
+
+def forget_compilations() -> None:
+    jax.clear_caches()
+
+
 _counts: list[list[str]] = []
 
 
@@ -92,7 +102,8 @@ def _start_listening() -> None:
 
 def count_compilations(function: Callable[[], Any]) -> int:
     _start_listening()
-    _counts.append(events := [])
+    events: list[str] = []
+    _counts.append(events)
     try:
         function()
     finally:

@@ -12,6 +12,7 @@ _SCATTER_BLOCK = 256
 _SPARE_BINS = 1 << 22
 # On a GPU, the threads of a scatter into so few bins would all collide.
 _FEW_BINS = 1024
+_SCALARS_PER_TURN = 50
 
 
 def stored_dtype(dtype: str) -> str:
@@ -98,3 +99,26 @@ def _scatter_in_blocks(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor
 
 def uniform(like: Tensor, seed: Tensor) -> Tensor:
     return jax.random.uniform(seed, like.shape)
+
+
+def write(x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
+    if isinstance(x.shape[axis], int) and isinstance(part.shape[axis], int):
+        return jax.lax.dynamic_update_slice_in_dim(x, part, start, axis)
+    # An exporter cannot prove that one symbolic size fits into another.
+    slots = start + jnp.arange(part.shape[axis])
+    return x.at[(*[slice(None)] * axis, slots)].set(part, mode="drop")
+
+
+@compiled
+def scalars(vector: Tensor) -> list[Tensor]:
+    # Without the barrier, XLA would compile the whole formula once for each entry.
+    vector = cpu_barrier(vector)
+    if len(vector) <= 2 * _SCALARS_PER_TURN:
+        return list(jnp.unstack(vector))
+    # Each slice is a kernel to compile. A loop has only a few, and hands their results along.
+    rows = jnp.pad(vector, (-len(vector) % _SCALARS_PER_TURN, 0)).reshape(-1, _SCALARS_PER_TURN)
+
+    def turn(so_far: list[Tensor], row: Tensor) -> tuple[list[Tensor], None]:
+        return [*so_far[_SCALARS_PER_TURN:], *jnp.unstack(row)], None
+
+    return list(jax.lax.scan(turn, [vector[0]] * len(vector), rows)[0])

@@ -85,3 +85,7 @@ def keep_mask(prediction: Tensor, attach: Callable[[Tensor], Any]) -> None:
 def map_predictions(function: Callable[[Any], Any], result: Any) -> Any:
     outputs, state = result
     return function(outputs), state
+
+
+def is_compiled_in(value: Tensor) -> bool:
+    return not isinstance(value, jax.core.Tracer)

@@ -1,0 +1,62 @@
+"""A loss between the spectra of two images."""
+
+from kerasx.core import parsers
+from kerasx.core.arithmetic import magnitude, mean_per_sample, power
+from kerasx.core.convert import dtype_of
+from kerasx.core.function_forms import as_function
+from kerasx.core.options import option, register
+from kerasx.core.pixels import Images
+from kerasx.images.image_loss import ImageLoss, weighted_pair
+from kerasx.runtime import Tensor, ops
+
+
+def spectrum(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The real and imaginary parts of the orthonormal transform along every spatial axis."""
+    parts = x, ops.zeros_like(x)
+    for axis in range(1, len(x.shape) - 1):
+        scale = ops.rsqrt(ops.cast(ops.shape(x)[axis], dtype_of(x)))
+        real, imaginary = ops.fft(tuple(ops.swapaxes(part, axis, -1) for part in parts))
+        parts = ops.swapaxes(real, axis, -1) * scale, ops.swapaxes(imaginary, axis, -1) * scale
+    return parts
+
+
+def _modulus(real: Tensor, imaginary: Tensor) -> Tensor:
+    return power(real * real + imaginary * imaginary, 0.5)
+
+
+@register
+class FourierLoss(ImageLoss):
+    """The mean absolute difference between the orthonormal Fourier transforms of two images.
+
+    Each channel is transformed alone, along all spatial axes. Weights per position multiply both
+    images first.
+
+    Examples:
+        >>> round(float(kerasx.fourier_loss(np.zeros((1, 2, 2, 1)), np.ones((1, 2, 2, 1)))), 4)
+        0.5
+
+    References:
+        Cho et al., "Rethinking coarse-to-fine approach in single image deblurring", 2021.
+    """
+
+    kind: str = option(
+        "complex",
+        doc='`"complex"` takes the modulus of the difference. `"parts"` takes the mean of the real '
+        'and the imaginary difference, and `"amplitude"` compares the moduli, which ignores '
+        "shifts.",
+        parser=parsers.one_of("complex", "parts", "amplitude"),
+    )
+
+    def _formula(self, images: Images) -> Tensor:
+        truth, prediction = weighted_pair(images)
+        if self.kind == "amplitude":
+            return mean_per_sample(
+                magnitude(_modulus(*spectrum(truth)) - _modulus(*spectrum(prediction)))
+            )
+        real, imaginary = spectrum(truth - prediction)
+        if self.kind == "complex":
+            return mean_per_sample(_modulus(real, imaginary))
+        return mean_per_sample(magnitude(real) + magnitude(imaginary)) / 2
+
+
+fourier_loss = as_function(FourierLoss)

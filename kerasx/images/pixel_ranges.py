@@ -1,0 +1,74 @@
+"""Brings images that each have a range of their own to one range, and rounds pixels to 8 bits."""
+
+import dataclasses
+import math
+from typing import Any
+
+from kerasx.core.checks import Checks, require_within
+from kerasx.core.convert import (
+    cast,
+    keep,
+    merge_axes,
+    shape_text,
+    sizes_agree,
+    to_tensor,
+    with_trailing_axes,
+)
+from kerasx.core.pixels import OVERSHOOT, Images, RawImages
+from kerasx.runtime import Tensor, ops
+
+_STEPS = 255
+
+
+def scaled_per_image(raw: RawImages, max_val: Any, checks: Checks) -> RawImages:
+    """Divides each pair by its own `max_val`, which changes no score that is relative to it."""
+    truth, active = cast(raw.truth, raw.dtype), raw.weighting.active
+    rank = len(truth.shape)
+    highest = ops.stop_gradient(ops.highest(merge_axes(keep(truth, active), 1, rank)))
+    peaks = highest
+    if not isinstance(max_val, str):
+        peaks = cast(to_tensor(max_val, "max_val", checks, raw.dtype), raw.dtype)
+        if len(peaks.shape) and not sizes_agree(peaks.shape, highest.shape):
+            raise checks.error(
+                f"max_val has shape {shape_text(peaks)}, but one per image has "
+                f'{shape_text(highest)}. In a model, whose batches differ, pass max_val="truth".'
+            )
+    if active is not None:
+        peaks = ops.where(ops.any(active, axis=list(range(1, rank))), peaks, 1.0)
+    if checks.enabled:
+        lowest = ops.bounds(peaks).low
+        message = "an image's max_val is {}, but must be above 0. Give a blank image no weight."
+        checks.require(~(lowest <= 0), message, lowest)
+        message = (
+            "an image in y_true reaches {} times its max_val. Pass each image's highest value."
+        )
+        require_within(checks, ops.bounds(highest / peaks), -math.inf, 1 + 2 * OVERSHOOT, message)
+    divisors = with_trailing_axes(ops.where(peaks > 0, peaks, 1.0), rank)
+    return raw._replace(
+        truth=truth / divisors, prediction=cast(raw.prediction, raw.dtype) / divisors
+    )
+
+
+def check_truth_in_range(images: Images, max_val: float, role: str, checks: Checks) -> None:
+    """For the option `role`, which cuts off whatever lies outside of the range."""
+    if checks.enabled:
+        require_within(
+            checks,
+            ops.bounds(images.truth),
+            -OVERSHOOT * max_val,
+            (1 + OVERSHOOT) * max_val,
+            f"{role}=True cuts y_pred to 0..{max_val:g} from the start of the range, but y_true "
+            "reaches {}. Pass the range's two ends as value_range.",
+        )
+        checks.enforce(images.prediction)
+
+
+def to_8_bits(images: Images, max_val: float) -> Images:
+    """Clips both images to the range, and rounds them to its 256 levels."""
+
+    def rounded(x: Tensor) -> Tensor:
+        return ops.round(ops.clip(x * (_STEPS / max_val), 0, _STEPS)) * (max_val / _STEPS)
+
+    return dataclasses.replace(
+        images, truth=rounded(images.truth), prediction=rounded(images.prediction)
+    )

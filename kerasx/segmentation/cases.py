@@ -1,0 +1,142 @@
+"""Scores a study case by case."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import keras
+
+from kerasx.core.batches import batch_count
+from kerasx.runtime import execution
+from kerasx.segmentation.case_scoring import Case, ClassKey, Columns, score_case, takes_flat_cases
+from kerasx.segmentation.report import Report
+
+# Other metrics compile for each shape on JAX, which is told to forget after this many.
+_SHAPES_KEPT = 8
+
+
+def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = True) -> Report:
+    """Scores each case and class with each metric. Only one case is in memory at a time.
+
+    A case that fails is named in a warning and in the report's `failures`, and the others go on.
+
+    Args:
+        cases: Any iterable, such as a generator that loads and predicts one case after another.
+            Each is a `Case`, or a tuple or dict of its fields. Their sizes may differ.
+        metrics: A list of metric objects, whose names head the columns, or a dict of them by
+            column. They are copied, and their `average` is not used.
+        verbose: Whether to show a progress bar.
+
+    Returns:
+        A `Report`, with a row for each case and class.
+
+    Examples:
+        >>> case = kerasx.Case("first", [[1, 1], [0, 0]], [[1, 0], [0, 0]], spacing=(1, 2))
+        >>> ids = {"sparse_y_pred": True, "num_classes": 2}
+        >>> metrics = [kerasx.Recall(**ids), kerasx.HausdorffDistance(**ids)]
+        >>> kerasx.score_cases([case], metrics, verbose=False).rows[1]
+        {'case': 'first', 'class': 1, 'recall': 0.5, 'hausdorff_distance': 2.0}
+    """
+    by_column = _read_metrics(metrics)
+    compiles = not all(map(takes_flat_cases, by_column.values()))
+    progress = keras.utils.Progbar(batch_count(cases), verbose=int(verbose), unit_name="case")
+    scores: dict[Any, Columns] = {}
+    names: dict[ClassKey, Any] = {}
+    failures: dict[Any, str] = {}
+    shapes, count = set(), 0
+    for given in _until_failure(cases, failures):
+        count += 1
+        name = f"number {count}"
+        try:
+            case = _read_case(given)
+            if case.id in scores or case.id in failures:
+                raise ValueError(f"an earlier case has the id {case.id!r} too.")
+            name = case.id
+            scores[name] = score_case(case, by_column, names)
+            shapes.add(getattr(case.y_pred, "shape", count))
+        except (TypeError, ValueError, MemoryError, OSError) as error:
+            failures[name] = str(error)
+        # The next case must not be loaded beside this one.
+        given = case = None  # type: ignore[assignment]
+        if compiles and len(shapes) >= _SHAPES_KEPT:
+            execution.forget_compilations()
+            shapes.clear()
+        progress.update(count, finalize=False)
+    progress.target = max(count, 1)
+    progress.update(count, finalize=True)
+    for name, reason in failures.items():
+        warnings.warn(f"score_cases: case {name} failed, and is left out: {reason}", stacklevel=2)
+    return _as_report(scores, names, failures)
+
+
+def _until_failure(cases: Iterable[Any], failures: dict[Any, str]) -> Iterator[Any]:
+    """Keeps the scores so far if the user's own code fails while it makes a case."""
+    iterator, count = iter(cases), 0
+    while True:
+        count += 1
+        try:
+            yield next(iterator)
+        except StopIteration:
+            return
+        except Exception as error:
+            if count == 1:
+                raise
+            failures[f"number {count}"] = f"{error!r}. No later case was read."
+            return
+
+
+def _read_case(given: Any) -> Case:
+    try:
+        case = Case(**given) if isinstance(given, Mapping) else Case(*given)
+    except TypeError:
+        raise TypeError(
+            "a case must be a kerasx.Case, or a tuple or dict of id, y_true, y_pred and spacing."
+        ) from None
+    if getattr(case.id, "ndim", 0) or isinstance(case.id, list):
+        raise TypeError("a case must start with its id, such as a name or a number.")
+    return case
+
+
+def _read_metrics(metrics: Any) -> dict[str, keras.metrics.Metric]:
+    def as_object(metric: Any) -> keras.metrics.Metric:
+        metric = metric.metric_class() if hasattr(metric, "metric_class") else metric
+        if not isinstance(metric, keras.metrics.Metric):
+            raise TypeError(
+                f"score_cases: metrics must hold objects such as DiceScore(); got {metric!r}."
+            )
+        return metric
+
+    if isinstance(metrics, Mapping):
+        pairs = [(str(name), as_object(metric)) for name, metric in metrics.items()]
+    else:
+        pairs = [(x.name, x) for x in map(as_object, keras.tree.flatten(metrics))]
+    names = [name for name, _ in pairs]
+    if not names or len({*names, "case", "class"}) < len(names) + 2:
+        raise ValueError(
+            f"score_cases: needs metrics, each with a name of its own, other than 'case' and "
+            f"'class'; got {names}. Pass name=, or a dict of metrics."
+        )
+    return dict(pairs)
+
+
+def _as_report(
+    scores: dict[Any, Columns],
+    names: dict[ClassKey, Any],
+    failures: dict[Any, str],
+) -> Report:
+    """Every case gets a row for every class, and every row all columns."""
+    # Class ids come first, in order, and then regions in the order given, and then the whole case.
+    scored = {key for case in scores.values() for column in case.values() for key in column}
+    classes = sorted(
+        filter(scored.__contains__, names),
+        key=lambda key: (key is None, key if isinstance(key, int) else math.inf),
+    )
+    blank = dict.fromkeys((name for case in scores.values() for name in case), math.nan)
+    rows = [
+        {"case": case_id, "class": names[key], **blank}
+        | {name: column[key] for name, column in found.items() if key in column}
+        for case_id, found in scores.items()
+        for key in classes
+    ]
+    return Report(rows, failures)

@@ -1,0 +1,148 @@
+"""Scores in which each lesion counts alike, whatever its size, as in the BraTS 2023 challenge."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kerasx.core import limits, parsers
+from kerasx.core.arithmetic import ratio
+from kerasx.core.checks import Checks
+from kerasx.core.function_forms import as_function
+from kerasx.core.options import option, register
+from kerasx.segmentation.case_metric import CaseMetric, ClassScores
+from kerasx.segmentation.host_masks import Masks, RegionMaps, table_on_host
+from kerasx.segmentation.lesions import Lesion, Lesions
+from kerasx.segmentation.surface_search import bounding_box
+from kerasx.segmentation.surface_summary import (
+    SummaryOptions,
+    percentile_parser,
+    require_surface,
+    search,
+    summary_of,
+    surface_option,
+)
+
+# A spacing is rounded to float32, which must not lift a volume above an equal `min_volume`.
+_SLACK = 1 + 1e-6
+
+
+class LesionMetric(CaseMetric):
+    """The mean of a score over the true lesions and the false components."""
+
+    dilation: int = option(
+        3,
+        doc="True components that touch after this many steps of dilation are one lesion. Every "
+        "predicted component that meets its dilated form belongs to it.",
+        parser=parsers.integer(0, limits.EROSIONS),
+    )
+    min_volume: float = option(
+        50.0,
+        doc="A lesion of at most this volume, in the units of `spacing`, is not scored, and what "
+        "is predicted for it is not false.",
+        parser=parsers.non_negative,
+    )
+
+    @property
+    def _worst(self) -> float:
+        """The score of a missed lesion, and of a false component."""
+        return 0.0
+
+    def _lesion_score(self, lesions: Lesions, lesion: Lesion, maps: RegionMaps) -> float:
+        raise NotImplementedError
+
+    def _rows(self, maps: RegionMaps) -> Iterator[tuple[float, int, int]]:
+        """For each class: the sum of the scores, the scored lesions and the false components."""
+        least_pixels = self.min_volume * _SLACK / np.prod(maps.spacing)
+        for region in maps.ids:
+            true, predicted = maps.truth == region, maps.prediction == region
+            box = bounding_box(true, predicted, margin=self.dilation + 1)
+            if not true[box].size:
+                yield 0.0, 0, 0
+                continue
+            lesions = Lesions(true[box], predicted[box], self.dilation)
+            cropped = maps._replace(void=None if maps.void is None else maps.void[box])
+            scores = [
+                self._lesion_score(lesions, x, cropped) if len(x.partners) else self._worst
+                for x in lesions.true
+                if x.size > least_pixels
+            ]
+            false = lesions.false_count
+            yield sum(scores) + false * self._worst, len(scores), false
+
+    def _class_scores(self, masks: Masks, checks: Checks) -> ClassScores:
+        total, scored, false = table_on_host(self._rows, 3, masks, checks)
+        return ClassScores(ratio(total, scored + false), scored > 0, false > 0)
+
+
+@register
+class LesionWiseDice(LesionMetric):
+    """The mean Dice score of the true lesions, in which each false component counts as a 0.
+
+    The defaults are those of BraTS 2023 for gliomas. Class 0 is left out as in `HausdorffDistance`.
+
+    Examples:
+        >>> truth, prediction = np.zeros((2, 1, 20, 20, 1))
+        >>> truth[0, :8, :8] = prediction[0, :8, :8] = prediction[0, 19, 19] = 1
+        >>> float(kerasx.lesion_wise_dice(truth, prediction))
+        0.5
+
+    References:
+        Moawad et al., "The brain tumor segmentation (BraTS-METS) challenge 2023", 2023.
+    """
+
+    direction = "up"
+    _score_if_all_empty = 1.0
+
+    def _lesion_score(self, lesions: Lesions, lesion: Lesion, maps: RegionMaps) -> float:
+        return lesions.dice(lesion)
+
+
+@register
+class LesionWiseHausdorffDistance(LesionMetric):
+    """The mean HD95 of the true lesions, in which each false component counts as a missed one.
+
+    The defaults are those of BraTS 2023 for gliomas. Class 0 is left out as in `HausdorffDistance`.
+
+    Examples:
+        >>> truth, prediction = np.zeros((2, 1, 20, 20, 1))
+        >>> truth[0, :8, :8] = prediction[0, :8, :8] = prediction[0, 19, 19] = 1
+        >>> float(kerasx.lesion_wise_hausdorff_distance(truth, prediction))
+        187.0
+
+    References:
+        Moawad et al., "The brain tumor segmentation (BraTS-METS) challenge 2023", 2023.
+    """
+
+    percentile: float | None = option(
+        95.0,
+        doc="The larger of the two directions' percentiles is taken. None takes the maximum.",
+        parser=percentile_parser,
+    )
+    missing_distance: float = option(
+        374.0,
+        doc="The score of a missed lesion or a false component. The default is the diagonal of a "
+        "BraTS scan, in mm.",
+        parser=parsers.factor,
+    )
+    surface: str = surface_option("area")
+
+    direction = "down"
+
+    @property
+    def _worst(self) -> float:
+        return self.missing_distance
+
+    def _class_scores(self, masks: Masks, checks: Checks) -> ClassScores:
+        require_surface(self.surface, masks, checks)
+        return super()._class_scores(masks, checks)
+
+    def _lesion_score(self, lesions: Lesions, lesion: Lesion, maps: RegionMaps) -> float:
+        box, true, predicted = lesions.masks(lesion)
+        void = None if maps.void is None else maps.void[box]
+        pair = RegionMaps(true.view("uint8"), predicted.view("uint8"), [1], maps.spacing, void)
+        found = next(search(pair, self.surface))
+        return float(summary_of(found, SummaryOptions(self.percentile or 100.0)).percentile)
+
+
+lesion_wise_dice = as_function(LesionWiseDice)
+lesion_wise_hausdorff_distance = as_function(LesionWiseHausdorffDistance)

@@ -1,0 +1,145 @@
+"""The scores of a study, and their statistics over the cases."""
+
+import math
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kerasx.core import parsers
+from kerasx.segmentation.report_plot import plot_scores
+from kerasx.segmentation.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_confidence = parsers.number("a number between 0 and 1, such as 0.95", lambda x: 0 < x < 1)
+_RESAMPLES = 9999
+# Resamples are drawn in batches of about this many scores, to bound the memory.
+_SCORES_AT_ONCE = 1 << 22
+
+
+class Report(Table):
+    """What `score_cases` returns: a row per case and class, with a column per metric.
+
+    A score that does not exist, as for a class that is in neither mask, is NaN.
+
+    Args:
+        rows: Dicts of `"case"`, `"class"` and the scores.
+        failures: For the id of each case that could not be scored, the reason.
+
+    Examples:
+        >>> rows = [{"case": n, "class": "liver", "dice": x} for n, x in enumerate([0.5, 1.0])]
+        >>> print(kerasx.Report(rows).summary())
+        class  metric  mean  median  low  high  cases  left_out
+        liver  dice    0.75    0.75  0.5     1      2         0
+    """
+
+    def __init__(self, rows: list[dict[str, Any]], failures: dict[Any, str] | None = None) -> None:
+        super().__init__(rows)
+        self.failures = failures or {}
+
+    def summary(self, confidence: float = 0.95, seed: int = 0) -> Table:
+        """For each class and metric: `mean`, `median`, and the mean's interval, `low` to `high`.
+
+        `cases` have a score. `left_out` have none, or have failed.
+
+        Args:
+            confidence: Of the percentile bootstrap interval, which resamples the cases.
+            seed: The same seed gives the same interval.
+        """
+        rows, total = [], len(self._case_ids())
+        for (name, metric), scores in self._scores().items():
+            values = np.array(list(scores.values()))
+            centre = {"mean": float(values.mean()), "median": float(np.median(values))}
+            rows.append(
+                {"class": name, "metric": metric, **centre, **_interval(values, confidence, seed)}
+                | {"cases": len(values), "left_out": total - len(values)}
+            )
+        return Table(rows)
+
+    def compare(self, other: "Report", confidence: float = 0.95, seed: int = 0) -> Table:
+        """For each class and metric: the mean `difference`, this report minus `other`, by case id.
+
+        `low` and `high` are its bootstrap interval. `p_value` is that of Wilcoxon's two-sided
+        signed-rank test, and is not corrected for the number of rows. `left_out` cases lack a score
+        in either report.
+
+        Args:
+            other: A report on the same cases, in any order.
+            confidence: As for `summary`.
+            seed: Likewise.
+        """
+        from scipy import stats
+
+        if not isinstance(other, Report):
+            raise TypeError(f"Report.compare: other must be a Report; got {type(other).__name__}.")
+        rows, theirs = [], other._scores()
+        total = len(self._case_ids() | other._case_ids())
+        for (name, metric), ours in self._scores().items():
+            partner = theirs.get((name, metric), {})
+            gaps = np.array([x - partner[case] for case, x in ours.items() if case in partner])
+            if len(gaps):
+                rows.append(
+                    {"class": name, "metric": metric, "difference": float(gaps.mean())}
+                    | _interval(gaps, confidence, seed)
+                    | {"p_value": float(stats.wilcoxon(gaps).pvalue) if gaps.any() else 1.0}
+                    | {"cases": len(gaps), "left_out": total - len(gaps)}
+                )
+        if not rows:
+            raise ValueError(
+                "Report.compare: the reports share no score. They need the same case ids, class "
+                "names and metric names."
+            )
+        return Table(rows)
+
+    def plot(
+        self,
+        other: "Report | None" = None,
+        *,
+        names: tuple[str, str] = ("this", "other"),
+        path: str | os.PathLike[str] | None = None,
+    ) -> "Figure":
+        """Draws a panel per metric, with a box per class and a dot per case.
+
+        Args:
+            other: A second report, to draw beside this one.
+            names: The two reports' names in the legend.
+            path: Where to save the figure too. The extension picks the format.
+        """
+        reports = [self] if other is None else [self, other]
+        return plot_scores([report._scores() for report in reports], names, path)
+
+    def _case_ids(self) -> set[Any]:
+        return {row["case"] for row in self.rows} | set(self.failures)
+
+    def _scores(self) -> dict[tuple[Any, str], dict[Any, float]]:
+        """By class and metric, the scores that exist, in the order of the cases' ids."""
+        metrics = [name for name in self._columns if name not in ("case", "class")]
+        scores: dict[tuple[Any, str], dict[Any, float]] = {
+            (row["class"], metric): {} for row in self.rows for metric in metrics
+        }
+        for row in sorted(self.rows, key=lambda row: str(row["case"])):
+            for metric in metrics:
+                if not math.isnan(row[metric]):
+                    scores[row["class"], metric][row["case"]] = row[metric]
+        return {key: found for key, found in scores.items() if found}
+
+
+def _interval(values: Any, confidence: float, seed: int) -> dict[str, float]:
+    from scipy import stats
+
+    confidence = parsers.parse("Report", "confidence", confidence, _confidence)
+    random = np.random.default_rng(parsers.parse("Report", "seed", seed, parsers.integer(0)))
+    if len(values) < 2:
+        return {"low": math.nan, "high": math.nan}
+    low, high = stats.bootstrap(
+        (values,),
+        np.mean,
+        n_resamples=_RESAMPLES,
+        batch=max(_SCORES_AT_ONCE // len(values), 1),
+        confidence_level=confidence,
+        method="percentile",
+        random_state=random,
+    ).confidence_interval
+    return {"low": float(low), "high": float(high)}

@@ -1,0 +1,115 @@
+"""Lets one full-size target serve a model's outputs at several resolutions."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import keras
+
+from kerasx.core import parsers
+from kerasx.core.checks import Checks
+from kerasx.core.convert import to_tensor
+from kerasx.core.loss_sums import Addable, as_loss, serialized_loss, weights_for
+from kerasx.core.options import register
+from kerasx.runtime import Tensor, execution, ops
+
+
+@register
+class DeepSupervisionLoss(Addable):
+    """Shrinks the labels and weights to the size of the prediction, and then applies `loss`.
+
+    Each position takes the label whose pixel is nearest to its centre, so ids and void marks stay
+    whole. The channel axis is that of `loss`.
+
+    Args:
+        loss: Any loss, or a sum of losses.
+        name: The name in logs.
+
+    Call arguments:
+        y_true: As for `loss`, and at least as large as `y_pred` along every spatial axis.
+        y_pred: `(batch, ..., channels)`.
+        sample_weight: None, one weight per sample, or one per position of `y_true`.
+
+    Returns:
+        What `loss` returns.
+
+    Examples:
+        >>> loss = kerasx.DeepSupervisionLoss(kerasx.DiceLoss(smooth=0))
+        >>> float(loss([[0, 0, 1, 1]], [[[1.0, 0.0], [0.0, 1.0]]]))
+        0.0
+
+    References:
+        Lee, Xie, Gallagher, Zhang and Tu, "Deeply-supervised nets", 2015.
+    """
+
+    def __init__(self, loss: Any, *, name: str | None = None) -> None:
+        self.loss = parsers.parse(type(self).__name__, "loss", loss, as_loss)
+        axes = set(_channel_axes(self.loss))
+        if len(axes) > 1:
+            raise ValueError(f"{type(self).__name__}: give every term the same channel_axis.")
+        self._channel_axis = axes.pop() if axes else -1
+        super().__init__(name or "deep_supervision_loss", self.loss.reduction)
+
+    @execution.without_autograph
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        self._refuse_own_call()
+        checks = Checks(type(self).__name__)
+        like = to_tensor(y_pred, "y_pred", checks)
+        y_true = self._shrunk(y_true, "y_true", like, checks)
+        if sample_weight is not None:
+            sample_weight = self._shrunk(sample_weight, "sample_weight", like, checks)
+        return self.loss(y_true, y_pred, weights_for(self.loss, y_true, y_pred, sample_weight))
+
+    def _shrunk(self, given: Any, role: str, like: Tensor, checks: Checks) -> Any:
+        if ops.is_ragged(given):
+            raise checks.error(f"{role} is ragged. Pad it with an id that the loss ignores.")
+        x, rank = to_tensor(given, role, checks, self.loss.dtype), len(like.shape)
+        channel = None if self._channel_axis is None else self._channel_axis % rank
+        spatial = [axis for axis in range(1, rank) if axis != channel]
+        # Without a channel axis, the spatial ones follow the batch axis.
+        own = spatial if len(x.shape) == rank else range(1, len(x.shape))
+        for ours, theirs in zip(own, spatial, strict=False):
+            old, new = x.shape[ours], like.shape[theirs]
+            if old is not None and (old == new or (old == 1 and role == "sample_weight")):
+                continue
+            if old is not None and new is not None and old < new:
+                raise checks.error(
+                    f"{role} has shape {tuple(x.shape)}, which is smaller than y_pred's, "
+                    f"{tuple(like.shape)}. Pass the labels at the size of the largest output."
+                )
+            old, new = ops.shape(x)[ours], ops.shape(like)[theirs]
+            x = ops.take(x, (2 * ops.arange(new, dtype="int32") + 1) * old // (2 * new), axis=ours)
+        return x
+
+    def get_config(self) -> dict[str, Any]:
+        return {"loss": serialized_loss(self.loss), "name": self.name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(keras.saving.deserialize_keras_object(config["loss"]), name=config["name"])
+
+
+def _channel_axes(loss: Any) -> Iterator[int | None]:
+    if hasattr(loss, "channel_axis"):
+        yield loss.channel_axis
+    for term in getattr(loss, "losses", ()):
+        yield from _channel_axes(term)
+
+
+def deep_supervision_loss(
+    y_true: Any, y_pred: Any, sample_weight: Any = None, *, loss: Any
+) -> Tensor:
+    """Computes `DeepSupervisionLoss(loss)(y_true, y_pred, sample_weight)`.
+
+    Args:
+        y_true: Labels that are at least as large as `y_pred`.
+        y_pred: `(batch, ..., channels)`.
+        sample_weight: None, one weight per sample, or one per position of `y_true`.
+        loss: Any loss, or a sum of losses.
+
+    Examples:
+        >>> loss = kerasx.CharbonnierLoss(epsilon=4)
+        >>> large, small = np.full((1, 4, 4, 1), 3), np.zeros((1, 2, 2, 1))
+        >>> float(kerasx.deep_supervision_loss(large, small, loss=loss))
+        5.0
+    """
+    return DeepSupervisionLoss(loss)(y_true, y_pred, sample_weight)

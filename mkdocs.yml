@@ -33,11 +33,14 @@ nav:
       - errors.md
       - gpu.md
       - migration.md
+      - segmentation-tutorial.md
       - segmentation-demo.md
   - Losses and metrics:
       - losses.md
       - metrics.md
       - boundaries.md
+      - volumes.md
+      - reports.md
       - objects.md
       - ranking.md
       - images.md

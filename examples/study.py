@@ -88,7 +88,7 @@ def blocks_of(scan: Volume, labels: Volume) -> Iterator[tuple[str, Volume, Volum
     for corner in itertools.product(*starts):
         box = tuple(slice(at, at + BLOCK) for at in corner)
         if np.mean(labels[box] > 0) >= LEAST_TISSUE:
-            yield f"block {corner[1]}-{corner[2]}", scan[box], labels[box]
+            yield "block at " + ", ".join(map(str, corner)), scan[box], labels[box]
 
 
 def score(blocks: Sequence[tuple], predict: Callable[[Volume], Volume]) -> kerasx.Report:

@@ -122,7 +122,7 @@ def plot_segmentation(
         errors[where] = colour
         legend += [(name, colour)] * bool((where & ~maps.ignored).any())
     legend += [("ignored", _IGNORED_COLOUR)] * bool(maps.ignored.any())
-    masks = [scans.copy() if contours else colours[x] for x in (maps.truth, maps.prediction)]
+    masks = [0.6 * scans if contours else colours[x] for x in (maps.truth, maps.prediction)]
     for pictures in *masks, errors:
         pictures[maps.ignored] = _IGNORED_COLOUR
 
@@ -160,7 +160,7 @@ def _draw_contours(axes: "Axes", ids: Array, ignored: Array, colours: Array) -> 
     for class_id in np.setdiff1d(ids[~ignored], [0]):
         # The margin closes an outline that meets the border.
         inside = np.pad((ids == class_id) & ~ignored, 1).astype(float)
-        axes.contour(columns, rows, inside, [0.5], colors=[colours[class_id]], linewidths=1)
+        axes.contour(columns, rows, inside, [0.5], colors=[colours[class_id]], linewidths=1.5)
     axes.set(**limits)
 
 

@@ -164,3 +164,9 @@ def uniform(like: Tensor, seed: Tensor) -> Tensor:
 def add_in_float64(pair: keras.Variable, values: Tensor) -> bool:
     """Does `exact_sum.add_values` in place, in a third of the operations. False if it cannot."""
     return False
+
+
+@per_backend
+def add_product_on_host(total: Any, values: Any, factors: Any) -> None:
+    """`total += values * factors` for float32 NumPy arrays, in one pass where a backend can."""
+    total += values * factors

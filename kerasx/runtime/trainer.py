@@ -60,6 +60,12 @@ def map_predictions(function: Callable[[Any], Any], result: Any) -> Any:
 
 
 @per_backend
+def predict_batch(model: keras.Model, x: Any, filled: int) -> Any:
+    """Like `predict_on_batch`. Rows after the first `filled` only keep the shape the same."""
+    return model.predict_on_batch(x)
+
+
+@per_backend
 def variable_scope(model: keras.Model) -> AbstractContextManager[Any]:
     """The context in which the trainer would make `model`'s metric variables."""
     return nullcontext()

@@ -1,5 +1,6 @@
 """Predicts images that are too large for a model, a tile at a time."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,9 +13,12 @@ from kerasx.core import parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import read_array, to_numpy
 from kerasx.core.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
+from kerasx.runtime import ops, trainer
 from kerasx.segmentation.tile_grid import TileGrid, box_at, tile_weights
 
 Array = NDArray[Any]
+# Takes a batch of tiles, and the number of those that are no padding.
+Predict = Callable[[Array, int], Any]
 
 
 def predict_tiled(
@@ -83,7 +87,7 @@ def predict_tiled(
     canvases: list[_Canvas] = []
     for first in range(0, len(places), batch_size):
         chosen = places[first : first + batch_size]
-        outputs = predict(_cut(images, chosen, grid, batch_size, axis))
+        outputs = predict(_cut(images, chosen, grid, batch_size, axis), len(chosen))
         maps = keras.tree.flatten(outputs)
         canvases = canvases or [_Canvas(y, len(images), grid, blend, axis, checks) for y in maps]
         for canvas, tiles in zip(canvases, maps, strict=True):
@@ -116,25 +120,27 @@ def _read_flips(flip_axes: Any, ndim: int, channel_axis: int, checks: Checks) ->
     return chosen
 
 
-def _as_function(model: Any, checks: Checks) -> Callable[[Array], Any]:
+def _as_function(model: Any, checks: Checks) -> Predict:
     if isinstance(model, keras.Model):
-        return lambda tiles: model.predict_on_batch(tiles)
+        return functools.partial(trainer.predict_batch, model)
     if not callable(model):
         raise TypeError(
             f"{checks.owner}: model must be a Keras model or a function; got {model!r}."
         )
-    return lambda tiles: keras.tree.map_structure(
+    return lambda tiles, filled: keras.tree.map_structure(
         to_numpy, model(keras.ops.convert_to_tensor(tiles))
     )
 
 
-def _with_flips(predict: Callable[[Array], Any], axes: list[int]) -> Callable[[Array], Any]:
+def _with_flips(predict: Predict, axes: list[int]) -> Predict:
     flips = [flip for n in range(1, len(axes) + 1) for flip in itertools.combinations(axes, n)]
 
-    def averaged(tiles: Array) -> Any:
-        total = keras.tree.map_structure(lambda y: np.asarray(y, np.float32), predict(tiles))
+    def averaged(tiles: Array, filled: int) -> Any:
+        total = keras.tree.map_structure(
+            lambda y: np.asarray(y, np.float32), predict(tiles, filled)
+        )
         for flip in flips:
-            mirrored = predict(np.flip(tiles, flip).copy())
+            mirrored = predict(np.flip(tiles, flip).copy(), filled)
             total = keras.tree.map_structure(
                 lambda a, y, f=flip: a + np.flip(y, f), total, mirrored
             )
@@ -148,9 +154,10 @@ def _cut(images: Array, places: Sequence[Any], grid: TileGrid, batch_size: int, 
     channels = images.shape[axis]
     shape = (channels, *grid.tile) if axis == 1 else (*grid.tile, channels)
     tiles = np.zeros((batch_size, *shape), np.float32 if images.dtype == float else images.dtype)
-    inner = box_at(grid.margins, np.minimum(grid.size, grid.tile).tolist())
-    for tile, (sample, start) in zip(np.moveaxis(tiles, axis, -1), places, strict=False):
-        tile[inner] = np.moveaxis(images, axis, -1)[sample][box_at(start, grid.tile)]
+    inner = box_at(grid.margins, list(map(min, grid.size, grid.tile)))
+    channels_first = (slice(None),) * (axis == 1)
+    for tile, (sample, start) in zip(tiles, places, strict=False):
+        tile[channels_first + inner] = images[sample][channels_first + box_at(start, grid.tile)]
     return tiles
 
 
@@ -169,17 +176,20 @@ class _Canvas:
         self.grid, self.axis = grid, axis
         size = grid.scaled(np.maximum(grid.size, grid.tile).tolist(), self.tile)
         shape = (channels, *size) if axis == 1 else (*size, channels)
-        self.result = np.zeros((samples, *shape), np.float32)
+        # The pages of `np.zeros` would each fault twice: when they are read, and when written.
+        self.result = np.full((samples, *shape), 0, np.float32)
         self.sums = np.moveaxis(self.result, axis, -1)
         self.weights = tile_weights(grid.tile, self.tile, blend)
         # NumPy is slow to broadcast along a short last axis.
-        repeated = np.expand_dims(self.weights, 0 if axis == 1 else -1)
-        self.factors = repeated if axis == 1 else repeated.repeat(channels, -1)
+        self.factors = (
+            self.weights[None] if axis == 1 else self.weights[..., None].repeat(channels, -1)
+        )
 
     def add(self, tiles: Array, places: Sequence[Any]) -> None:
-        weighted = np.moveaxis(tiles * self.factors, self.axis, -1)
-        for tile, (sample, start) in zip(weighted, places, strict=False):
-            self.sums[sample][box_at(self.grid.scaled(start, self.tile), self.tile)] += tile
+        for tile, (sample, start) in zip(tiles, places, strict=False):
+            box = box_at(self.grid.scaled(start, self.tile), self.tile)
+            target = self.result[(sample, slice(None), *box) if self.axis == 1 else (sample, *box)]
+            ops.add_product_on_host(target, tile, self.factors)
 
     def finished(self) -> Array:
         """Divides by the total weights, a slab at a time, and crops any padding."""

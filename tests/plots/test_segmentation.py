@@ -121,7 +121,7 @@ def test_contours_lie_between_the_pixels_and_over_the_scan():
     points = figure.axes[1].collections[0].get_paths()[0].vertices
     assert (points.min(0).tolist(), points.max(0).tolist()) == ([1.5, -0.5], [3.5, 2.5])
     assert not figure.axes[2].collections
-    np.testing.assert_array_equal(figure.axes[2].images[0].get_array()[..., 0], mask[0])
+    np.testing.assert_array_equal(figure.axes[2].images[0].get_array()[..., 0], 0.6 * mask[0])
 
 
 @pytest.mark.parametrize("first", [False, True])

@@ -171,3 +171,8 @@ def add_in_float64(pair: keras.Variable, values: Tensor) -> bool:
     rounded, rest = state.unbind()
     torch.sub(total, rounded.copy_(total), out=rest)
     return True
+
+
+def add_product_on_host(total: Any, values: Any, factors: Any) -> None:
+    values = values if values.flags.writeable and min(values.strides) >= 0 else values.copy()
+    torch.from_numpy(total).addcmul_(torch.from_numpy(values), torch.from_numpy(factors))

@@ -2,6 +2,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import torch
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
@@ -63,3 +64,12 @@ def may_have_mask(x: Any) -> bool:
 
 def attributes_of(layer: Any) -> dict[str, Any]:
     return {**vars(layer), **dict(layer.named_children())}
+
+
+def predict_batch(model: keras.Model, x: Any, filled: int) -> Any:
+    if model.jit_compile:
+        return model.predict_on_batch(x)
+    # Nothing is compiled for a shape here, and Keras would copy each output once more.
+    with torch.no_grad():
+        outputs = model.predict_step((keras.ops.convert_to_tensor(x[:filled]),))
+    return keras.tree.map_structure(lambda y: y.float().cpu().numpy(), outputs)

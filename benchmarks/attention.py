@@ -133,6 +133,27 @@ def short_attention() -> Iterator[Race]:
     yield Race("32x128 tokens, with gradients", training_step(layer, x), peers, comparable=of_input)
 
 
+def skipping() -> Iterator[Race]:
+    """Forward passes that hide part of the keys, beside the same layer with all of them."""
+
+    def forward(length: int, segment: int | None = None, **options: Any) -> Run:
+        layer = kerasx.SelfAttention(HEADS, WIDTH, **options)
+        layer(tokens(1, 2))
+        ids = segment and tensor(np.arange(length, dtype="int32")[None] // segment)
+        return _inference(layer, lambda x: layer(x[0], segment_ids=x[1]), (tokens(1, length), ids))
+
+    few = {"tolerance": None, "least_calls": 3, "seconds": 0}
+    peer = Peer("full attention", forward(4096), 1.25)
+    yield Race("causal, 4096 tokens", forward(4096, causal=True), [peer], **few)
+    full = Peer("full attention", forward(8192), 4)
+    for name, options in (
+        ("window of 256", {"sliding_window": 256}),
+        ("segments of 512", {"segment": 512}),
+    ):
+        half = Peer("itself, 4096 tokens", forward(4096, **options), 1 / 2.4)
+        yield Race(f"{name}, 8192 tokens", forward(8192, **options), [full, half], **few)
+
+
 def decoding() -> Iterator[Race]:
     """Re-running pads the prefix to a multiple of 32, so as not to compile 256 times."""
     layer = t5_layer(causal=True)
@@ -171,4 +192,4 @@ def _decoding_race(layer: kerasx.SelfAttention, batch: int, xla: bool) -> Race:
     return Race(work, with_cache, peers, backend=BACKEND + " XLA" * xla, least_calls=3)
 
 
-BENCHMARKS = (long_attention, long_attention_training, short_attention, decoding)
+BENCHMARKS = (long_attention, long_attention_training, short_attention, skipping, decoding)

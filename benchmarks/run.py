@@ -10,12 +10,23 @@ import objects
 import ranking
 import segmentation
 import surfaces
+import tagging
 import training
 from harness import HEADER, report
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for module in (segmentation, host_time, images, attention, surfaces, objects, ranking, training)
+    for module in (
+        segmentation,
+        host_time,
+        images,
+        attention,
+        tagging,
+        surfaces,
+        objects,
+        ranking,
+        training,
+    )
     for benchmark in module.BENCHMARKS
 }
 

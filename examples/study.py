@@ -96,7 +96,7 @@ def score(blocks: Sequence[tuple], predict: Callable[[Volume], Volume]) -> keras
     options = {"sparse_y_pred": True, "num_classes": 3, "target_class_ids": [1, 2]}
     metrics = {
         "Dice": kerasx.DiceScore(class_names=CLASS_NAMES, **options),
-        "HD95 in mm": kerasx.HausdorffDistance(95, surface="area", **options),
+        "mean distance in mm": kerasx.AverageSurfaceDistance(surface="area", **options),
         "surface Dice at 1 mm": kerasx.SurfaceDice(1, surface="area", **options),
     }
     return kerasx.score_cases(cases, metrics)

@@ -142,11 +142,21 @@ from kerasx.segmentation.surface_metrics import (
 from kerasx.segmentation.surface_search import surface_distances
 from kerasx.segmentation.table import Table
 from kerasx.segmentation.tiles import predict_tiled
+from kerasx.sequences.crf import crf_decode, crf_log_likelihood
+from kerasx.sequences.crf_head import CRFHead
+from kerasx.sequences.crf_loss import CRFLoss, crf_loss
 from kerasx.sequences.cross_attention import CrossAttention
 from kerasx.sequences.heads import SequenceClassificationHead, TokenClassificationHead
 from kerasx.sequences.position_bias import ALiBiBias, RelativePositionBias
+from kerasx.sequences.rotary import RotaryPositions
 from kerasx.sequences.self_attention import SelfAttention
 from kerasx.sequences.sequence_pooling import SequencePooling
+from kerasx.sequences.tagging_metrics import (
+    BestPathScore,
+    EntityF1Score,
+    best_path_score,
+    entity_f1_score,
+)
 from kerasx.structures.checking import check_structure, infer_spec
 from kerasx.structures.conversion import to_tensors
 from kerasx.structures.tensors import flatten_tensors, has_tensors, to_numpy
@@ -173,7 +183,10 @@ __all__ = [
     "AveragePrecision",
     "AverageSurfaceDistance",
     "BalancedAccuracy",
+    "BestPathScore",
     "BoundaryLoss",
+    "CRFHead",
+    "CRFLoss",
     "CalibrationError",
     "Case",
     "CenterlineDiceLoss",
@@ -186,6 +199,7 @@ __all__ = [
     "DiceCrossentropyLoss",
     "DiceLoss",
     "DiceScore",
+    "EntityF1Score",
     "F1Loss",
     "F1Score",
     "FakeQuantization",
@@ -222,6 +236,7 @@ __all__ = [
     "Recall",
     "RelativePositionBias",
     "Report",
+    "RotaryPositions",
     "SSIMLoss",
     "SelfAttention",
     "SequenceClassificationHead",
@@ -250,6 +265,7 @@ __all__ = [
     "average_weights",
     "balanced_accuracy",
     "balanced_class_weights",
+    "best_path_score",
     "best_threshold",
     "boundary_loss",
     "calibration_error",
@@ -261,6 +277,9 @@ __all__ = [
     "combined_dice_rmse",
     "combined_f1_rmse",
     "confusion_matrix",
+    "crf_decode",
+    "crf_log_likelihood",
+    "crf_loss",
     "decode_spots",
     "deep_supervision_loss",
     "dice_crossentropy_loss",
@@ -268,6 +287,7 @@ __all__ = [
     "dice_score",
     "distance_transform",
     "encode_spots",
+    "entity_f1_score",
     "f1_loss",
     "f1_score",
     "fake_quantize",

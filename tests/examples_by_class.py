@@ -19,6 +19,11 @@ TWO_SIZES = (CLEAN, IMAGES[1][:, :5, :7])
 INSTANCES = (7 * IDS[..., None], np.where(random.random(IDS.shape) < 0.3, 3.0, IDS)[..., None])
 CELLS = random.uniform(0.05, 0.95, (2, 4, 5, 6, 3)).astype("float32")
 SPOTS = (np.concatenate([IDS[..., None] > 1, CELLS[0, ..., 1:]], axis=-1), CELLS[1])
+TAGS = ["O", "B-a", "I-a"]
+TAGGED = (IDS[:, 0], LOGITS[1][:, 0])
+# The output of a CRFHead with three tags, for six tokens, of which some are padding.
+CRF_OUTPUTS = np.random.default_rng(2).normal(size=(4, 11, 4)).astype("float32")
+CRF_OUTPUTS[..., 3] = np.pad(IDS[:, 1] > 0, [(0, 0), (0, 5)])
 SCALES = {"filter_size": 3, "power_factors": [0.4, 0.6]}
 
 
@@ -91,6 +96,9 @@ EXAMPLES = {
         SOFTMAX,
     ),
     "ObjectAveragePrecision": ({"connectivity": 1, "from_logits": True}, BINARY),
+    "CRFLoss": ({}, (TAGGED[0], CRF_OUTPUTS)),
+    "BestPathScore": ({"metric": kerasx.Recall()}, (TAGGED[0], CRF_OUTPUTS)),
+    "EntityF1Score": ({"tags": TAGS, "strict": True, "parts": True}, TAGGED),
     "SSIM": ({"filter_size": 3, "luma": True, "crop_border": 1}, IMAGES),
     "MultiScaleSSIM": (SCALES, IMAGES),
     "PSNR": ({"clip": True}, VOLUMES),
@@ -129,6 +137,8 @@ LAYER_EXAMPLES = {
         [abs(TOKENS)],
         REAL,
     ),
+    "RotaryPositions": ({"fraction": 0.5, "interleaved": True}, [TOKENS], REAL),
+    "CRFHead": ({"tags": 3}, [TOKENS], REAL),
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }
 NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/images/test_area.py has their error
@@ -138,3 +148,9 @@ NEED_HOST = {"SpotF1Score", "PanopticQuality"} | {
 }
 # These have no options but the losses that they hold.
 WRAPPERS = {"WeightedSumLoss", "DeepSupervisionLoss"}
+
+
+def weights_shape(name):
+    """That of the weights per position for the example."""
+    y_true, y_pred = EXAMPLES[name][1]
+    return y_true.shape if y_pred is CRF_OUTPUTS else y_pred.shape[:-1]

@@ -40,6 +40,9 @@ class Case:
             "channels first": kerasx.SqueezeExcitation(2, channel_axis=1)(
                 keras.ops.transpose(maps, (0, 3, 1, 2))
             ),
+            "decoder": kerasx.SelfAttention(
+                2, 4, causal=True, rotary=kerasx.RotaryPositions(), sliding_window=3
+            )(tokens, padding_mask=mask, segment_ids=mask),
             "inverse": kerasx.LogNormalization(mean=[0] * 4, deviation=[1] * 4).inverse(tokens),
         }
         outputs += others.values()

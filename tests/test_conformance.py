@@ -6,7 +6,14 @@ import re
 import keras
 import numpy as np
 import pytest
-from examples_by_class import EXAMPLES, LAYER_EXAMPLES, NEED_HOST, NEED_STATIC_SIZES, WRAPPERS
+from examples_by_class import (
+    EXAMPLES,
+    LAYER_EXAMPLES,
+    NEED_HOST,
+    NEED_STATIC_SIZES,
+    WRAPPERS,
+    weights_shape,
+)
 from support import BACKEND, close
 
 import kerasx
@@ -103,7 +110,7 @@ def test_function(name):
 @pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_float64_gives_what_float32_does(name):
     options, (y_true, y_pred) = EXAMPLES[name]
-    batch = y_true, y_pred, np.random.default_rng(0).integers(0, 2, y_pred.shape[:-1])
+    batch = y_true, y_pred, np.random.default_rng(0).integers(0, 2, weights_shape(name))
     narrow, wide = (PUBLIC[name](**options, dtype=x)(*batch) for x in ("float32", "float64"))
     assert_same(wide, narrow, "float64")
     expected = "float64" if BACKEND == "tensorflow" else "float32"

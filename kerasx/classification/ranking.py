@@ -130,16 +130,21 @@ class RankingMetric(BinnedMetric):
         return {name: sweep.precision_recall() for name, sweep in self._sweeps().items()}
 
     def best_threshold(self, beta: float = 1.0) -> float | NDArray[np.float64]:
-        """Like `kerasx.best_threshold`, for the scored classes, but to within a bin.
+        """Like `kerasx.best_threshold`, for every channel, but only to within a bin.
 
         Args:
             beta: How many times as much recall matters as precision.
         """
         beta = parsers.parse(self._owner, "beta", beta, beta_parser)
-        best = np.array([sweep.best_threshold(beta) for sweep in self._sweeps().values()])
-        return float(best[0]) if self._is_binary(len(self._exact_total("positives"))) else best
+        best = np.array([sweep.best_threshold(beta) for sweep in self._channel_sweeps()])
+        return float(best[0]) if self._is_binary(len(best)) else best
 
     def _sweeps(self) -> dict[str, Sweep]:
+        sweeps = self._channel_sweeps()
+        rows = zip(self._scored_names(len(sweeps)), self._select(len(sweeps)).channels, strict=True)
+        return {str(name): sweeps[row] for name, row in rows}
+
+    def _channel_sweeps(self) -> list[Sweep]:
         """The thresholds are probabilities, unless a `score_range` says that the scores are not."""
         self._require_usable_state()
         negatives, positives = self._exact_total("negatives"), self._exact_total("positives")
@@ -154,10 +159,7 @@ class RankingMetric(BinnedMetric):
             edges = as_probability(edges)
         elif 0 <= self.score_range[0] < self.score_range[1] <= 1:
             edges = edges.clip(0, 1)
-        rows = zip(
-            self._scored_names(len(positives)), self._select(len(positives)).channels, strict=True
-        )
-        return {str(name): Sweep.of(negatives[row], positives[row], edges) for name, row in rows}
+        return [Sweep.of(*rows, edges) for rows in zip(negatives, positives, strict=True)]
 
     def _hidden_score(self) -> float:
         totals = {name: ops.sum(pair, 0) for name, pair in self._state_pairs().items()}

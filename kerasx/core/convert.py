@@ -112,7 +112,10 @@ def deep_supervision_hint(true_sizes: Any, predicted_sizes: Any) -> str:
     is_multiple = all(x % y == 0 for x, y in pairs) and any(x > y for x, y in pairs)
     if not is_multiple or len(true_sizes) != len(predicted_sizes):
         return ""
-    return " For an output at a lower resolution, wrap the loss in kerasx.DeepSupervisionLoss."
+    return (
+        " For an output at a lower resolution, wrap the loss in kerasx.DeepSupervisionLoss, and "
+        "give metrics only to the full-size output."
+    )
 
 
 def fixed_size(size: Any) -> int | None:

@@ -116,6 +116,9 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
                 error.add_note(f"{_RECOMPILE}, since Keras builds metrics only once.")
             raise
         self._make_state([{name: tuple(sums.shape) for name, sums in statistics.items()}])
+        if in_keras_scope(keras.SymbolicScope()):
+            # torch would keep sums from its meta device, and fail on them if Keras tries again.
+            return
         for variable in totals_in(self):
             add_values(variable, statistics[variable.name])
         if self._record is not None:

@@ -67,7 +67,8 @@ def plot_image_comparison(
     )
     if rank != 4:
         raise checks.error(
-            f"needs images with a height and a width; got {pair[1].shape}. Pass slices."
+            f"needs images with a height and a width; got {pair[1].shape}. For a volume, pass "
+            "some of its slices as the batch."
         )
     truth, prediction, local = truth.astype(float), prediction.astype(float), local.mean(-1)
     errors = np.abs(prediction - truth).mean(-1)
@@ -75,7 +76,9 @@ def plot_image_comparison(
     black = metric.value_range[0] if metric.value_range else 0.0
 
     samples, height, width = errors.shape
-    titles = ("Truth", "Prediction", "Absolute error", "SSIM")
+    has_one_range = isinstance(metric.max_val, float)
+    errors = errors if has_one_range else errors / np.reshape(peaks, (-1, 1, 1))
+    titles = ("Truth", "Prediction", "Absolute error" + " / max_val" * (not has_one_range), "SSIM")
     figure, grid = panel_grid(samples, titles, height / width, checks)
     # One outlier should not darken all other errors.
     known = errors[np.isfinite(errors)]

@@ -24,7 +24,8 @@ def scaled_per_image(raw: RawImages, max_val: Any, checks: Checks) -> RawImages:
     """Divides each pair by its own `max_val`, which changes no score that is relative to it."""
     truth, active = cast(raw.truth, raw.dtype), raw.weighting.active
     rank = len(truth.shape)
-    highest = ops.stop_gradient(ops.highest(merge_axes(keep(truth, active), 1, rank)))
+    pixels = ops.stop_gradient(merge_axes(keep(truth, active), 1, rank))
+    highest = ops.highest(pixels)
     peaks = highest
     if not isinstance(max_val, str):
         peaks = cast(to_tensor(max_val, "max_val", checks, raw.dtype), raw.dtype)
@@ -40,9 +41,13 @@ def scaled_per_image(raw: RawImages, max_val: Any, checks: Checks) -> RawImages:
         message = "an image's max_val is {}, but must be above 0. Give a blank image no weight."
         checks.require(~(lowest <= 0), message, lowest)
         message = (
-            "an image in y_true reaches {} times its max_val. Pass each image's highest value."
+            "an image in y_true spans {} times its max_val. Pass the width of each image's range, "
+            'or for max_val="truth" shift the images to start at 0.'
         )
-        require_within(checks, ops.bounds(highest / peaks), -math.inf, 1 + 2 * OVERSHOOT, message)
+        spans = highest - (
+            ops.lowest(pixels) if active is None else ops.minimum(ops.lowest(pixels), 0)
+        )
+        require_within(checks, ops.bounds(spans / peaks), -math.inf, 1 + 2 * OVERSHOOT, message)
     divisors = with_trailing_axes(ops.where(peaks > 0, peaks, 1.0), rank)
     return raw._replace(
         truth=truth / divisors, prediction=cast(raw.prediction, raw.dtype) / divisors

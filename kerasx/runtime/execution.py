@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+from kerasx.runtime import ops
 from kerasx.runtime.backend import Function, Tensor, per_backend
 
 
@@ -129,3 +130,19 @@ def call_with_unknown_sizes(function: Callable[..., Any], *inputs: Tensor) -> An
 def revision(x: Tensor, *, may_copy: bool) -> Any:
     """A cache key that changes when `x` is modified. None disables caching."""
     return None
+
+
+@per_backend
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, inputs: Any, *, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Runs `carry, outputs = step(carry, slices)` along the first axis of the tuple `inputs`.
+
+    Returns the last carry, and the tuple of the stacked outputs. That axis must not be empty.
+    Unlike Keras's `scan`, it takes an unknown length, and outputs that differ from the carry.
+    """
+    outputs, order = [], slice(None, None, -1 if reverse else 1)
+    for slices in list(zip(*inputs, strict=True))[order]:
+        carry, output = step(carry, slices)
+        outputs.append(output)
+    return carry, tuple(ops.stack(list(x)) for x in zip(*outputs[order], strict=True))

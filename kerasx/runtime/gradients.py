@@ -41,13 +41,14 @@ def needs_gradient(x: Tensor) -> bool:
 
 @per_backend
 def map_blocks(
-    function: Callable[[dict[str, Tensor]], Tensor],
+    functions: Sequence[Callable[[dict[str, Tensor]], Tensor]],
     blocks: dict[str, Tensor],
     shared: dict[str, Tensor],
     dtype: str,
 ) -> Tensor:
-    """Stacks `function` of `shared` and each slice along the first axis of `blocks`.
+    """Stacks a function of `shared` and each slice along the first axis of `blocks`.
 
+    If there are several `functions`, `blocks["choice"]` holds the index of each slice's own.
     Slices run one at a time, and again for the gradient, so only the inputs are kept.
     """
     raise NotImplementedError

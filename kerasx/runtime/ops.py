@@ -130,6 +130,12 @@ def count_ids(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
 
 
 @per_backend
+def read(x: Tensor, start: Tensor, size: Tensor, axis: int) -> Tensor:
+    """The `size` entries from `start` on along `axis`. They must exist."""
+    return keras.ops.take(x, start + keras.ops.arange(size, dtype="int32"), axis)
+
+
+@per_backend
 def write(x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
     """Returns a copy of `x` with `part` written from `start` on along `axis`. It must fit."""
     corner = [start if other == axis else 0 for other in range(len(x.shape))]

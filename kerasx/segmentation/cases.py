@@ -1,5 +1,6 @@
 """Scores a study case by case."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,12 +9,15 @@ from typing import Any
 import keras
 
 from kerasx.core.batches import batch_count
+from kerasx.core.checks import warn_of_ambiguity
 from kerasx.runtime import execution
 from kerasx.segmentation.case_scoring import Case, ClassKey, Columns, score_case, takes_flat_cases
 from kerasx.segmentation.report import Report
 
 # Other metrics compile for each shape on JAX, which is told to forget after this many.
 _SHAPES_KEPT = 8
+# An iterator that does nothing but raise must not run for ever.
+_ERRORS_IN_A_ROW = 100
 
 
 def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = True) -> Report:
@@ -40,22 +44,26 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
     """
     by_column = _read_metrics(metrics)
     compiles = not all(map(takes_flat_cases, by_column.values()))
-    progress = keras.utils.Progbar(batch_count(cases), verbose=int(verbose), unit_name="case")
+    progress = keras.utils.Progbar(batch_count(cases), verbose=int(bool(verbose)), unit_name="case")
     scores: dict[Any, Columns] = {}
     names: dict[ClassKey, Any] = {}
     failures: dict[Any, str] = {}
     shapes, count = set(), 0
-    for given in _until_failure(cases, failures):
+    has_spacing: dict[bool, Any] = {}
+    for given in _or_errors(cases):
         count += 1
         name = f"number {count}"
         try:
+            if isinstance(given, Exception):
+                raise ValueError(f"it could not be read: {given!r}")
             case = _read_case(given)
             if case.id in scores or case.id in failures:
                 raise ValueError(f"an earlier case has the id {case.id!r} too.")
             name = case.id
             scores[name] = score_case(case, by_column, names)
+            has_spacing[case.spacing is not None] = name
             shapes.add(getattr(case.y_pred, "shape", count))
-        except (TypeError, ValueError, MemoryError, OSError) as error:
+        except Exception as error:  # Each backend has exceptions of its own.
             failures[name] = str(error)
         # The next case must not be loaded beside this one.
         given = case = None  # type: ignore[assignment]
@@ -67,23 +75,31 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
     progress.update(count, finalize=True)
     for name, reason in failures.items():
         warnings.warn(f"score_cases: case {name} failed, and is left out: {reason}", stacklevel=2)
+    if len(has_spacing) > 1 and any(getattr(x, "spacing", 0) is None for x in by_column.values()):
+        warn_of_ambiguity(
+            "score_cases",
+            f"case {has_spacing[False]} has no spacing, so it is measured in pixels, unlike case "
+            f"{has_spacing[True]}. Give every case its spacing.",
+        )
     return _as_report(scores, names, failures)
 
 
-def _until_failure(cases: Iterable[Any], failures: dict[Any, str]) -> Iterator[Any]:
-    """Keeps the scores so far if the user's own code fails while it makes a case."""
-    iterator, count = iter(cases), 0
-    while True:
-        count += 1
+def _or_errors(cases: Any) -> Iterator[Any]:
+    """Yields the exception in place of a case that the user's code fails to make."""
+    is_indexed = not hasattr(cases, "__iter__") and batch_count(cases) is not None
+    iterator = map(cases.__getitem__, range(len(cases))) if is_indexed else iter(cases)
+    errors = 0
+    while errors < _ERRORS_IN_A_ROW:
         try:
             yield next(iterator)
+            errors = 0
         except StopIteration:
             return
         except Exception as error:
-            if count == 1:
-                raise
-            failures[f"number {count}"] = f"{error!r}. No later case was read."
-            return
+            if inspect.isgenerator(iterator):
+                error = RuntimeError(f"{error!r} ended the generator, so no later case was read")
+            errors += 1
+            yield error
 
 
 def _read_case(given: Any) -> Case:

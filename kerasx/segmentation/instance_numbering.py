@@ -27,6 +27,14 @@ def decided(options: Any, y_true: Any, y_pred: Any, checks: Checks) -> tuple[Any
     if has_channels and (shape[axis] or 1) > 1:
         truth = to_tensor(y_true, "y_true", checks)
         if len(truth.shape) == len(shape) and truth.shape[axis] == shape[axis]:
+            if checks.enabled:
+                sums = ops.sum(cast(truth, "float32"), axis)
+                checks.require(
+                    ~ops.any(abs(sums - 1) > ROUNDING),
+                    f"y_pred has shape {tuple(shape)} and is read as {shape[axis]} classes, but "
+                    "y_true is not one-hot. For volumes without channels, pass channel_axis=None; "
+                    "score independent labels one channel at a time.",
+                )
             y_true = _top_class(truth, "y_true", axis, checks)
         return y_true, _top_class(to_tensor(scores, "y_pred", checks), "y_pred", axis, checks), True
     if not (ops.is_tensor(scores) and is_float(scores)):

@@ -48,10 +48,17 @@ class Report(Table):
             confidence: Of the percentile bootstrap interval, which resamples the cases.
             seed: The same seed gives the same interval.
         """
-        rows, total = [], len(self._case_ids())
-        for (name, metric), scores in self._scores().items():
-            values = np.array(list(scores.values()))
-            centre = {"mean": float(values.mean()), "median": float(np.median(values))}
+        if not self.rows:
+            reasons = "".join(f" Case {x}: {y}" for x, y in list(self.failures.items())[:1])
+            raise ValueError(f"Report.summary: no case was scored.{reasons}")
+        rows, total, found = [], len(self._case_ids()), self._scores()
+        of_whole_case = {metric for name, metric in found if name == "all"}
+        for name, metric in self._keys():
+            if (name == "all") != (metric in of_whole_case):
+                continue
+            values = np.array(list(found.get((name, metric), {}).values()))
+            known = values if len(values) else [math.nan]
+            centre = {"mean": float(np.mean(known)), "median": float(np.median(known))}
             rows.append(
                 {"class": name, "metric": metric, **centre, **_interval(values, confidence, seed)}
                 | {"cases": len(values), "left_out": total - len(values)}
@@ -113,14 +120,19 @@ class Report(Table):
     def _case_ids(self) -> set[Any]:
         return {row["case"] for row in self.rows} | set(self.failures)
 
+    @property
+    def _metrics(self) -> list[str]:
+        return [name for name in self._columns if name not in ("case", "class")]
+
+    def _keys(self) -> list[tuple[Any, str]]:
+        classes = dict.fromkeys(row["class"] for row in self.rows)
+        return [(name, metric) for name in classes for metric in self._metrics]
+
     def _scores(self) -> dict[tuple[Any, str], dict[Any, float]]:
         """By class and metric, the scores that exist, in the order of the cases' ids."""
-        metrics = [name for name in self._columns if name not in ("case", "class")]
-        scores: dict[tuple[Any, str], dict[Any, float]] = {
-            (row["class"], metric): {} for row in self.rows for metric in metrics
-        }
+        scores: dict[tuple[Any, str], dict[Any, float]] = {key: {} for key in self._keys()}
         for row in sorted(self.rows, key=lambda row: str(row["case"])):
-            for metric in metrics:
+            for metric in self._metrics:
                 if not math.isnan(row[metric]):
                     scores[row["class"], metric][row["case"]] = row[metric]
         return {key: found for key, found in scores.items() if found}

@@ -61,7 +61,8 @@ def nearest(sources: Array, targets: Array, shape: tuple[int, ...], spacing: Any
     if not len(sources) or not len(targets):
         return np.full(len(sources), np.inf)
     starts, ends = (np.stack(np.unravel_index(x, shape), -1) * spacing for x in (sources, targets))
-    tree = cKDTree(ends, leafsize=32, balanced_tree=False)
+    # Compact nodes would make the search for a far surface several times as slow.
+    tree = cKDTree(ends, leafsize=32, balanced_tree=False, compact_nodes=False)
     distances: Array = tree.query(starts, workers=-1 if len(starts) > _MANY_POINTS else 1)[0]
     return distances
 

@@ -36,7 +36,8 @@ def predict_tiled(
     """Runs `model` on overlapping tiles, and blends its outputs into whole images.
 
     Every batch has the same shape, so the model compiles once. An image that is smaller than a tile
-    is padded with zeros on both sides. Beyond the result, it needs the memory of a few tiles.
+    is padded with zeros on both sides. Beyond the result and that padding, it needs the memory of
+    a few tiles.
 
     Args:
         model: A Keras model with one input, or a function of a batch of tiles. Each output must be
@@ -83,7 +84,7 @@ def predict_tiled(
     )
 
     places = list(itertools.product(range(len(images)), grid.starts))
-    progress = keras.utils.Progbar(len(places), verbose=int(verbose), unit_name="tile")
+    progress = keras.utils.Progbar(len(places), verbose=int(bool(verbose)), unit_name="tile")
     canvases: list[_Canvas] = []
     for first in range(0, len(places), batch_size):
         chosen = places[first : first + batch_size]
@@ -139,7 +140,7 @@ def _with_flips(predict: Predict, axes: list[int]) -> Predict:
         total = keras.tree.map_structure(
             lambda y: np.asarray(y, np.float32), predict(tiles, filled)
         )
-        for flip in flips:
+        for flip in flips if all(y.ndim == tiles.ndim for y in keras.tree.flatten(total)) else ():
             mirrored = predict(np.flip(tiles, flip).copy(), filled)
             total = keras.tree.map_structure(
                 lambda a, y, f=flip: a + np.flip(y, f), total, mirrored
@@ -153,12 +154,17 @@ def _cut(images: Array, places: Sequence[Any], grid: TileGrid, batch_size: int, 
     """A full batch, even for the last few tiles, since another shape would compile again."""
     channels = images.shape[axis]
     shape = (channels, *grid.tile) if axis == 1 else (*grid.tile, channels)
-    tiles = np.zeros((batch_size, *shape), np.float32 if images.dtype == float else images.dtype)
+    tiles = np.zeros((batch_size, *shape), _tile_dtype(images))
     inner = box_at(grid.margins, list(map(min, grid.size, grid.tile)))
     channels_first = (slice(None),) * (axis == 1)
     for tile, (sample, start) in zip(tiles, places, strict=False):
         tile[channels_first + inner] = images[sample][channels_first + box_at(start, grid.tile)]
     return tiles
+
+
+def _tile_dtype(images: Array) -> Any:
+    # Some formats of scans are big-endian, which no backend takes.
+    return np.float32 if images.dtype.kind == "f" else images.dtype.newbyteorder("=")
 
 
 class _Canvas:
@@ -208,4 +214,4 @@ class _Canvas:
             slice(round(a * z), round(b * z))
             for a, b, z in zip(self.grid.margins, ends, zoom, strict=True)
         )
-        return np.ascontiguousarray(np.moveaxis(self.sums[(slice(None), *inner)], -1, self.axis))
+        return np.moveaxis(self.sums[(slice(None), *inner)], -1, self.axis)

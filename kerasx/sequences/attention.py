@@ -7,10 +7,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from kerasx.core import parsers
+from kerasx.core import limits, parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, keep
-from kerasx.core.layer import Layer, check_values_option
+from kerasx.core.layer import check_values_option
 from kerasx.core.masks import read_mask
 from kerasx.core.options import option
 from kerasx.kernels.attention import Operands, attend, attend_with_scores
@@ -18,7 +18,9 @@ from kerasx.kernels.attention.biases import offsets
 from kerasx.runtime import Tensor
 from kerasx.sequences.cache import Cache, CacheLayout, cache_layout
 from kerasx.sequences.padding import one_per_token, read_padding, sequence_width
+from kerasx.sequences.rotary import RotaryPositions, read_positions
 from kerasx.sequences.score_masks import read_attention_bias, read_attention_mask
+from kerasx.sequences.weight_options import WeightOptions
 
 _optional_size = parsers.optional(parsers.integer(1))
 _HEADS_FIRST = (0, 2, 1, 3)
@@ -30,7 +32,13 @@ def _bias_layer(value: Any) -> Any:
     return value
 
 
-class Attention(Layer):
+def _rotary_layer(value: Any) -> Any:
+    if not isinstance(value, RotaryPositions):
+        raise TypeError("a kerasx.RotaryPositions()")
+    return value
+
+
+class Attention(WeightOptions):
     """The options, the projections, and the steps from projected tokens to the output."""
 
     num_heads: int = option(
@@ -43,6 +51,16 @@ class Attention(Layer):
         None,
         doc="A `RelativePositionBias` or an `ALiBiBias`, which layers may share.",
         parser=parsers.optional(_bias_layer),
+    )
+    rotary: Any = option(
+        None,
+        doc="A `RotaryPositions`, which turns the queries and keys.",
+        parser=parsers.optional(_rotary_layer),
+    )
+    sliding_window: int | None = option(
+        None,
+        doc="A query sees only keys that are less than this many places away, itself included.",
+        parser=parsers.optional(parsers.integer(1, limits.TOKENS)),
     )
     causal: bool = option(False, doc="A query sees no later key.", parser=parsers.flag)
     scale: float | None = option(
@@ -88,8 +106,10 @@ class Attention(Layer):
                 f"{self._owner}: has {self.num_heads} heads, but its position_bias has "
                 f"{self.position_bias.num_heads}."
             )
+        if self.rotary is not None:
+            self.rotary._pairs(self.key_dim)  # A width that does not fit raises now.
         if self.dropout:
-            self.seed_generator = keras.random.SeedGenerator()
+            self.seed_generator = keras.random.SeedGenerator(self.seed)
         self.query_dense = self._projection("query", self.num_heads, self.key_dim)
         self.key_dense = self._projection("key", self._key_heads, self.key_dim)
         self.value_dense = self._projection("value", self._key_heads, self._value_width)
@@ -104,6 +124,7 @@ class Attention(Layer):
             dtype=self.dtype_policy,
             trainable=self.trainable,
             name=name,
+            **self._weight_options(),
         )
 
     def _build_projection(self, dense: keras.layers.EinsumDense, shape: Any, role: str) -> None:
@@ -162,18 +183,36 @@ class Attention(Layer):
         queries = self._project(self.query_dense, x, role)
         return queries if scale == 1 else queries * scale
 
-    def _cache_layout(self, max_length: int | None = None) -> CacheLayout:
-        widths = (self.key_dim, self._value_width)
-        return cache_layout(self._key_heads, widths, max_length, self.compute_dtype)
+    def _with_positions(
+        self,
+        projected: list[Tensor],
+        positions: Any,
+        real: Tensor | None,
+        earlier: Tensor | None,
+        checks: Checks,
+    ) -> list[Tensor]:
+        """Turns queries or keys of one sequence. The other arguments are for `read_positions`."""
+        if self.rotary is None:
+            if positions is not None:
+                raise checks.error("positions has no effect without rotary=RotaryPositions().")
+            return projected
+        positions = read_positions(positions, projected[0][:, 0], real, earlier, checks)
+        return list(self.rotary._turned(projected, positions))
 
-    def cache_input(self, max_length: int | None = None) -> Cache:
+    def _cache_layout(self, max_length: int | None = None, segments: bool = False) -> CacheLayout:
+        widths = (self.key_dim, self._value_width)
+        layout = cache_layout(self._key_heads, widths, max_length, self.compute_dtype)
+        return layout | ({"segment_ids": ((max_length,), "int32")} if segments else {})
+
+    def cache_input(self, max_length: int | None = None, *, segments: bool = False) -> Cache:
         """Returns a cache of `keras.Input` tensors, for a decoding step as a Functional model.
 
         Args:
             max_length: The number of tokens that it holds, or None for any.
+            segments: Whether it holds segment ids too.
         """
         parsers.parse(self._owner, "max_length", max_length, _optional_size)
-        layout = self._cache_layout(max_length)
+        layout = self._cache_layout(max_length, segments)
         return {name: keras.Input(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
 
     def _by_offset(self, queries: Tensor, keys: Tensor, start: Tensor | None) -> Tensor | None:
@@ -204,6 +243,7 @@ class Attention(Layer):
             dropout=self.dropout,
             causal=self.causal,
             start=start,
+            window=self.sliding_window,
         )
         if return_attention_scores:
             mixed, *results = attend_with_scores(operands)

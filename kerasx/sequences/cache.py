@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from kerasx.core.checks import Checks
 from kerasx.core.convert import both, cast, keep, shape_text, sizes_agree, to_tensor
+from kerasx.kernels.attention import Operands
 from kerasx.runtime import Tensor, execution, ops
 
 # "position" counts the queries so far. Like every part it has a batch axis, for beam search.
@@ -57,10 +58,40 @@ def read_cache(
     return parts, ops.max(parts["position"], initial=0)
 
 
-def append_to_cache(
-    cache: Cache, start: Tensor, keys: Tensor, values: Tensor, real: Tensor | None, checks: Checks
-) -> Cache:
+def holds_segments(cache: Any, segments: Tensor | None, checks: Checks) -> bool:
+    """Raises if `segments` came, and the cache has no place for them."""
+    holds = isinstance(cache, Mapping) and "segment_ids" in cache
+    if segments is not None and not holds:
+        raise checks.error(
+            "segment_ids came, but the cache holds none. Make it with init_cache(..., "
+            "segments=True), or in cross-attention with init_cache(..., segment_ids=...)."
+        )
+    return holds
+
+
+def _ends(cache: Cache) -> Tensor:
+    """(batch, 1): the place after each row's last real token."""
+    slots = ops.expand_dims(ops.arange(ops.shape(cache["keys"])[2], dtype="int32"), 0)
+    return ops.expand_dims(ops.highest(ops.where(cache["padding_mask"], slots + 1, 0)), 1)
+
+
+def last_segments(cache: Cache) -> Tensor:
+    """(batch, 1): the segment of each row's last real token, which new tokens continue."""
+    return ops.pick(cache["segment_ids"], ops.maximum(_ends(cache) - 1, 0))
+
+
+def with_cached_keys(tokens: Operands, cache: Cache) -> Operands:
+    return tokens._replace(
+        keys=cache["keys"],
+        values=cache["values"],
+        real_keys=cache["padding_mask"],
+        key_segments=cache.get("segment_ids"),
+    )
+
+
+def append_to_cache(cache: Cache, start: Tensor, tokens: Operands, checks: Checks) -> Cache:
     """Writes the new tokens into the cache from `start` on, without moving its position."""
+    keys, values, real = tokens.keys, tokens.values, tokens.real_keys
     batch, _, steps, _ = ops.shape(keys)
     room = ops.shape(cache["keys"])[2]
     message = (
@@ -72,6 +103,8 @@ def append_to_cache(
     keys, values = checks.enforce((keys, values))
     real = ops.ones((batch, steps), "bool") if real is None else real
     new = {"keys": (keys, 2), "values": (values, 2), "padding_mask": (real, 1)}
+    if tokens.key_segments is not None:
+        new["segment_ids"] = tokens.key_segments, 1
     written = {name: ops.write(cache[name], x, start, axis) for name, (x, axis) in new.items()}
     return {**cache, **written}
 
@@ -80,21 +113,26 @@ def append_to_cache(
 def without_gaps(cache: Cache, real: Tensor | None) -> Cache:
     """Moves each row's tokens past any padding at their end, if a `real` token is to follow.
 
-    A position bias would otherwise count that padding as distance.
+    A position bias or a window would otherwise count that padding as distance.
     """
     slots = ops.arange(ops.shape(cache["keys"])[2], dtype="int32")[None]
     filled = cache["position"][:, None]
-    ends = ops.highest(ops.where(cache["padding_mask"], slots + 1, 0))[:, None]
+    ends = _ends(cache)
     goes_on = None if real is None else ops.any(real, axis=1, keepdims=True)
     gaps = keep(filled - ends, both(ends > 0, goes_on))
+
+    def at(per_token: Tensor, sources: Tensor) -> Tensor:
+        per_token = ops.expand_dims(ops.expand_dims(cast(per_token, "int32"), 1), -1)
+        return ops.sum(ops.gather_slots(per_token, sources), axis=(1, 3))
 
     def moved() -> Cache:
         sources = ops.where(slots < filled, slots - gaps, slots)
         has_source, sources = sources >= 0, ops.maximum(sources, 0)
         parts = {name: ops.gather_slots(cache[name], sources) for name in ("keys", "values")}
-        flags = ops.expand_dims(cast(cache["padding_mask"], "int32"), 1)
-        flags = ops.gather_slots(ops.expand_dims(flags, -1), sources)
-        return {**cache, **parts, "padding_mask": has_source & ops.any(flags > 0, axis=(1, 3))}
+        parts["padding_mask"] = has_source & (at(cache["padding_mask"], sources) > 0)
+        if "segment_ids" in cache:
+            parts["segment_ids"] = at(cache["segment_ids"], sources)
+        return {**cache, **parts}
 
     if execution.needs_plain_operations():
         return moved()

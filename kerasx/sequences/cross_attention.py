@@ -12,20 +12,24 @@ from kerasx.core.options import register
 from kerasx.kernels.attention import Operands
 from kerasx.runtime import Tensor, execution
 from kerasx.sequences.attention import Attention
-from kerasx.sequences.cache import Cache, new_cache, read_cache
+from kerasx.sequences.cache import Cache, holds_segments, new_cache, read_cache, with_cached_keys
+from kerasx.sequences.score_masks import read_segments
 
 
 @register
 class CrossAttention(Attention):
     """Multi-head attention of one sequence to another: `layer(query, key_source, value_source)`.
 
-    For `causal` and `position_bias`, both sequences start at position 0.
+    For `causal`, `sliding_window`, `position_bias` and `rotary`, both sequences start at 0.
 
     Call arguments:
         query: `(batch, queries, features)`.
         key_source: `(batch, keys, features)`, with any number of features. None with a `cache`.
         value_source: As long as `key_source`, which it is by default.
         padding_mask: `(batch, keys)`, true at the sources' real tokens. Else their Keras mask.
+        positions: For `rotary`, those of the queries. The keys' count the sources' real tokens.
+        segment_ids: A pair, `(batch, queries)` and `(batch, keys)`: a query sees only keys with its
+            id. With a `cache`, only the queries'.
         attention_mask: As for `SelfAttention`.
         attention_bias: Likewise.
         return_attention_scores: Also return the probabilities, `(batch, heads, queries, keys)`.
@@ -69,7 +73,12 @@ class CrossAttention(Attention):
 
     @execution.never_compile
     def init_cache(
-        self, key_source: Any, value_source: Any = None, padding_mask: Any = None
+        self,
+        key_source: Any,
+        value_source: Any = None,
+        padding_mask: Any = None,
+        *,
+        segment_ids: Any = None,
     ) -> Cache:
         """Projects the sources once, for `output, cache = layer(query, cache=cache)`.
 
@@ -77,6 +86,7 @@ class CrossAttention(Attention):
             key_source: As in a call, but values and not symbolic tensors.
             value_source: Likewise.
             padding_mask: Likewise.
+            segment_ids: Those of the keys, `(batch, keys)`.
         """
         if isinstance(key_source, keras.KerasTensor):
             raise TypeError(
@@ -85,8 +95,11 @@ class CrossAttention(Attention):
             )
         checks = Checks(self._owner, self.check_values)
         keys, values, real = self._read_sources(key_source, value_source, padding_mask, checks)
+        segments = {}
+        if segment_ids is not None:
+            segments["segment_ids"] = read_segments(segment_ids, keys[:, 0], checks)
         keys, values = map(checks.mark, checks.enforce((keys, values)))
-        return new_cache(keys, values, real)
+        return new_cache(keys, values, real) | segments
 
     def _read_sources(
         self, key_source: Any, value_source: Any, padding_mask: Any, checks: Checks
@@ -97,7 +110,8 @@ class CrossAttention(Attention):
 
         key_source = read(key_source, "key_source")
         value_source = None if value_source is None else read(value_source, "value_source")
-        return self._keys_and_values(key_source, value_source, padding_mask, checks)
+        keys, values, real = self._keys_and_values(key_source, value_source, padding_mask, checks)
+        return self._with_positions([keys], None, real, None, checks)[0], values, real
 
     @execution.never_compile
     def call(
@@ -107,6 +121,8 @@ class CrossAttention(Attention):
         value_source: Tensor | None = None,
         *,
         padding_mask: Any = None,
+        positions: Any = None,
+        segment_ids: Any = None,
         attention_mask: Any = None,
         attention_bias: Any = None,
         return_attention_scores: bool = False,
@@ -115,7 +131,8 @@ class CrossAttention(Attention):
     ) -> Any:
         checks, start = Checks(self._owner, self.check_values), None
         self._require_one_source(key_source, value_source, padding_mask, cache)
-        queries = self._queries(query, "query", read_mask(query))
+        real_queries = read_mask(query)
+        queries = self._queries(query, "query", real_queries)
         if cache is None:
             keys, values, real = self._read_sources(key_source, value_source, padding_mask, checks)
             if not sizes_agree(queries.shape[:1], keys.shape[:1]):
@@ -123,11 +140,19 @@ class CrossAttention(Attention):
                     f"query has shape {shape_text(query)} and key_source {shape_text(key_source)}, "
                     "but their batch sizes must be the same."
                 )
+            segments = _read_segment_pair(segment_ids, query, key_source, checks)
+            tokens = Operands(queries, keys, values, real, **segments)
         else:
-            cache, start = read_cache(cache, self._cache_layout(), queries.shape[0], checks)
-            keys, values, real = cache["keys"], cache["values"], cache["padding_mask"]
+            own = None if segment_ids is None else read_segments(segment_ids, query, checks)
+            layout = self._cache_layout(segments=holds_segments(cache, own, checks))
+            if own is None and "segment_ids" in layout:
+                raise checks.error("the cache holds segment ids, so pass the queries' segment_ids.")
+            cache, start = read_cache(cache, layout, queries.shape[0], checks)
+            tokens = with_cached_keys(Operands(queries, None, None, query_segments=own), cache)
+        earlier = None if cache is None else cache["position"]
+        (queries,) = self._with_positions([queries], positions, real_queries, earlier, checks)
         extras = (attention_mask, attention_bias, return_attention_scores, training)
-        return self._attend(Operands(queries, keys, values, real), cache, start, *extras, checks)
+        return self._attend(tokens._replace(queries=queries), cache, start, *extras, checks)
 
     def _require_one_source(
         self, key_source: Any, value_source: Any, padding_mask: Any, cache: Any
@@ -155,3 +180,18 @@ class CrossAttention(Attention):
     ) -> Any:
         self._require_one_source(key_source, value_source, padding_mask, cache)
         return self._results_spec(query, key_source, cache, return_attention_scores)
+
+
+def _read_segment_pair(
+    ids: Any, query: Tensor, source: Tensor, checks: Checks
+) -> dict[str, Tensor]:
+    if ids is None:
+        return {}
+    if not (
+        isinstance(ids, tuple | list) and len(ids) == 2 and all(hasattr(x, "shape") for x in ids)
+    ):
+        raise checks.error("segment_ids must be a pair of arrays: the queries' ids, and the keys'.")
+    return {
+        "query_segments": read_segments(ids[0], query, checks),
+        "key_segments": read_segments(ids[1], source, checks),
+    }

@@ -17,16 +17,12 @@ from kerasx.runtime import Tensor, ops
 from kerasx.sequences.padded_layer import PaddedSequenceLayer
 from kerasx.sequences.padding import sequence_width
 from kerasx.sequences.sequence_pooling import SequencePooling, pooling_mode
+from kerasx.sequences.weight_options import WeightOptions
 
 
-class Head(PaddedSequenceLayer):
-    """An optional hidden layer, dropout, and the projection to classes."""
+class Projection(WeightOptions, PaddedSequenceLayer):
+    """An optional hidden layer, dropout, and a projection `classifier` that a subclass makes."""
 
-    num_classes: int = option(
-        doc="The number of outputs: 1 for one binary logit, or for one regression target.",
-        parser=parsers.integer(1),
-        kw_only=False,
-    )
     hidden_dim: int | None = option(
         None,
         doc="The width of a hidden layer, or None for no such layer.",
@@ -39,25 +35,21 @@ class Head(PaddedSequenceLayer):
     use_bias: bool = option(
         True, doc="Whether the hidden layer and the projection have a bias.", parser=parsers.flag
     )
-    activation: Any = option(None, doc="Applied to the logits.", parser=parsers.activation)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.num_classes == 1 and self._ends_in("softmax", "log_softmax"):
-            raise Checks(self._owner).error(
-                "a softmax over one class is constant. Use activation='sigmoid', or two classes."
-            )
         if self.hidden_dim is not None:
             self.hidden = self._dense(
                 "hidden", self.hidden_dim, self.hidden_activation, self.dtype_policy
             )
-        self._drop = keras.layers.Dropout(self.dropout, name="dropout", dtype=self.dtype_policy)
-        self.classifier = self._dense(
-            "classifier", self.num_classes, self.activation, self._wide_dtype
+        self._drop = keras.layers.Dropout(
+            self.dropout, seed=self.seed, name="dropout", dtype=self.dtype_policy
         )
 
     def _dense(self, name: str, units: int, activation: Any, dtype: Any) -> keras.layers.Dense:
-        return keras.layers.Dense(units, activation, self.use_bias, name=name, dtype=dtype)
+        return keras.layers.Dense(
+            units, activation, self.use_bias, name=name, dtype=dtype, **self._weight_options()
+        )
 
     @property
     def _output_dtype(self) -> str:
@@ -69,12 +61,35 @@ class Head(PaddedSequenceLayer):
             self.hidden.build((None, width))
         self.classifier.build((None, self.hidden_dim or width))
 
-    def _classify(self, features: Tensor, training: bool | None, checks: Checks) -> Tensor:
+    def _project(self, features: Tensor, training: bool | None) -> Tensor:
         if self.hidden_dim is not None:
             features = self.hidden(features)
-        scores = self.classifier(self._drop(features, training=training))
+        return self.classifier(self._drop(features, training=training))
+
+
+class Head(Projection):
+    """A projection to classes."""
+
+    num_classes: int = option(
+        doc="The number of outputs: 1 for one binary logit, or for one regression target.",
+        parser=parsers.integer(1),
+        kw_only=False,
+    )
+    activation: Any = option(None, doc="Applied to the logits.", parser=parsers.activation)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_classes == 1 and self._ends_in("softmax", "log_softmax"):
+            raise Checks(self._owner).error(
+                "a softmax over one class is constant. Use activation='sigmoid', or two classes."
+            )
+        self.classifier = self._dense(
+            "classifier", self.num_classes, self.activation, self._wide_dtype
+        )
+
+    def _classify(self, features: Tensor, training: bool | None, checks: Checks) -> Tensor:
         # The checks come last, so that after a failure no gradient reaches the head's weights.
-        return self._checked(scores, checks, training)
+        return self._checked(self._project(features, training), checks, training)
 
     def _ends_in(self, *names: str) -> bool:
         return keras.activations.get(self.activation) in map(keras.activations.get, names)
@@ -128,7 +143,10 @@ class SequenceClassificationHead(Head):
             )
         self.pooler = SequencePooling(self.pooling, name="pooler", dtype=self.dtype_policy)
         self._drop_pooled = keras.layers.Dropout(
-            self.pooled_dropout, name="pooled_dropout", dtype=self.dtype_policy
+            self.pooled_dropout,
+            seed=None if self.seed is None else self.seed + 1,
+            name="pooled_dropout",
+            dtype=self.dtype_policy,
         )
 
     def build(self, states_shape: Any) -> None:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from kerasx.core import limits
 from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, is_float, shape_text, sizes_agree, to_tensor
+from kerasx.core.convert import cast, dtype_of, is_float, shape_text, sizes_agree, to_tensor
 from kerasx.core.masks import read_flags
 from kerasx.runtime import Tensor, ops
+from kerasx.sequences.padding import one_per_token
 
 _AXES = "(batch, heads, queries, keys)"
 
@@ -54,3 +56,16 @@ def read_attention_bias(bias: Any, scores_shape: tuple[Any, ...], checks: Checks
         )
     bias = bias if "float64" in str(bias.dtype) else cast(bias, "float32")
     return _aligned(bias, "attention_bias", scores_shape, checks)
+
+
+def read_segments(ids: Any, sequences: Tensor, checks: Checks) -> Tensor:
+    """(batch, length) int32."""
+    ids = to_tensor(ids, "segment_ids", checks)
+    if dtype_of(ids) in ("float16", "bfloat16"):
+        raise checks.error(
+            f"segment_ids has dtype {dtype_of(ids)}, which cannot hold them. Keep them integers."
+        )
+    if is_float(ids) and checks.enabled:
+        is_whole = (ids == ops.round(ids)) & (abs(ids) <= limits.CLASSES)
+        checks.require(ops.all(is_whole), "segment_ids must be whole numbers. Keep them integers.")
+    return one_per_token(cast(ids, "int32"), "segment_ids", sequences, checks)

@@ -9,7 +9,7 @@ from kerasx.core import parsers
 from kerasx.core.checks import Checks
 from kerasx.core.convert import to_tensor
 from kerasx.core.loss_sums import Addable, as_loss, serialized_loss, weights_for
-from kerasx.core.options import register
+from kerasx.core.options import DEFAULT_CHANNEL_AXIS, image_channel_axis, register
 from kerasx.runtime import Tensor, execution, ops
 
 
@@ -18,10 +18,12 @@ class DeepSupervisionLoss(Addable):
     """Shrinks the labels and weights to the size of the prediction, and then applies `loss`.
 
     Each position takes the label whose pixel is nearest to its centre, so ids and void marks stay
-    whole. The channel axis is that of `loss`.
+    whole. The prediction must cover the same area as the labels, and not a crop of it.
 
     Args:
         loss: Any loss, or a sum of losses.
+        channel_axis: For one of Keras's losses; by default it follows `image_data_format`. A kerasx
+            loss has its own.
         name: The name in logs.
 
     Call arguments:
@@ -41,12 +43,16 @@ class DeepSupervisionLoss(Addable):
         Lee, Xie, Gallagher, Zhang and Tu, "Deeply-supervised nets", 2015.
     """
 
-    def __init__(self, loss: Any, *, name: str | None = None) -> None:
+    def __init__(
+        self, loss: Any, *, channel_axis: int = DEFAULT_CHANNEL_AXIS, name: str | None = None
+    ) -> None:
         self.loss = parsers.parse(type(self).__name__, "loss", loss, as_loss)
         axes = set(_channel_axes(self.loss))
         if len(axes) > 1:
             raise ValueError(f"{type(self).__name__}: give every term the same channel_axis.")
-        self._channel_axis = axes.pop() if axes else -1
+        self._channel_axis = (
+            axes.pop() if axes else image_channel_axis(channel_axis, type(self).__name__)
+        )
         super().__init__(name or "deep_supervision_loss", self.loss.reduction)
 
     @execution.without_autograph
@@ -81,11 +87,12 @@ class DeepSupervisionLoss(Addable):
         return x
 
     def get_config(self) -> dict[str, Any]:
-        return {"loss": serialized_loss(self.loss), "name": self.name}
+        axis = self._channel_axis or -1
+        return {"loss": serialized_loss(self.loss), "channel_axis": axis, "name": self.name}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(keras.saving.deserialize_keras_object(config["loss"]), name=config["name"])
+        return cls(**{**config, "loss": keras.saving.deserialize_keras_object(config["loss"])})
 
 
 def _channel_axes(loss: Any) -> Iterator[int | None]:

@@ -1,5 +1,6 @@
 """Logs the terms of a sum of losses one by one. Keras collects no metric from a loss itself."""
 
+import functools
 from collections import Counter
 from typing import Any, ClassVar, Self
 
@@ -76,7 +77,8 @@ def term_metrics(loss: Any) -> list[MeanLoss]:
     """
     loss = parsers.parse("term_metrics", "loss", loss, as_loss)
     if isinstance(loss, DeepSupervisionLoss):
-        return [MeanLoss(DeepSupervisionLoss(x.loss), name=x.name) for x in term_metrics(loss.loss)]
+        shrinking = functools.partial(DeepSupervisionLoss, channel_axis=loss._channel_axis or -1)
+        return [MeanLoss(shrinking(x.loss), name=x.name) for x in term_metrics(loss.loss)]
     metrics, seen = [], Counter[str]()
     for term in loss.losses if isinstance(loss, WeightedSumLoss) else [loss]:
         suffix = f"_{seen[term.name]}" if seen[term.name] else ""

@@ -26,7 +26,7 @@ def test_no_threshold_is_better(seed, beta, from_logits):
         )
     batch, options = (truth, logit(scores) if from_logits else scores), {"multilabel": True}
     options["from_logits"] = from_logits
-    streaming = kerasx.AUROC(**options)
+    streaming = kerasx.AUROC(target_class_ids=[2, 0], **options)
     streaming.update_state(*batch)
     for found in kerasx.best_threshold(*batch, beta, **options), streaming.best_threshold(beta):
         close(kerasx.f1_score(*batch, beta=beta, threshold=found, average=None, **options), best)

@@ -64,3 +64,5 @@ def test_mistakes_are_named():
         kerasx.dice_loss(IDS, SCORES[..., :2], regions=REGIONS)
     with pytest.raises(ValueError, match="ignore_class=255"):
         kerasx.dice_loss(IDS * 0 + 255, SCORES[..., :2], regions=REGIONS, multilabel=True)
+    with pytest.raises(ValueError, match="one per region, pass multilabel=True"):
+        kerasx.dice_score([[2]], [[[1.0, 1.0, 0.0]]], regions={"a": (1, 2), "b": 2, "c": 1})

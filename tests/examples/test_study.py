@@ -15,5 +15,5 @@ def test_a_short_run_writes_the_comparison(tmp_path, capsys, monkeypatch):
     assert "one averaged brain" in capsys.readouterr().out
     with (tmp_path / "study-comparison.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert {"Dice", "HD95 in mm"} < {row["metric"] for row in rows}
+    assert {"Dice", "mean distance in mm"} < {row["metric"] for row in rows}
     assert (tmp_path / "study-slices.png").read_bytes().startswith(b"\x89PNG")

@@ -74,6 +74,8 @@ def test_a_range_per_image():
         close(kerasx.psnr(true, noisy, max_val=max_val), expected)
         expected = [structural_similarity(a, b, data_range=x, **WANG) for a, b, x in images]
         close(kerasx.ssim(true, noisy, max_val=max_val), expected)
+    with pytest.raises(ValueError, match="shift the images to start at 0"):
+        kerasx.psnr(CLEAN - 0.9, NOISY - 0.9, max_val="truth")
     with pytest.raises(ValueError, match="one per image"):
         kerasx.psnr(true, noisy, max_val=[1, 2, 3])
 

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import torch
-from examples_by_class import EXAMPLES, LAYER_EXAMPLES, LOGITS, NEED_HOST
+from examples_by_class import EXAMPLES, LAYER_EXAMPLES, LOGITS, NEED_HOST, weights_shape
 from support import BACKEND, close
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
@@ -98,7 +98,7 @@ def step_of(name, *, weighted=True, **changes):
     subject = made(name, **changes)
     # Copies, which NumPy does not share.
     y_true, y_pred = (tensor(x).clone() for x in EXAMPLES[name][1])
-    weights = tensor(np.ones(y_pred.shape[:-1])).clone() if weighted else None
+    weights = tensor(np.ones(weights_shape(name))).clone() if weighted else None
     if name in LOSSES:
         return lambda: torch.autograd.grad(
             subject(y_true, y_pred.requires_grad_(), weights), y_pred

@@ -231,3 +231,11 @@ def test_the_mean_over_thresholds():
     # Up to 0.65 two of three objects match. Above it one does, and one is false.
     close(kerasx.object_average_precision(truth, predicted), (4 * 2 / 3 + 6 * 1 / 4) / 10)
     close(kerasx.object_f1_score(truth, predicted, iou_threshold=[0.5, 0.9]), (4 / 5 + 2 / 5) / 2)
+
+
+def test_a_volume_of_masks_is_not_read_as_classes():
+    volume = np.zeros((1, 4, 4, 4), int)
+    volume[0, :2, :2, :2] = 1
+    with pytest.raises(ValueError, match="channel_axis=None"):
+        kerasx.object_f1_score(volume, volume, connectivity=1)
+    assert kerasx.object_f1_score(volume, volume, connectivity=26, channel_axis=None) == 1

@@ -133,3 +133,13 @@ def test_text_stays_text(tmp_path):
     axes = report.plot(report, path=tmp_path / "scores.png").axes[0]
     assert axes.get_xticklabels()[0].get_text() == "$a_"
     assert sorted(axes.collections[0].get_offsets()[:, 1]) == [-0.5, 1]
+
+
+def test_a_map_goes_on_after_a_case_that_cannot_be_read():
+    def load(number):
+        return case(number)._replace(spacing=None) if 1 / (number - 1) == 1 else case(number)
+
+    with pytest.warns(UserWarning, match="number 2 failed|c2 has no spacing") as caught:
+        report = kerasx.score_cases(map(load, range(4)), [kerasx.HausdorffDistance(**IDS)], **QUIET)
+    assert "c2 has no spacing" in str(caught[-1].message)
+    assert [(row["cases"], row["left_out"]) for row in report.summary()] == [(3, 1), (0, 4)]

@@ -49,3 +49,19 @@ def test_a_model_trains_and_logs_its_terms(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     logs = loaded.evaluate(x, [IDS] * 2, return_dict=True, verbose=0)
     close(logs["half_dice_loss"] + 3 * logs["half_focal_loss"], logs["half_loss"])
+
+
+def test_one_of_keras_s_losses_with_channels_first():
+    large = random.random((2, 3, 4, 4))
+    loss = kerasx.DeepSupervisionLoss("mae", channel_axis=1)
+    close(loss(large, np.zeros((2, 3, 2, 2))), large[..., 1::2, 1::2].mean())
+
+
+@pytest.mark.slow
+def test_a_metric_on_a_coarse_output_is_explained():
+    inputs = keras.Input((8, 9, 3))
+    model = keras.Model(inputs, [keras.layers.AveragePooling2D(x)(inputs) for x in (1, (2, 3))])
+    loss = kerasx.DeepSupervisionLoss(kerasx.DiceLoss(**OPTIONS))
+    model.compile("sgd", loss, metrics=[[kerasx.DiceScore(**OPTIONS)] for _ in range(2)])
+    with pytest.raises(ValueError, match="only to the full-size output"):
+        model.evaluate(np.zeros((2, 8, 9, 3)), [IDS] * 2, verbose=0)

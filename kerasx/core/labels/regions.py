@@ -82,6 +82,14 @@ def _predicted_regions(
     bounds = ops.bounds(scores)
     are_checked = batch.measure and not (decides or batch.from_logits)
     check_extremes(Extremes(bounds, probabilities=bounds if are_checked else None), batch, checks)
+    if batch.measure and not batch.from_logits and batch.classes == table.shape[1]:
+        highest = ops.bounds(sum_classes(scores)).high
+        checks.require(
+            ~((highest > 1.05) & (bounds.low >= 0) & (bounds.high <= 1)),
+            "a row of y_pred sums to {}, so its channels are not classes. If it has one per "
+            "region, pass multilabel=True.",
+            highest,
+        )
     if decides:
         return ops.take(table, ops.argmax(scores, axis=-1), axis=0)
     if not batch.from_logits:

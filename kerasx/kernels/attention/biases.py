@@ -24,15 +24,24 @@ def diagonals(values: Tensor, rows: Tensor) -> Tensor:
     return ops.reshape(repeated[:, : rows * size], (count, rows, size))[..., rows - 1 :]
 
 
-def causal_as_bias(operands: Operands) -> Operands:
-    """The same attention, with the causal flag folded into the bias by offset."""
-    if not operands.causal:
+def offsets_as_bias(operands: Operands) -> Operands:
+    """The same attention, with the causal flag and the window folded into the bias by offset."""
+    if not operands.causal and operands.window is None:
         return operands
-    apart = offsets(ops.shape(operands.queries)[2], ops.shape(operands.keys)[2], operands.start)
-    by_offset = ops.where(apart > 0, HIDDEN, 0.0)[None]
+    batch, _, keys, _ = ops.shape(operands.keys)
+    apart = offsets(ops.shape(operands.queries)[2], keys, operands.start)
+    is_hidden, real_keys = apart > 0, operands.real_keys
+    if operands.window is not None:
+        reach = 0 if operands.causal else operands.window - 1
+        is_hidden = (apart > reach) | (apart <= -operands.window)
+        # A window may hold no key, which `joint_bias` looks for only if there is a mask.
+        real_keys = ops.ones((batch, keys), "bool") if real_keys is None else real_keys
+    by_offset = ops.expand_dims(ops.where(is_hidden, HIDDEN, 0.0), 0)
     if operands.by_offset is not None:
         by_offset = ops.add(operands.by_offset, by_offset)
-    return operands._replace(by_offset=by_offset, causal=False, start=None)
+    return operands._replace(
+        by_offset=by_offset, real_keys=real_keys, causal=False, start=None, window=None
+    )
 
 
 def joint_bias(operands: Operands) -> tuple[Tensor | None, Tensor | None]:
@@ -40,11 +49,14 @@ def joint_bias(operands: Operands) -> tuple[Tensor | None, Tensor | None]:
 
     The first is None if there is no bias, and the second if every query sees one.
     """
-    operands = causal_as_bias(operands)
+    operands = offsets_as_bias(operands)
     dtype = "float64" if dtype_of(operands.queries) == "float64" else "float32"
     masks = [operands.allowed]
     if operands.real_keys is not None:
         masks.append(ops.expand_dims(ops.expand_dims(operands.real_keys, 1), 1))
+    if operands.key_segments is not None:
+        own = ops.expand_dims(operands.query_segments, 2)
+        masks.append(ops.expand_dims(ops.equal(own, ops.expand_dims(operands.key_segments, 1)), 1))
     terms = [ops.where(mask, 0.0, HIDDEN) for mask in masks if mask is not None]
     if operands.bias is not None:
         terms.append(ops.where(operands.bias < HIDDEN, HIDDEN, operands.bias))

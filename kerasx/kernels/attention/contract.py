@@ -26,10 +26,19 @@ class Operands(NamedTuple):
     dropout: float = 0.0
     causal: bool = False
     start: Tensor | None = None  # the first query's position among the keys; None for 0
+    window: int | None = None  # a query sees keys that are less than this far away
+    # A query sees the keys of its own segment. They are (batch, queries) and (batch, keys).
+    query_segments: Tensor | None = None
+    key_segments: Tensor | None = None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a query sees only some stretch of the keys."""
+        return self.window is not None or self.key_segments is not None
 
     @property
     def is_structured(self) -> bool:
         """Whether a causal flag and the keys' padding say all that is hidden, with no bias."""
         has_matrix = self.allowed is not None or self.bias is not None
         is_shifted = self.causal and self.start is not None
-        return not (has_matrix or is_shifted or self.by_offset is not None)
+        return not (has_matrix or is_shifted or self.is_local or self.by_offset is not None)

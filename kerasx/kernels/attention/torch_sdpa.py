@@ -8,7 +8,7 @@ import torch
 
 from kerasx.core.convert import keep
 from kerasx.kernels.attention import reference
-from kerasx.kernels.attention.biases import causal_as_bias
+from kerasx.kernels.attention.biases import offsets_as_bias
 from kerasx.kernels.attention.contract import Operands
 from kerasx.kernels.attention.padding import padding_as_feature, sees_a_key, with_equal_widths
 from kerasx.runtime import Tensor, execution
@@ -19,7 +19,7 @@ from kerasx.runtime.torch.ops import seed_number
 def supports(operands: Operands) -> bool:
     """Only what torch computes without falling back to a kernel that holds all the scores."""
     queries = operands.queries
-    if not queries.numel() or not operands.keys.numel():
+    if not queries.numel() or not operands.keys.numel() or operands.is_local:
         return False
     if execution.is_sharded(queries) and queries.is_cpu:
         return False
@@ -38,7 +38,7 @@ def _bias_is_a_view(operands: Operands) -> bool:
 
 def run(operands: Operands) -> Tensor:
     if not operands.is_structured:
-        return _with_bias_by_offset(causal_as_bias(operands))
+        return _with_bias_by_offset(offsets_as_bias(operands))
     if operands.real_keys is None:
         return scaled_dot_product(operands, None)
     sees = sees_a_key(operands)

@@ -122,3 +122,7 @@ def on_host(
         return jnp.asarray(run(*inputs))
     constants = map(jax.lax.stop_gradient, inputs)
     return jax.pure_callback(run, result, *constants, vmap_method="sequential")
+
+
+def scan(step: Callable[..., Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:
+    return jax.lax.scan(step, carry, inputs, reverse=reverse)

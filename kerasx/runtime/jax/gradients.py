@@ -35,12 +35,16 @@ def value_and_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple
 
 
 def map_blocks(
-    function: Callable[[dict[str, Tensor]], Tensor],
+    functions: Sequence[Callable[[dict[str, Tensor]], Tensor]],
     blocks: dict[str, Tensor],
     shared: dict[str, Tensor],
     dtype: str,
 ) -> Tensor:
     def run(block: dict[str, Tensor]) -> Tensor:
-        return function({**block, **shared})
+        if len(functions) == 1:
+            return functions[0]({**block, **shared})
+        # A branch would otherwise keep room for the intermediate values of all others.
+        branches = [jax.checkpoint(function, prevent_cse=False) for function in functions]
+        return jax.lax.switch(block["choice"], branches, {**block, **shared})
 
     return jax.lax.map(jax.checkpoint(run, prevent_cse=False), blocks)

@@ -122,3 +122,7 @@ def scalars(vector: Tensor) -> list[Tensor]:
         return [*so_far[_SCALARS_PER_TURN:], *jnp.unstack(row)], None
 
     return list(jax.lax.scan(turn, [vector[0]] * len(vector), rows)[0])
+
+
+def read(x: Tensor, start: Tensor, size: int, axis: int) -> Tensor:
+    return jax.lax.dynamic_slice_in_dim(x, start, size, axis)

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -6,10 +6,10 @@ from kerasx.runtime.backend import Tensor
 
 
 def map_blocks(
-    function: Callable[[dict[str, Tensor]], Tensor],
+    functions: Sequence[Callable[[dict[str, Tensor]], Tensor]],
     blocks: dict[str, Tensor],
     shared: dict[str, Tensor],
     dtype: str,
 ) -> Tensor:
-    slices = (dict(zip(blocks, parts, strict=True)) for parts in zip(*blocks.values(), strict=True))
-    return np.stack([function({**block, **shared}) for block in slices])
+    slices = (dict(zip(blocks, x, strict=True)) for x in zip(*blocks.values(), strict=True))
+    return np.stack([functions[x.get("choice", 0)]({**x, **shared}) for x in slices])

@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -49,13 +50,13 @@ def value_and_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple
 
 
 def map_blocks(
-    function: Callable[[dict[str, Tensor]], Tensor],
+    functions: Sequence[Callable[[dict[str, Tensor]], Tensor]],
     blocks: dict[str, Tensor],
     shared: dict[str, Tensor],
     dtype: str,
 ) -> Tensor:
     if not (is_recorded() or is_fused()):
-        return _map_by_joining(lambda block: function({**block, **shared}), blocks)
+        return _map_by_joining(lambda block: _chosen(functions, {**block, **shared}), blocks)
     inputs = {**blocks, **shared}
     floats = [name for name, x in inputs.items() if x.dtype.is_floating]
 
@@ -64,11 +65,11 @@ def map_blocks(
         sliced, whole = ({name: parts[name] for name in names} for names in (blocks, shared))
 
         def backward(upstream: Tensor) -> list[Tensor]:
-            gradients = _gradients_by_block(function, sliced, whole, floats, upstream)
+            gradients = _gradients_by_block(functions, sliced, whole, floats, upstream)
             return [gradients[name] for name in floats]
 
         outputs = tf.map_fn(
-            lambda block: function({**block, **whole}),
+            lambda block: _chosen(functions, {**block, **whole}),
             sliced,
             parallel_iterations=1,
             fn_output_signature=tf.as_dtype(dtype),
@@ -76,6 +77,19 @@ def map_blocks(
         return outputs, backward
 
     return tf.custom_gradient(forward)(*(inputs[name] for name in floats))
+
+
+def _chosen(
+    functions: Sequence[Callable[..., Any]], parts: dict[str, Tensor], first: int = 0
+) -> Any:
+    """Calls the function that `parts` chooses. LiteRT has no `tf.switch_case`."""
+    if first == len(functions) - 1:
+        return functions[first](dict(parts))
+    return tf.cond(
+        tf.equal(parts["choice"], first),
+        lambda: functions[first](dict(parts)),
+        lambda: _chosen(functions, parts, first + 1),
+    )
 
 
 def _map_by_joining(
@@ -101,7 +115,7 @@ def _map_by_joining(
 
 
 def _gradients_by_block(
-    function: Callable[[dict[str, Tensor]], Tensor],
+    functions: Sequence[Callable[[dict[str, Tensor]], Tensor]],
     blocks: dict[str, Tensor],
     shared: dict[str, Tensor],
     names: Sequence[str],
@@ -111,13 +125,19 @@ def _gradients_by_block(
     upstream = tf.convert_to_tensor(upstream)
     count = tf.shape(upstream)[0]
 
-    def step(index: Tensor, stacks: dict[str, Tensor], sums: dict[str, Tensor]) -> Any:
-        parts = {**{name: tf.gather(x, index) for name, x in blocks.items()}, **shared}
+    def gradients_of(function: Any, slope: Tensor, parts: dict[str, Tensor]) -> Any:
         watched = {name: parts[name] for name in names}
         with tf.GradientTape() as tape:
             tape.watch(watched)
             output = function(parts)
-        found = tape.gradient(output, watched, tf.gather(upstream, index))
+        return {
+            k: tf.convert_to_tensor(x) for k, x in tape.gradient(output, watched, slope).items()
+        }
+
+    def step(index: Tensor, stacks: dict[str, Tensor], sums: dict[str, Tensor]) -> Any:
+        parts = {**{name: tf.gather(x, index) for name, x in blocks.items()}, **shared}
+        slope = tf.gather(upstream, index)
+        found = _chosen([functools.partial(gradients_of, x, slope) for x in functions], parts)
         stacks = {name: stack.write(index, found[name]) for name, stack in stacks.items()}
         sums = {name: tf.ensure_shape(x + found[name], x.shape) for name, x in sums.items()}
         return index + 1, stacks, sums

@@ -166,3 +166,12 @@ def write(x: Tensor, part: Tensor, start: Tensor, axis: int) -> Tensor:
 
 def uniform(like: Tensor, seed: Tensor) -> Tensor:
     return tf.random.stateless_uniform(tf.shape(like), tf.cast(seed, tf.int32))
+
+
+def read(x: Tensor, start: Tensor, size: Tensor, axis: int) -> Tensor:
+    if is_fused():
+        # XLA differentiates a slice only if its start is a constant.
+        return tf.gather(x, start + tf.range(size), axis=axis)
+    part = x[(*[slice(None)] * axis, slice(start, start + size))]
+    part.set_shape([*x.shape[:axis], tf.get_static_value(size), *x.shape[axis + 1 :]])
+    return part

@@ -98,12 +98,12 @@ def nan_unless_finite(result: Tensor, bounds: Bounds) -> Tensor:
 
 def raised_at_end(function: Function) -> Function:
     @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: Any, **options: Any) -> Any:
         if _pending.findings is not None:
-            return function(*arguments)
+            return function(*arguments, **options)
         _pending.findings = []
         try:
-            return function(*arguments)
+            return function(*arguments, **options)
         finally:
             # Also after another exception, of which a failed check is the likely cause.
             findings, _pending.findings = _pending.findings, None

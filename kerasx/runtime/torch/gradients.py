@@ -55,15 +55,18 @@ def needs_gradient(x: Tensor) -> bool:
 
 
 def map_blocks(
-    function: Callable[[dict[str, Tensor]], Tensor],
+    functions: Sequence[Callable[[dict[str, Tensor]], Tensor]],
     blocks: dict[str, Tensor],
     shared: dict[str, Tensor],
     dtype: str,
 ) -> Tensor:
+    choices = blocks["choice"].tolist() if len(functions) > 1 else None
+
     # Results go straight into their places. Kept apart, they would pin the memory that the
     # large intermediate values of each block leave.
     def run(inputs: Sequence[Tensor], index: int) -> tuple[Tensor, list[Tensor]]:
         parts = [x[index] if at < len(blocks) else x for at, x in enumerate(inputs)]
+        function = functions[choices[index] if choices else 0]
         return function(dict(zip([*blocks, *shared], parts, strict=True))), parts
 
     def forward(*inputs: Tensor) -> Any:

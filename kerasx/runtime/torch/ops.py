@@ -115,6 +115,8 @@ def pick(values: Tensor, ids: Tensor) -> Tensor:
 
 
 def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
+    if indices.ndim == 1:
+        return rows.index_select(0, indices)
     return rows.index_select(0, indices.flatten()).view(*indices.shape, rows.shape[1])
 
 
@@ -176,3 +178,9 @@ def add_in_float64(pair: keras.Variable, values: Tensor) -> bool:
 def add_product_on_host(total: Any, values: Any, factors: Any) -> None:
     values = values if values.flags.writeable and min(values.strides) >= 0 else values.copy()
     torch.from_numpy(total).addcmul_(torch.from_numpy(values), torch.from_numpy(factors))
+
+
+def read(x: Tensor, start: Tensor, size: int, axis: int) -> Tensor:
+    if x.is_cpu:
+        return x.narrow(axis, int(start), size)
+    return x.index_select(axis, start + torch.arange(size, device=x.device))

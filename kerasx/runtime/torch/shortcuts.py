@@ -132,3 +132,19 @@ def all(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     if not isinstance(x, torch.Tensor):
         return keras.ops.all(x, axis, keepdims)
     return x.all() if axis is None and not keepdims else x.all(axis, keepdims)
+
+
+def amax(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+    return x.amax(axis, keepdims) if isinstance(axis, int) else keras.ops.amax(x, axis, keepdims)
+
+
+def exp(x: Tensor) -> Tensor:
+    return x.exp()
+
+
+def log(x: Tensor) -> Tensor:
+    return x.log()
+
+
+def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    return x.argmax(axis, keepdims).int()

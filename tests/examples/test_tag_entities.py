@@ -1,0 +1,55 @@
+import re
+
+import pytest
+import tag_entities
+import transformers
+from conll import ConllError, read_conll, tag_ids
+from hub import pretrained
+
+PLAIN = "Ada\tB-PER\nLovelace\tI-PER\nwrote\tO\n\n#1\tO\nLondon\tB-LOC\n"
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN,
+        "\ufeff" + PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\t", "  NNP "),
+        "-DOCSTART- -X- O\n\n" + PLAIN.replace("\n\n", "\n\t \n\n"),
+        "word\ttag\n# my notes\n" + PLAIN.replace("I-PER", "i-per"),
+        PLAIN.replace("B-", "I-"),
+        PLAIN.replace("I-", "E-").replace("B-LOC", "U-LOC"),
+    ],
+)
+def test_files_as_people_save_them(text, tmp_path):
+    (tmp_path / "a").write_bytes(text.encode())
+    sentences = read_conll(tmp_path / "a")
+    assert [x.words for x in sentences] == [["Ada", "Lovelace", "wrote"], ["#1", "London"]]
+    assert tag_ids(sentences) == (["O", "B-LOC", "I-LOC", "B-PER", "I-PER"], [[3, 4, 0], [0, 1]])
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"a\tO\nb\n", "line 2: 'b'"),
+        (b"a,O\n", "a tab or spaces"),
+        (b"\xe9\tO", "--encoding"),
+        (b"", "no line"),
+    ],
+)
+def test_faults_are_named(content, words, tmp_path):
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(ConllError, match=words):
+        read_conll(tmp_path / "a")
+
+
+@pytest.mark.slow
+def test_a_whole_run_learns_a_repeated_text(tmp_path, capsys, monkeypatch):
+    pretrained(transformers.AutoTokenizer, tag_entities.ENCODER)
+    monkeypatch.setattr(tag_entities, "MAX_PIECES", 4)
+    (tmp_path / "a").write_text((PLAIN + "\n") * 5)
+    tag_entities.main([str(tmp_path / "a"), "--epochs", "15"])
+    printed = capsys.readouterr().out
+    assert re.findall(r"(?m)^(\w+) +1 +1 +1$", printed) == ["LOC", "PER", "all"]

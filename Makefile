@@ -19,7 +19,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 PIP_INSTALL := pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lint demo federated bench bench-gpu docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
+.PHONY: test quick lint demo federated bench bench-gpu addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
 
 # Everything that CI runs.
 test: lint docs
@@ -69,14 +69,18 @@ stability: .venv/installed .venv-flower/installed
 	KERAS_BACKEND=torch PYTHONPATH=.venv/oldest-keras:tests $(DEV)/python -m stability.record
 	PYTHONPATH=tests $(FLOWER)/python tests/flower/test_signatures.py
 
+# Records the values of tensorflow-addons, against which the suite checks docs/migration.md.
+addons: .venv/addons/installed
+	PYTHONPATH=.venv/addons:tests $(DEV)/python tests/addons/record.py
+
 dist-check: .venv/installed
 	$(DEV)/python tools/dist_check.py $(ARGS)
 
 # oneDNN, the default on newer processors, makes the TensorFlow peers fastest.
 bench: export TF_ENABLE_ONEDNN_OPTS ?= 1
-bench: .venv/installed
+bench: .venv/addons/installed
 	@for backend in $(BACKENDS); do \
-		KERAS_BACKEND=$$backend $(DEV)/python benchmarks/run.py $(ARGS) || exit; \
+		KERAS_BACKEND=$$backend PYTHONPATH=.venv/addons:tests $(DEV)/python benchmarks/run.py $(ARGS) || exit; \
 	done
 
 bench-gpu: $(GPU_INSTALL)
@@ -94,6 +98,11 @@ bench-gpu: $(GPU_INSTALL)
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(DEV)/$(PIP_INSTALL) -c constraints.txt -e ".[tensorflow,jax,torch,testing,examples,text-examples,dev]"
+	touch $@
+
+.venv/addons/installed: .venv/installed
+	$(DEV)/$(PIP_INSTALL) --no-deps --upgrade --target .venv/addons \
+		tensorflow-addons==0.23.0 tf-keras==2.22.0 typeguard==2.13.3
 	touch $@
 
 .venv-flower/installed: pyproject.toml constraints-flower.txt

@@ -2,9 +2,16 @@ site_name: kerasx
 site_description: Checked, fast losses, metrics and layers for Keras 3
 strict: true
 theme:
-  name: readthedocs
-  highlightjs: false  # it would be fetched from another site
+  name: material
+  font: false  # Fonts would be fetched from another site.
+  features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
+extra:
+  generator: false
 extra_css: [wide.css]
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
 plugins:
   - search
   - include-markdown
@@ -26,43 +33,36 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - Overview: index.md
-  - Basics:
+  - Start here:
+      - Overview: index.md
       - choosing.md
       - input.md
       - errors.md
-      - gpu.md
       - migration.md
-      - segmentation-tutorial.md
-      - segmentation-demo.md
-  - Losses and metrics:
-      - losses.md
-      - metrics.md
-      - boundaries.md
-      - volumes.md
-      - reports.md
-      - objects.md
-      - ranking.md
-      - images.md
-      - grids.md
-  - Layers:
-      - attention.md
-      - image-attention.md
-      - heads.md
-      - quantization.md
-      - export.md
-  - Training:
-      - training.md
-      - distributed.md
-      - federated.md
-  - Tools:
-      - plots.md
-      - nested.md
-      - scientific.md
-      - extending.md
-      - testing.md
-  - The project:
-      - reference.md
+  - Tutorials:
+      - Segmentation: segmentation-tutorial.md
+      - Restoration: restoration-tutorial.md
+      - Text: text-tutorial.md
+      - examples.md
+  - Guides:
+      - Classification: [losses.md, metrics.md, ranking.md]
+      - Segmentation: [volumes.md, boundaries.md, objects.md, reports.md]
+      - Images: [images.md, grids.md, image-attention.md]
+      - Sequences: [attention.md, heads.md, tagging.md]
+      - embeddings.md
+      - Training: [training.md, wrappers.md, quantization.md, gpu.md, distributed.md, federated.md, export.md]
+      - Tools: [plots.md, nested.md, scientific.md]
+      - Your own objects: [extending.md, testing.md]
+  - Reference:
+      - reference/classification.md
+      - reference/segmentation.md
+      - reference/images.md
+      - reference/sequences.md
+      - reference/detection.md
+      - reference/training.md
+      - reference/tools.md
+      - reference/extend.md
+  - Project:
       - performance.md
       - stability.md
       - architecture.md

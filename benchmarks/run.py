@@ -4,6 +4,7 @@ import sys
 import warnings
 
 import attention
+import embeddings
 import host_time
 import images
 import objects
@@ -22,6 +23,7 @@ BENCHMARKS = {
         images,
         attention,
         tagging,
+        embeddings,
         surfaces,
         objects,
         ranking,

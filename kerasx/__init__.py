@@ -39,6 +39,7 @@ from kerasx.classification.crossentropy import (
 )
 from kerasx.classification.curves import best_threshold
 from kerasx.classification.dice_crossentropy import DiceCrossentropyLoss, dice_crossentropy_loss
+from kerasx.classification.exact_match import ExactMatch, exact_match
 from kerasx.classification.focal import FocalLoss, focal_loss
 from kerasx.classification.label_helpers import balanced_class_weights, one_hot
 from kerasx.classification.overlap_losses import (
@@ -59,6 +60,7 @@ from kerasx.classification.ranking import AUROC, AveragePrecision, auroc, averag
 from kerasx.classification.top_k import TopKCrossentropy, top_k_crossentropy
 from kerasx.core.loss_sums import WeightedSumLoss
 from kerasx.core.specs import TensorSpec
+from kerasx.detection.boxes import BoxIoULoss, box_iou_loss
 from kerasx.detection.point_matching import match_points
 from kerasx.detection.spot_encoding import decode_spots, encode_spots
 from kerasx.detection.spot_losses import (
@@ -71,6 +73,13 @@ from kerasx.detection.spot_losses import (
     spot_rmse,
 )
 from kerasx.detection.spot_metric import SpotF1Score, spot_f1_score
+from kerasx.embeddings.contrastive import (
+    ContrastiveLoss,
+    SupervisedContrastiveLoss,
+    contrastive_loss,
+    supervised_contrastive_loss,
+)
+from kerasx.embeddings.triplets import TripletLoss, triplet_loss
 from kerasx.federated.metric_merging import merge_metric_states
 from kerasx.federated.metric_state import metric_state
 from kerasx.federated.model_weights import ModelWeights
@@ -100,6 +109,8 @@ from kerasx.plots.segmentation import plot_segmentation
 from kerasx.quantization.activations import FakeQuantization
 from kerasx.quantization.fake_quantize import fake_quantize
 from kerasx.quantization.kernel_weights import FakeQuantizedWeights
+from kerasx.regression.kappa import KappaLoss, kappa_loss
+from kerasx.regression.pinball import PinballLoss, pinball_loss
 from kerasx.scientific.autocorrelation import autocorrelation_time
 from kerasx.scientific.autocorrelation_plot import plot_autocorrelation_time
 from kerasx.scientific.log_normalization import LogNormalization
@@ -168,8 +179,10 @@ from kerasx.training.multi_optimizer import MultiOptimizerModel
 from kerasx.training.objectives import Objective
 from kerasx.training.preflight import preflight
 from kerasx.training.raise_on_invalid import RaiseOnInvalidInput
+from kerasx.training.stochastic_depth import StochasticDepth
+from kerasx.training.weight_normalization import WeightNormalization
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AUROC",
@@ -185,6 +198,7 @@ __all__ = [
     "BalancedAccuracy",
     "BestPathScore",
     "BoundaryLoss",
+    "BoxIoULoss",
     "CRFHead",
     "CRFLoss",
     "CalibrationError",
@@ -193,6 +207,7 @@ __all__ = [
     "CharbonnierLoss",
     "CohenKappa",
     "ConfusionMatrix",
+    "ContrastiveLoss",
     "ConvolutionalBlockAttention",
     "CrossAttention",
     "DeepSupervisionLoss",
@@ -200,6 +215,7 @@ __all__ = [
     "DiceLoss",
     "DiceScore",
     "EntityF1Score",
+    "ExactMatch",
     "F1Loss",
     "F1Score",
     "FakeQuantization",
@@ -213,6 +229,7 @@ __all__ = [
     "HausdorffLoss",
     "JaccardLoss",
     "JaccardScore",
+    "KappaLoss",
     "LesionWiseDice",
     "LesionWiseHausdorffDistance",
     "LocalCorrelationLoss",
@@ -231,6 +248,7 @@ __all__ = [
     "Objective",
     "PanopticQuality",
     "PerceptualLoss",
+    "PinballLoss",
     "Precision",
     "RaiseOnInvalidInput",
     "Recall",
@@ -246,12 +264,16 @@ __all__ = [
     "SpotLoss",
     "SpotOffsetLoss",
     "SqueezeExcitation",
+    "StochasticDepth",
+    "SupervisedContrastiveLoss",
     "SurfaceDice",
     "Table",
     "TensorSpec",
     "TokenClassificationHead",
     "TopKCrossentropy",
+    "TripletLoss",
     "TverskyLoss",
+    "WeightNormalization",
     "WeightedBinaryCrossentropy",
     "WeightedCategoricalCrossentropy",
     "WeightedSumLoss",
@@ -268,6 +290,7 @@ __all__ = [
     "best_path_score",
     "best_threshold",
     "boundary_loss",
+    "box_iou_loss",
     "calibration_error",
     "centerline_dice_loss",
     "charbonnier_loss",
@@ -277,6 +300,7 @@ __all__ = [
     "combined_dice_rmse",
     "combined_f1_rmse",
     "confusion_matrix",
+    "contrastive_loss",
     "crf_decode",
     "crf_log_likelihood",
     "crf_loss",
@@ -288,6 +312,7 @@ __all__ = [
     "distance_transform",
     "encode_spots",
     "entity_f1_score",
+    "exact_match",
     "f1_loss",
     "f1_score",
     "fake_quantize",
@@ -304,6 +329,7 @@ __all__ = [
     "infer_spec",
     "jaccard_loss",
     "jaccard_score",
+    "kappa_loss",
     "keep_largest_component",
     "lesion_wise_dice",
     "lesion_wise_hausdorff_distance",
@@ -322,6 +348,7 @@ __all__ = [
     "one_hot",
     "panoptic_quality",
     "perceptual_loss",
+    "pinball_loss",
     "plot_attention",
     "plot_autocorrelation_time",
     "plot_calibration",
@@ -345,12 +372,14 @@ __all__ = [
     "ssim",
     "ssim_loss",
     "ssim_map",
+    "supervised_contrastive_loss",
     "surface_dice",
     "surface_distances",
     "term_metrics",
     "to_numpy",
     "to_tensors",
     "top_k_crossentropy",
+    "triplet_loss",
     "tversky_loss",
     "weighted_binary_crossentropy",
     "weighted_categorical_crossentropy",

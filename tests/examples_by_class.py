@@ -24,6 +24,8 @@ TAGGED = (IDS[:, 0], LOGITS[1][:, 0])
 # The output of a CRFHead with three tags, for six tokens, of which some are padding.
 CRF_OUTPUTS = np.random.default_rng(2).normal(size=(4, 11, 4)).astype("float32")
 CRF_OUTPUTS[..., 3] = np.pad(IDS[:, 1] > 0, [(0, 0), (0, 5)])
+EMBEDDINGS = (IDS[0, :2].reshape(12, 1), LOGITS[1][0, :2].reshape(12, 3))
+CORNERS = np.random.default_rng(3).random((2, 3, 5, 4)).astype("float32")
 SCALES = {"filter_size": 3, "power_factors": [0.4, 0.6]}
 
 
@@ -99,6 +101,13 @@ EXAMPLES = {
     "CRFLoss": ({}, (TAGGED[0], CRF_OUTPUTS)),
     "BestPathScore": ({"metric": kerasx.Recall()}, (TAGGED[0], CRF_OUTPUTS)),
     "EntityF1Score": ({"tags": TAGS, "strict": True, "parts": True}, TAGGED),
+    "TripletLoss": ({}, EMBEDDINGS),
+    "SupervisedContrastiveLoss": ({"temperature": 0.5}, EMBEDDINGS),
+    "ContrastiveLoss": ({"margin": 0.6}, (BINARY[0], SOFTMAX[1][..., :1])),
+    "BoxIoULoss": ({"kind": "diou", "box_format": "xywh"}, tuple(CORNERS)),
+    "PinballLoss": ({"quantile": [0.1, 0.5, 0.9]}, (BINARY[0], SOFTMAX[1])),
+    "KappaLoss": ({"from_logits": True}, LOGITS),
+    "ExactMatch": ({"threshold": 0.3}, MULTILABEL),
     "SSIM": ({"filter_size": 3, "luma": True, "crop_border": 1}, IMAGES),
     "MultiScaleSSIM": (SCALES, IMAGES),
     "PSNR": ({"clip": True}, VOLUMES),
@@ -138,6 +147,8 @@ LAYER_EXAMPLES = {
         REAL,
     ),
     "RotaryPositions": ({"fraction": 0.5, "interleaved": True}, [TOKENS], REAL),
+    "WeightNormalization": ({"layer": keras.layers.Dense(3), "initial_scale": 2}, [TOKENS], REAL),
+    "StochasticDepth": ({"survival_probability": 0.8}, [TOKENS], REAL),
     "CRFHead": ({"tags": 3}, [TOKENS], REAL),
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }

@@ -88,7 +88,11 @@ def test_function(name):
         options = {**options, "num_bins": 2**21}
     instance = PUBLIC[name](**options)
     snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
-    snake_case = snake_case.replace("multi_scale", "ms").replace("spot_offset_loss", "spot_rmse")
+    snake_case = (
+        snake_case.replace("multi_scale", "ms")
+        .replace("spot_offset_loss", "spot_rmse")
+        .replace("io_u", "iou")
+    )
     function = PUBLIC[instance.name]
     assert function.__name__ == instance.name == snake_case == PUBLIC[name](**options).name
     assert inspect.getdoc(PUBLIC[name]) in function.__doc__

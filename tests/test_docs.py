@@ -17,6 +17,8 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.slow
 def test_page(page, tmp_path, monkeypatch):
+    if "import tensorflow" in page.read_text():
+        pytest.importorskip("tensorflow")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "page"}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
@@ -44,3 +46,10 @@ def test_every_code_block_says_what_it_is():
         # These need Flower or a cluster: tests/flower and tests/training/worker.py run them.
         others = {"py"} if page.name in ("federated.md", "distributed.md") else set()
         assert set(openings) <= {"python", "sh", "text", "csv", *others}, page.name
+
+
+@pytest.mark.any_backend
+def test_the_reference_lists_everything_public_once():
+    text = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
+    listed = re.findall(r"(?m)^::: kerasx\.(\w+)$", text)
+    assert sorted(listed) == sorted([*kerasx.__all__, "extend", "flower", "testing"])

@@ -37,7 +37,7 @@ class TableMetric(CountMetric):
 
     @property
     def _is_mean_of_classes(self) -> bool:
-        return self._scores_labels or self.average is None
+        return super()._is_mean_of_classes and (self._scores_labels or self.average is None)
 
     def _scored_names(self, channels: int) -> tuple[Any, ...]:
         if self._is_one_table(channels):

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from kerasx.classification.counts import Counts, map_counts
 from kerasx.core.arithmetic import constant, ratio
-from kerasx.core.convert import keep
+from kerasx.core.convert import cast, keep, merge_axes
+from kerasx.core.labels.cleaning import Labels
 from kerasx.core.labels.selection import Selection
 from kerasx.runtime import Tensor, ops
 
@@ -65,3 +66,24 @@ def average_formula(
         counts = pool_classes(counts, selection)
     support = counts.support if average == "weighted" else None
     return mean_over_classes(formula(counts), selection, support, counted)
+
+
+def row_counts(labels: Labels, selection: Selection, dtype: str) -> tuple[Counts, Tensor]:
+    """Each position's counts across its scored yes/no labels, as (rows, 1), and its weight."""
+    weights = ops.ones_like(cast(labels.truth, dtype))
+    if labels.weights is not None:
+        weights = weights * labels.weights
+    if labels.sample_weights is not None:
+        weights = weights * labels.sample_weights[:, None, None]
+    truth, prediction, weights = (
+        merge_axes(select_classes(cast(x, dtype), selection), 0, 2)
+        for x in (labels.truth, labels.prediction, weights)
+    )
+    by_row = ops.highest(weights)
+    shares = ratio(weights, by_row[:, None]) * constant(selection.weights, weights)
+    outcomes = [
+        true * predicted
+        for predicted in (prediction, 1 - prediction)
+        for true in (truth, 1 - truth)
+    ]
+    return Counts(*(ops.sum(x * shares, -1, keepdims=True) for x in outcomes)), by_row

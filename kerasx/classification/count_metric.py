@@ -5,7 +5,14 @@ import math
 import operator
 from typing import Any
 
-from kerasx.classification.averaging import average_formula, select_classes, select_counts
+from kerasx.classification.averaging import (
+    AVERAGE_DOC,
+    AVERAGES,
+    average_formula,
+    row_counts,
+    select_classes,
+    select_counts,
+)
 from kerasx.classification.classwise_metric import ClasswiseMetric
 from kerasx.classification.count_cache import cached_counts
 from kerasx.classification.counts import Counts, apply_formula, checked_counts, map_counts
@@ -14,7 +21,13 @@ from kerasx.core.arithmetic import constant, ratio
 from kerasx.core.checks import Checks
 from kerasx.core.convert import cast, keep
 from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.decisions import Cutoff, DecisionOptions, read_batch_and_cutoff
+from kerasx.core.labels.cleaning import Labels
+from kerasx.core.labels.decisions import (
+    Cutoff,
+    DecisionOptions,
+    checked_decisions,
+    read_batch_and_cutoff,
+)
 from kerasx.core.masks import read_mask
 from kerasx.core.metric import Statistics, ignore_empty_option
 from kerasx.core.options import option
@@ -43,6 +56,12 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         0.5
     """
 
+    average: str | None = option(
+        "macro",
+        doc=f'{AVERAGE_DOC} With `multilabel`, `"samples"` scores each row across its labels, and '
+        "takes the mean of the rows. None reports each class.",
+        parser=parsers.one_of(*AVERAGES, "samples", None),
+    )
     per_sample: bool = option(
         False,
         doc="True scores each sample alone and averages the scores. False pools all counts.",
@@ -53,6 +72,18 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
 
     # The score when every class is empty in both truth and prediction.
     _score_if_all_empty = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.average == "samples" and (self.per_sample or not self._scores_labels):
+            raise ValueError(
+                f'{self._owner}: average="samples" scores each row across its labels, so it needs '
+                "multilabel=True, and no per_sample."
+            )
+
+    @property
+    def _is_mean_of_classes(self) -> bool:
+        return self.average != "samples"
 
     def formula(self, counts: Counts) -> Tensor:
         """Returns the score of each class, in the shape of the counts. NaN counts as 0.
@@ -119,7 +150,7 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
     def _statistics_to_add(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Statistics:
         measure = functools.partial(self._checked_statistics, y_true, y_pred, sample_weight)
         # A subclass's own `measure` may depend on options that the cache key lacks.
-        is_own = self.per_sample or type(self).measure is not CountMetric.measure
+        is_own = self._scores_one_by_one or type(self).measure is not CountMetric.measure
         # Between the updates that a user calls, a tensor can change without any trace.
         if is_own or not self._is_in_model:
             return measure()
@@ -128,9 +159,24 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         batch, cutoff = self._read(y_true, y_pred, sample_weight, checks)
+        if self.average == "samples":
+            return self._sum_rows(checked_decisions(batch, cutoff, checks))
         if not self.per_sample:
             return count_statistics(checked_counts(batch, Request(cutoff), checks))
         return self._sum_samples(*self._score_samples(batch, cutoff, checks), batch.classes)
+
+    @property
+    def _scores_one_by_one(self) -> bool:
+        """Whether the state holds sums of scores, and not counts."""
+        return self.per_sample or self.average == "samples"
+
+    def _sum_rows(self, labels: Labels) -> Statistics:
+        counts, weights = row_counts(labels, self._select(labels.classes), self._sum_dtype)
+        counts = self._with_truth_only(counts) if self.ignore_empty else counts
+        scores = ops.where(self._has_score(counts), self._filled_scores(counts), math.nan)
+        return self._sum_samples(
+            scores[:, 0], keep(weights, counts.total[:, 0] > 0), labels.classes
+        )
 
     def _read(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
@@ -155,8 +201,9 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         return scores, weights
 
     def score(self, totals: Statistics) -> Tensor:
-        if self.per_sample:
-            return ratio(totals["scores"], totals["scored"], math.nan)
+        if self._scores_one_by_one:
+            nothing = self._score_if_all_empty if self.average else math.nan
+            return ratio(totals["scores"], totals["scored"], nothing)
         counts = Counts(*ops.unstack(totals["counts"]))
         if not (self.ignore_empty or (self._scores_labels and self.target_class_ids)):
             return self._score_counts(counts)
@@ -173,7 +220,7 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
         return checks.mark(ops.where(weights[:, None] > 0, table, math.nan))
 
     def _channels(self, totals: Statistics) -> int:
-        return int(totals["channels" if self.per_sample else "counts"].shape[-1])
+        return int(totals["channels" if self._scores_one_by_one else "counts"].shape[-1])
 
 
 # Metrics with equal values of these options count a batch in the same way.

@@ -3,7 +3,11 @@
 import functools
 from typing import Any
 
-from kerasx.classification.position_loss import channel_weights, class_weights_option
+from kerasx.classification.position_loss import (
+    channel_weights,
+    class_weights_option,
+    positive_weight_option,
+)
 from kerasx.classification.terms import checked_sums, entropy_term, valid_sample_weights
 from kerasx.core import parsers
 from kerasx.core.checks import Checks
@@ -82,11 +86,7 @@ class WeightedBinaryCrossentropy(Crossentropy):
     """
 
     multilabel: bool = option(True)
-    positive_weight: Any = option(
-        None,
-        doc="A further factor for entries whose label is 1: one number, or one per channel.",
-        parser=parsers.optional(parsers.one_or_several(parsers.factor)),
-    )
+    positive_weight: Any = positive_weight_option()
 
     def _entropy(self, classes: int, yes_no: bool) -> Entropy:
         checks = Checks(self._owner)
@@ -97,14 +97,7 @@ class WeightedBinaryCrossentropy(Crossentropy):
             )
         if self.positive_weight is None:
             return super()._entropy(classes, yes_no)
-        factors = parsers.as_tuple(self.positive_weight)
-        if len(factors) not in (1, classes):
-            raise checks.error(
-                f"positive_weight has {len(factors)} values, but y_pred has {classes} channels."
-            )
-        of_yes, of_no = channel_weights(self, classes, yes_no)
-        pairs = zip(of_yes, factors * (classes // len(factors)), strict=True)
-        return Entropy(self.label_smoothing, tuple(weight * by for weight, by in pairs), of_no)
+        return Entropy(self.label_smoothing, *channel_weights(self, classes, yes_no))
 
 
 weighted_categorical_crossentropy = as_function(WeightedCategoricalCrossentropy)

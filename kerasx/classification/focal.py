@@ -1,6 +1,13 @@
 """The focal loss."""
 
-from kerasx.classification.position_loss import PositionLoss, channel_weights, log_probability_for
+from typing import Any
+
+from kerasx.classification.position_loss import (
+    PositionLoss,
+    channel_weights,
+    log_probability_for,
+    positive_weight_option,
+)
 from kerasx.core import parsers
 from kerasx.core.arithmetic import constant
 from kerasx.core.function_forms import as_function
@@ -15,7 +22,8 @@ class FocalLoss(PositionLoss):
     """`-w (1 - p) ** gamma * log(p)` times `y_true`, summed over classes.
 
     A yes/no channel has two classes, with `p` and `1 - p`. Multi-label channels are summed.
-    `w` is `class_weights`: for one channel, the paper's `alpha=0.25` is `[0.75, 0.25]`.
+    `w` is `class_weights`: for one channel, the paper's `alpha=0.25` is `[0.75, 0.25]`. For any
+    number of channels it is `0.75 * FocalLoss(positive_weight=1 / 3, multilabel=True)`.
 
     Examples:
         >>> round(float(kerasx.focal_loss([1], [0.5])), 4)
@@ -30,6 +38,7 @@ class FocalLoss(PositionLoss):
         doc="How strongly easy positions are down-weighted. 0 gives cross-entropy.",
         parser=parsers.non_negative,
     )
+    positive_weight: Any = positive_weight_option()
 
     def formula(self, truth: Tensor, probabilities: Tensor) -> Tensor:
         weights = truth * (1 - probabilities) ** self.gamma
@@ -47,9 +56,8 @@ class FocalLoss(PositionLoss):
                 ..., None
             ]
         if_no, if_yes = entropy.binary_terms(labels, self.gamma)
-        return (1 - labels.truth) * constant(
-            of_no, weights
-        ) * if_no + labels.truth * weights * if_yes
+        if_no = if_no * constant(of_no, weights)
+        return (1 - labels.truth) * if_no + labels.truth * weights * if_yes
 
 
 focal_loss = as_function(FocalLoss)

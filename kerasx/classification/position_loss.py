@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from typing import Any
 
 from kerasx.classification.terms import entropy_term
@@ -33,17 +34,34 @@ class_weights_option = functools.partial(
     parser=parsers.class_weights,
 )
 
+positive_weight_option = functools.partial(
+    option,
+    None,
+    doc="A further factor for yes/no entries whose label is 1: one number, or one per channel.",
+    parser=parsers.optional(parsers.one_or_several(parsers.factor)),
+)
+
 
 def channel_weights(loss: Any, classes: int, yes_no: bool) -> tuple[Any, Any]:
     """Returns a loss's `class_weights` per channel, twice: those of a yes, and those of a no.
 
-    Mutually exclusive classes have only the first, and the second is None.
+    Mutually exclusive classes have only the first, and the second is None. Any
+    `positive_weight` is part of the first.
     """
-    if classes == 1:
-        no, yes = weight_per_class(loss._owner, loss.class_weights, 2)
-        return (yes,), (no,)
-    weights = weight_per_class(loss._owner, loss.class_weights, classes)
-    return weights, weights if yes_no else None
+    weights = weight_per_class(loss._owner, loss.class_weights, max(classes, 2))
+    of_yes, of_no = (weights[1:], weights[:1]) if classes == 1 else (weights, weights)
+    factors = parsers.as_tuple(getattr(loss, "positive_weight", None))
+    if factors and not yes_no:
+        raise Checks(loss._owner).error(
+            "positive_weight is for yes/no labels. Pass multilabel=True, or use class_weights."
+        )
+    if len(factors) not in (0, 1, classes):
+        raise Checks(loss._owner).error(
+            f"positive_weight has {len(factors)} values, but y_pred has {classes} channels."
+        )
+    if factors:
+        of_yes = tuple(x * by for x, by in zip(of_yes, itertools.cycle(factors)))
+    return of_yes, of_no if yes_no else None
 
 
 def log_probability_for(labels: Labels) -> Tensor | None:
@@ -106,7 +124,7 @@ class PositionLoss(LabelOptions, Loss):
                 f"formula() must return one loss per row, {tuple(truth.shape[:-1])}; got shape "
                 f"{shape_text(losses)}. Reduce over the last axis only."
             )
-        if self.class_weights is not None:
+        if self.class_weights is not None or getattr(self, "positive_weight", None) is not None:
             of_yes, of_no = channel_weights(self, labels.classes, labels.yes_no)
             by_class = tuple(zip(of_no, of_yes, strict=True)) if labels.yes_no else of_yes
             losses = losses * ops.sum(truth * constant(by_class, truth), axis=-1)

@@ -62,6 +62,17 @@ def integer(low: float = -math.inf, high: float = math.inf) -> Parser:
 
 
 def number(expected: str, accepts: Callable[[float], bool]) -> Parser:
+    """Returns an option's parser that takes one finite number, as a float.
+
+    Args:
+        expected: The words that follow "<option> must be" in the error.
+        accepts: Says whether a number is in range.
+
+    Examples:
+        >>> kerasx.extend.number("above 0", lambda x: x > 0)(2)
+        2.0
+    """
+
     def parser(value: Any) -> float:
         value = _as_python(value)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -91,6 +102,16 @@ signed_factor = up_to(limits.FACTOR, finite)
 
 
 def one_of(*choices: str | None) -> Parser:
+    """Returns an option's parser that takes one of a few strings.
+
+    Args:
+        *choices: The strings, and None if that is allowed.
+
+    Examples:
+        >>> kerasx.extend.one_of("mean", "max")("max")
+        'max'
+    """
+
     def parser(value: Any) -> Any:
         if not isinstance(value, str | None) or value not in choices:
             raise ValueError(f"one of {', '.join(map(repr, choices))}")

@@ -101,7 +101,7 @@ class RotaryPositions(Layer):
 
     def _frequencies(self, width: int) -> tuple[float, ...]:
         pairs = self._pairs(width)
-        frequencies, unscaled = self.max_wavelength ** -(np.arange(pairs) / pairs), 0.0
+        frequencies, unscaled = self.max_wavelength ** -(np.arange(pairs) / pairs), np.zeros(pairs)
         if self.scaling == "llama3":
             turns = self.original_max_length * frequencies / (2 * math.pi)
             ends = self.low_frequency_factor, self.high_frequency_factor

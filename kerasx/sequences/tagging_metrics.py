@@ -99,7 +99,7 @@ class EntityF1Score(DecisionOptions, Metric):
         self._types = tag_tables(tuple(self.tags), self.scheme, self._owner).types
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        shape = getattr(y_pred, "shape", ())
+        shape: Any = getattr(y_pred, "shape", ())
         if not self.sparse_y_pred and len(shape) == 3 and self.channel_axis in (-1, 2):
             y_pred = best_path_rows(y_pred, checks) if shape[2] == len(self.tags) + 1 else y_pred
         labels = read_decisions(self, y_true, y_pred, sample_weight, checks)
@@ -139,7 +139,7 @@ class EntityF1Score(DecisionOptions, Metric):
         if self.average and not self.parts:
             return score
         types = [""] if self.average else [f"_{name}" for name in self._types]
-        keys = [self.name + part + x for part in _PARTS[: 3 if self.parts else 1] for x in types]
+        keys = [f"{self.name}{part}{x}" for part in _PARTS[: 3 if self.parts else 1] for x in types]
         values = ops.broadcast_to(ops.reshape(score, (-1,)), (len(keys),))
         return dict(zip(keys, ops.scalars(values), strict=True))
 

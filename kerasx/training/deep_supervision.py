@@ -48,11 +48,12 @@ class DeepSupervisionLoss(Addable):
     ) -> None:
         self.loss = parsers.parse(type(self).__name__, "loss", loss, as_loss)
         axes = set(_channel_axes(self.loss))
+        self._follows_loss = bool(axes)
+        if not axes or channel_axis is not DEFAULT_CHANNEL_AXIS:
+            axes.add(image_channel_axis(channel_axis, type(self).__name__))
         if len(axes) > 1:
             raise ValueError(f"{type(self).__name__}: give every term the same channel_axis.")
-        self._channel_axis = (
-            axes.pop() if axes else image_channel_axis(channel_axis, type(self).__name__)
-        )
+        self._channel_axis = axes.pop()
         super().__init__(name or "deep_supervision_loss", self.loss.reduction)
 
     @execution.without_autograph
@@ -87,8 +88,8 @@ class DeepSupervisionLoss(Addable):
         return x
 
     def get_config(self) -> dict[str, Any]:
-        axis = self._channel_axis or -1
-        return {"loss": serialized_loss(self.loss), "channel_axis": axis, "name": self.name}
+        axis = {} if self._follows_loss else {"channel_axis": self._channel_axis}
+        return {"loss": serialized_loss(self.loss), **axis, "name": self.name}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

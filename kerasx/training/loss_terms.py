@@ -77,7 +77,8 @@ def term_metrics(loss: Any) -> list[MeanLoss]:
     """
     loss = parsers.parse("term_metrics", "loss", loss, as_loss)
     if isinstance(loss, DeepSupervisionLoss):
-        shrinking = functools.partial(DeepSupervisionLoss, channel_axis=loss._channel_axis or -1)
+        axis = {} if loss._channel_axis is None else {"channel_axis": loss._channel_axis}
+        shrinking: Any = functools.partial(DeepSupervisionLoss, **axis)  # type: ignore[arg-type]
         return [MeanLoss(shrinking(x.loss), name=x.name) for x in term_metrics(loss.loss)]
     metrics, seen = [], Counter[str]()
     for term in loss.losses if isinstance(loss, WeightedSumLoss) else [loss]:

@@ -13,6 +13,7 @@ from kerasx.core.labels.cleaning import Labels, clean_batch, clean_truth, flat_l
 from kerasx.core.labels.extremes import Extremes, check_extremes
 from kerasx.core.labels.ids import clean_ids
 from kerasx.core.labels.regions import as_regions
+from kerasx.core.labels.top_k import with_top_k_decided
 from kerasx.core.options import DEFAULT_THRESHOLD, option
 from kerasx.runtime import Tensor, ops
 from kerasx.runtime.findings import Bounds
@@ -22,13 +23,25 @@ Cutoff: TypeAlias = float | tuple[float, ...]
 
 
 class DecisionOptions(LabelOptions):
-    """The options that say how a prediction becomes a decision."""
+    """The options that say how a prediction becomes a decision. `read_decisions` follows them.
+
+    Examples:
+        >>> class MyScore(kerasx.extend.DecisionOptions, kerasx.extend.Metric): ...
+        >>> MyScore(threshold=0.3).threshold
+        0.3
+    """
 
     threshold: Any = option(
         DEFAULT_THRESHOLD,
         doc="A yes/no channel means yes if its probability is above this: one number, or one per "
         "channel.",
         parser=parsers.one_or_several(parsers.fraction),
+    )
+    top_k: int | None = option(
+        None,
+        doc="With `multilabel`, the `top_k` highest scores mean yes, in place of a threshold. Of "
+        "mutually exclusive classes, the true one counts as predicted if it is among them.",
+        parser=parsers.optional(parsers.integer(1)),
     )
     sparse_y_pred: bool = option(
         False,
@@ -47,6 +60,11 @@ class DecisionOptions(LabelOptions):
             raise ValueError(
                 f"{self._owner}: sparse_y_pred=True needs num_classes, of at least 2; got "
                 f"{self.num_classes}."
+            )
+        if self.top_k and (self.sparse_y_pred or self.regions or self.threshold != 0.5):
+            raise ValueError(
+                f"{self._owner}: top_k decides by the rank of the scores, so sparse_y_pred, "
+                "regions and threshold do not apply."
             )
         if self.sparse_y_pred and (self.from_logits or self.multilabel):
             raise ValueError(
@@ -67,6 +85,8 @@ def read_batch_and_cutoff(
     classes = options.num_classes if options.sparse_y_pred else None
     batch = read_forms(options, y_true, y_pred, sample_weight, checks, classes_of_ids=classes)
     _check_options_apply(options, batch, checks)
+    if options.top_k:
+        batch = with_top_k_decided(batch, options.top_k)
     if options.regions:
         batch = as_regions(batch, options, checks, decides=True)
     return batch, cutoff_for(options.threshold, batch.classes, batch.from_logits, checks)
@@ -137,6 +157,8 @@ def _check_options_apply(options: DecisionOptions, batch: Batch, checks: Checks)
             f"num_classes is {options.num_classes}, but y_pred has {batch.classes} channels. If "
             "y_pred holds class ids, pass sparse_y_pred=True."
         )
+    if options.top_k and (options.top_k > batch.classes or binary):
+        raise checks.error(f"top_k is {options.top_k}, but y_pred has {batch.classes} channels.")
     if not batch.yes_no and "threshold" not in options._left_out:
         message = (
             f"threshold={options.threshold} has no effect on {batch.classes} mutually exclusive "

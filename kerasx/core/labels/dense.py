@@ -84,12 +84,15 @@ def read_labels(
             f"{checks.owner}: read_labels needs a class that derives from LabelOptions."
         )
     labels = read_scores(options, y_true, y_pred, sample_weight, checks)
-    truth, weights, by_sample = dense_truth(labels), labels.weights, labels.sample_weights
+    return as_dense(labels, dense_truth(labels), dense_probabilities(labels))
+
+
+def as_dense(labels: Labels, truth: Tensor, probabilities: Tensor) -> DenseLabels:
+    """Takes both as (samples, positions, channels), and the weights from `labels`."""
+    weights, by_sample = labels.weights, labels.sample_weights
     if weights is None:
         weights = ops.ones_like(truth[..., :1])
     if by_sample is None:
         by_sample = ops.ones((ops.shape(truth)[0],), dtype_of(truth))
-    truth, probabilities, weights = map(
-        labels.unflatten, (truth, dense_probabilities(labels), weights)
-    )
+    truth, probabilities, weights = map(labels.unflatten, (truth, probabilities, weights))
     return DenseLabels(truth, probabilities, weights, by_sample)

@@ -1,0 +1,107 @@
+"""Losses of the overlap between true and predicted boxes."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from kerasx import extend
+
+_FORMATS = ("xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw")
+_RELATIVE_FORMATS = ("rel_xyxy", "rel_yxyx", "rel_xywh", "rel_center_xywh")
+
+
+@keras.saving.register_keras_serializable("kerasx")
+class BoxIoULoss(extend.ValueOptions, extend.Loss):
+    """1 minus the intersection over union of each pair of boxes, or of one of its refinements.
+
+    A true box with inverted corners or a negative side is an error. A predicted one is empty.
+
+    Call arguments:
+        y_true: `(batch, ..., 4)`. Each box is compared with the predicted one in the same place.
+        y_pred: In the same shape.
+        sample_weight: None, one weight per sample, or one per box. Give padding a weight of 0.
+
+    Examples:
+        >>> float(kerasx.box_iou_loss([[0, 0, 2, 2]], [[0.0, 0.0, 2.0, 1.0]]))
+        0.5
+
+    References:
+        Rezatofighi et al., "Generalized intersection over union", 2019. Zheng et al.,
+        "Distance-IoU loss", 2020.
+    """
+
+    kind: str = extend.option(
+        "iou",
+        doc='`"iou"` has no gradient for boxes that do not meet. `"giou"` adds the empty share of '
+        'the box around both, `"diou"` the distance of the centres, and `"ciou"` also the '
+        "difference in aspect ratio.",
+        parser=extend.one_of("iou", "giou", "diou", "ciou"),
+        kw_only=False,
+    )
+    box_format: str = extend.option(
+        "xyxy",
+        doc='As in Keras: `"xyxy"`, `"yxyx"`, `"xywh"`, `"center_xywh"` or `"center_yxhw"`. The '
+        "`rel_` formats are measured in their own units.",
+        parser=extend.one_of(*_FORMATS, *_RELATIVE_FORMATS),
+        kw_only=False,
+    )
+
+    def terms(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks
+    ) -> list[extend.Term]:
+        values = extend.read_values(self, y_true, y_pred, sample_weight, checks)
+        if values.truth.shape[-1] not in (4, None) or values.prediction.shape[-1] != 4:
+            raise checks.error(
+                f"a box has 4 numbers, but y_true has {values.truth.shape[-1]} channels and y_pred "
+                f"{values.prediction.shape[-1]}. For one box, pass box[None]."
+            )
+        true_low, true_high = self._corners(values.truth)
+        low, high = self._corners(values.prediction)
+        if checks.enabled:
+            checks.require(
+                ~ops.any(true_high < true_low),
+                f"y_true holds a box with inverted corners or a negative side, in box_format="
+                f"{self.box_format!r}. Check the format, and give padding a sample_weight of 0.",
+            )
+        true_sides, sides = true_high - true_low, ops.relu(high - low)
+        shared = _area(ops.relu(ops.minimum(true_high, high) - ops.maximum(true_low, low)))
+        union = _area(true_sides) + _area(sides) - shared
+        losses = missed = 1 - extend.ratio(shared, union)
+        around = ops.maximum(true_high, ops.maximum(low, high)) - ops.minimum(
+            true_low, ops.minimum(low, high)
+        )
+        if self.kind == "giou":
+            losses = losses + extend.ratio(_area(around) - union, _area(around))
+        if self.kind in ("diou", "ciou"):
+            apart = (low + high - true_low - true_high) / 2
+            losses = losses + extend.ratio(_squared_length(apart), _squared_length(around))
+        if self.kind == "ciou":
+            aspect = 4 / math.pi**2 * (_angle(true_sides) - _angle(sides)) ** 2
+            losses = losses + aspect * ops.stop_gradient(extend.ratio(aspect, missed + aspect))
+        return [values.term(losses)]
+
+    def _corners(self, boxes: Any) -> tuple[Any, Any]:
+        """The lower and the upper corner. No loss depends on which axis comes first."""
+        first, second = boxes[..., :2], boxes[..., 2:]
+        if "center" in self.box_format:
+            return first - second / 2, first + second / 2
+        return (first, first + second) if self.box_format.endswith("wh") else (first, second)
+
+
+def _area(sides: Any) -> Any:
+    return sides[..., :1] * sides[..., 1:]
+
+
+def _squared_length(x: Any) -> Any:
+    return ops.sum(x * x, axis=-1, keepdims=True)
+
+
+def _angle(sides: Any) -> Any:
+    """That of the diagonal. A point counts as a square, which keeps its gradient finite."""
+    sides = sides + ops.cast(_squared_length(sides) < 1e-30, sides.dtype)
+    return ops.arctan2(sides[..., :1], sides[..., 1:])
+
+
+box_iou_loss = extend.as_function(BoxIoULoss)

@@ -1,0 +1,1 @@
+"""Losses that pull the embeddings of one class together, and push others apart."""

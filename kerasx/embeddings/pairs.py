@@ -1,0 +1,54 @@
+"""Reads a batch of labelled embeddings, and relates each to all others."""
+
+from typing import Any, NamedTuple
+
+from keras import ops
+
+from kerasx import extend
+
+# float32 tells no further labels apart.
+_LARGEST_LABEL = 2**24
+
+
+class Pairs(NamedTuple):
+    """The masks are (batch, batch), by anchor and other sample. A weight of 0 is in neither."""
+
+    embeddings: Any
+    positives: Any  # the same label, but not the anchor itself
+    negatives: Any
+    sample_weights: Any
+
+
+def read_pairs(
+    loss: extend.ValueOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks
+) -> Pairs:
+    values = extend.read_values(loss, y_true, y_pred, sample_weight, checks)
+    if len(values.prediction.shape) != 2 or values.truth.shape[-1] not in (1, None):
+        raise checks.error(
+            "y_true must hold one label per sample, (batch,), and y_pred their embeddings, "
+            f"(batch, features); got {tuple(values.truth.shape)} and "
+            f"{tuple(values.prediction.shape)}. Take the argmax of one-hot labels."
+        )
+    labels = values.truth[:, :1]
+    if checks.enabled:
+        checks.require(
+            ops.all((labels == ops.round(labels)) & (abs(labels) < _LARGEST_LABEL)),
+            f"y_true must hold whole numbers below {_LARGEST_LABEL}. Number the labels from 0. The "
+            "order of the arguments is labels, embeddings.",
+        )
+    counts = values.weights * values.sample_weights[:, None] > 0
+    both_count = counts & ops.transpose(counts)
+    rows = ops.cumsum(ops.ones_like(labels), axis=0)
+    is_same, is_other = labels == ops.transpose(labels), rows != ops.transpose(rows)
+    positives, negatives = both_count & is_same & is_other, both_count & ~is_same
+    return Pairs(values.prediction, positives, negatives, values.sample_weights)
+
+
+def root(squares: Any) -> Any:
+    """The square root, with 0 as its value and gradient where rounding leaves 0 or less."""
+    is_positive = ops.cast(squares > 0, squares.dtype)
+    return ops.sqrt(squares * is_positive + (1 - is_positive)) * is_positive
+
+
+def unit_length(embeddings: Any) -> Any:
+    return extend.ratio(embeddings, root(ops.sum(embeddings * embeddings, -1, keepdims=True)))

@@ -1,0 +1,1 @@
+"""Losses for quantiles and for ordered grades."""

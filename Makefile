@@ -76,8 +76,10 @@ addons: .venv/addons/installed
 dist-check: .venv/installed
 	$(DEV)/python tools/dist_check.py $(ARGS)
 
-# oneDNN, the default on newer processors, makes the TensorFlow peers fastest.
+# oneDNN, the default on newer processors, makes the TensorFlow peers fastest. tensorflow-addons
+# needs `tf.keras` to be Keras 2.
 bench: export TF_ENABLE_ONEDNN_OPTS ?= 1
+bench: export TF_USE_LEGACY_KERAS = 1
 bench: .venv/addons/installed
 	@for backend in $(BACKENDS); do \
 		KERAS_BACKEND=$$backend PYTHONPATH=.venv/addons:tests $(DEV)/python benchmarks/run.py $(ARGS) || exit; \

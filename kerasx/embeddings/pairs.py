@@ -1,5 +1,6 @@
 """Reads a batch of labelled embeddings, and relates each to all others."""
 
+import math
 from typing import Any, NamedTuple
 
 from keras import ops
@@ -16,6 +17,7 @@ class Pairs(NamedTuple):
     embeddings: Any
     positives: Any  # the same label, but not the anchor itself
     negatives: Any
+    counts: Any  # (batch, 1): 1 for a sample that is in any pair, and else 0
     sample_weights: Any
 
 
@@ -37,11 +39,14 @@ def read_pairs(
             "order of the arguments is labels, embeddings.",
         )
     counts = values.weights * values.sample_weights[:, None] > 0
-    both_count = counts & ops.transpose(counts)
-    rows = ops.cumsum(ops.ones_like(labels), axis=0)
-    is_same, is_other = labels == ops.transpose(labels), rows != ops.transpose(rows)
-    positives, negatives = both_count & is_same & is_other, both_count & ~is_same
-    return Pairs(values.prediction, positives, negatives, values.sample_weights)
+    # NaN equals nothing, and is neither above nor below anything.
+    labels = ops.where(counts, labels, ops.full_like(labels, math.nan))
+    rows, others = ops.cumsum(ops.ones_like(labels), axis=0), ops.transpose(labels)
+    positives = (labels == others) & (rows != ops.transpose(rows))
+    counts = ops.cast(counts, labels.dtype)
+    return Pairs(
+        values.prediction, positives, abs(labels - others) > 0, counts, values.sample_weights
+    )
 
 
 def root(squares: Any) -> Any:

@@ -76,8 +76,8 @@ class TripletLoss(extend.ValueOptions, extend.Loss):
         x = pairs.embeddings
         squares = _squared_distances(ops.stop_gradient(x), pairs)
         far = ops.full_like(squares[:1, :1], _FAR)
-        furthest = ops.argmax(ops.where(pairs.positives, squares, -far), axis=1)
-        nearest = ops.argmin(ops.where(pairs.negatives, squares, far), axis=1)
+        furthest = _place_of_highest(ops.where(pairs.positives, squares, -far))
+        nearest = _place_of_highest(ops.where(pairs.negatives, -squares, -far))
         to_positive, to_negative = (
             self._from_squares(ops.sum((x - ops.take(x, chosen, axis=0)) ** 2, axis=-1))
             for chosen in (furthest, nearest)
@@ -111,14 +111,25 @@ def _at(rows: Any, columns: Any) -> Any:
     return ops.take_along_axis(rows, columns, axis=1)
 
 
+def _place_of_highest(rows: Any) -> Any:
+    """Like `argmax`, for which a CPU takes several times as long as for two maxima."""
+    places = ops.cumsum(ops.ones_like(rows[:1]), axis=1) - 1
+    is_highest = ops.cast(rows == ops.max(rows, axis=1, keepdims=True), rows.dtype)
+    return ops.cast(ops.max(is_highest * places, axis=1), "int32")
+
+
 def _squared_distances(x: Any, pairs: Pairs) -> Any:
     """Rounding may leave them a little below 0."""
     # About their mean, the products lose fewer digits when they are subtracted.
-    counts = ops.cast(ops.any(pairs.negatives, axis=1, keepdims=True), x.dtype)
-    x = x - ops.stop_gradient(extend.ratio(ops.sum(x * counts, axis=0), ops.sum(counts)))
-    products = ops.matmul(x, ops.transpose(x))
+    x = x - ops.stop_gradient(extend.ratio(ops.sum(x * pairs.counts, 0), ops.sum(pairs.counts)))
     squares = ops.sum(x * x, axis=1, keepdims=True)
-    return squares + ops.transpose(squares) - 2 * products
+    # Two more features make the product add the squared lengths too.
+    ones = ops.ones_like(squares)
+    left, right = (
+        ops.concatenate([x, squares, ones], 1),
+        ops.concatenate([-2 * x, ones, squares], 1),
+    )
+    return ops.matmul(left, ops.transpose(right))
 
 
 def _count_up_to(ascending: Any, limits: Any, *, inclusive: bool = True) -> Any:

@@ -1,7 +1,7 @@
 """Trains a small U-Net with kerasx, then saves, reloads, scores and draws it.
 
 By default it learns grey and white matter on the MNI152 brain template. With --images and
---masks it learns your own PNG or TIFF files. docs/segmentation-demo.md has the details.
+--masks it learns your own PNG or TIFF files. docs/examples.md has the details.
 """
 
 import argparse

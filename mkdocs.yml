@@ -13,7 +13,9 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
 plugins:
-  - search
+  - search:
+      # Also split at punctuation, so that "DiceLoss" finds "kerasx.DiceLoss(...)".
+      separator: '[\s\-,:=\[\]()"`/]+|\.(?!\d)'
   - include-markdown
   - mkdocstrings:
       handlers:
@@ -25,6 +27,10 @@ plugins:
             # Options are fields and generated entries, which a static signature does not show.
             docstring_options: {warnings: false}
             filters: public
+            heading_level: 3
+            line_length: 88
+            separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_root_heading: true
             show_source: false
@@ -65,5 +71,6 @@ nav:
   - Project:
       - performance.md
       - stability.md
+      - Changelog: changelog.md
       - architecture.md
       - contributing.md

@@ -2,6 +2,8 @@
 
 import importlib
 import inspect
+import re
+import textwrap
 from typing import Any
 
 import griffe
@@ -17,10 +19,19 @@ class RuntimeDocstrings(griffe.Extension):
                 # A loss's or metric's function would repeat its class, so it keeps only one line.
                 text = text.partition("\n")[0] if target.is_attribute else text
                 if callable(value) and not target.is_function:
-                    text = f"```python\n{name}{_signature(value)}\n```\n\n{text}"
+                    call = textwrap.fill(f"{name}{_signature(value)}", 88, subsequent_indent="    ")
+                    text = f"```python\n{call}\n```\n\n{text}"
+                if target.is_attribute:
+                    target.labels.discard("module-attribute")
+                text = re.sub(r"(?m)^Call arguments:\n(?: {4}.*\n?)+", _as_list, text)
                 target.docstring = griffe.Docstring(
                     text, parent=target, parser="google", parser_options={"warnings": False}
                 )
+
+
+def _as_list(section: re.Match[str]) -> str:
+    """mkdocstrings does not know this section, and would run its entries into one paragraph."""
+    return re.sub(r"(?m)^ {4}(\w+):", r"    - `\1`:", section[0])
 
 
 def _signature(value: Any) -> inspect.Signature:

@@ -1,6 +1,5 @@
 """Reads a CoNLL file: a word and its tag on each line, and a blank line after each sentence."""
 
-import itertools
 import re
 from collections import Counter
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 # This is UTF-8, with or without the mark that some editors put first.
 DEFAULT_ENCODING = "utf-8-sig"
-TAG = re.compile(r"O|[BIESLU]-\S+", re.IGNORECASE)
+TAG = re.compile(r"O|[BIESLU]-.+", re.IGNORECASE)
 HEADER_WORDS = ("word", "words", "token", "tokens", "form", "text")
 
 
@@ -22,38 +21,61 @@ class Sentence(NamedTuple):
 
 
 def read_conll(path: Path, encoding: str = DEFAULT_ENCODING) -> list[Sentence]:
-    """The word is a line's first column, and the tag its last. Tabs or spaces part them."""
+    """The word is a line's first column, after any number, and the tag is its last."""
     try:
-        lines = path.read_text(encoding).split("\n")
+        # Files that were joined may have a byte order mark each.
+        lines = path.read_text(encoding).replace("\ufeff", "").split("\n")
     except OSError as error:
         raise ConllError(f"cannot read {path}: {error.strerror}.") from None
     except (LookupError, UnicodeError) as error:
         raise ConllError(
             f"{path}: {error}. Save it as UTF-8, or name its encoding with --encoding."
         ) from None
-    rows = [_row(line, number, path) for number, line in enumerate(lines, 1)]
-    groups = (list(group) for is_word, group in itertools.groupby(rows, bool) if is_word)
-    sentences = [
-        Sentence([x for x, _ in group], _as_iob2([x for _, x in group])) for group in groups
-    ]
-    if not sentences:
-        raise ConllError(f"{path} holds no line with a word and a tag.")
-    return sentences
+    try:
+        groups = _without_numbers(_sentence_rows(lines))
+    except ConllError as error:
+        raise ConllError(f"{path}: {error}") from None
+    return [Sentence([x[0] for x in rows], _as_iob2([x[-1] for x in rows])) for rows in groups]
 
 
-def _row(line: str, number: int, path: Path) -> tuple[str, str] | None:
-    """A word and its tag, or None for a line between sentences."""
-    cells = line.split()
-    if not cells or cells[0].upper() == "-DOCSTART-":
-        return None
-    if len(cells) > 1 and TAG.fullmatch(cells[-1]):
-        return cells[0], cells[-1]
-    if line.startswith("#") or (number == 1 and cells[0].lower() in HEADER_WORDS):
-        return None
-    raise ConllError(
-        f"{path}, line {number}: {line[:60]!r} is not a word and then a tag such as O or B-PER, "
-        "with a tab or spaces between them. Remove the line, or start it with # if it is a comment."
-    )
+def _cells(line: str) -> list[str]:
+    """Where there are tabs, a word or a type may hold spaces."""
+    return [x.strip() for x in line.rstrip().split("\t")] if "\t" in line.rstrip() else line.split()
+
+
+def _sentence_rows(lines: list[str]) -> list[list[list[str]]]:
+    """The cells of each sentence's lines."""
+    rows = list(map(_cells, lines))
+    widths = Counter(len(x) for x in rows if len(x) > 1 and TAG.fullmatch(x[-1]) and x[0] != "#")
+    width = widths.most_common(1)[0][0] if widths else 2
+    sentences: list[list[list[str]]] = [[]]
+    for number, (line, cells) in enumerate(zip(lines, rows, strict=True), 1):
+        if not cells or line.upper().startswith("-DOCSTART-"):
+            sentences.append([])
+        elif len(cells) == width and TAG.fullmatch(cells[-1]):
+            sentences[-1].append(cells)
+        elif sentences[-1] or not (line.startswith("#") or _is_header(cells, number)):
+            raise ConllError(
+                f"line {number}: {line[:60]!r} is not {width} columns, with a tab or spaces "
+                "between them, that end in a tag such as O or B-PER. A comment starts with #, and "
+                "stands before its sentence."
+            )
+    if not any(sentences):
+        raise ConllError("it holds no line with a word and a tag.")
+    return list(filter(None, sentences))
+
+
+def _is_header(cells: list[str], number: int) -> bool:
+    return number == 1 and cells[0].lower() in HEADER_WORDS
+
+
+def _without_numbers(sentences: list[list[list[str]]]) -> list[list[list[str]]]:
+    rows = [row for sentence in sentences for row in sentence]
+    if len(rows[0]) == 2 or not all(row[0].isdecimal() for row in rows):
+        return sentences
+    if len(rows[0]) > 3 and all(TAG.fullmatch(row[-2]) for row in rows):
+        raise ConllError("it has two columns of tags, as for nested entities. Keep one.")
+    return [[row[1:] for row in sentence] for sentence in sentences]
 
 
 def _as_iob2(tags: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Trains a small denoiser with MS-SSIM + Charbonnier, and scores it on a held-out photograph.
 
 The photographs ship with scikit-image, whose `skimage.data` pages give their sources and licences.
+docs/restoration-tutorial.md walks through this file.
 """
 
 import argparse

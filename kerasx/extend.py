@@ -14,7 +14,7 @@ from kerasx.core.labels.dense_decisions import read_decisions
 from kerasx.core.loss import Loss, Term
 from kerasx.core.metric import Metric
 from kerasx.core.options import option
-from kerasx.core.parsers import number, one_of
+from kerasx.core.parsers import flag, number, one_of
 from kerasx.core.values import ValueOptions, Values, read_values
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "ValueOptions",
     "Values",
     "as_function",
+    "flag",
     "number",
     "one_of",
     "option",

@@ -23,7 +23,7 @@ TAGS = ["O", "B-a", "I-a"]
 TAGGED = (IDS[:, 0], LOGITS[1][:, 0])
 # The output of a CRFHead with three tags, for six tokens, of which some are padding.
 CRF_OUTPUTS = np.random.default_rng(2).normal(size=(4, 11, 4)).astype("float32")
-CRF_OUTPUTS[..., 3] = np.pad(IDS[:, 1] > 0, [(0, 0), (0, 5)])
+CRF_OUTPUTS[..., 3] = np.pad(IDS[:, 1].clip(0, 1), [(0, 0), (0, 5)], constant_values=-1)
 EMBEDDINGS = (IDS[0, :2].reshape(12, 1), LOGITS[1][0, :2].reshape(12, 3))
 CORNERS = np.random.default_rng(3).random((2, 3, 5, 4)).astype("float32")
 SCALES = {"filter_size": 3, "power_factors": [0.4, 0.6]}

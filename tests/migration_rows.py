@@ -59,6 +59,7 @@ OTHER_FORMS = {
     "tags": (random.integers(0, 3, (2, 6)), random.normal(size=(2, 6, 3))),
 }
 LENGTHS, KERNEL = np.array([6, 4], "int32"), random.normal(size=(3, 2)).astype("float32")
+KERNEL /= np.linalg.norm(KERNEL, axis=0)
 
 
 def names_on_the_page(keras):

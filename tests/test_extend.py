@@ -51,7 +51,8 @@ class SquaredError(extend.LabelOptions, extend.Loss):
         labels = extend.read_labels(self, y_true, y_pred, sample_weight, checks)
         errors = (labels.truth - labels.probabilities) ** 2 * labels.weights
         losses = ops.sum(errors, list(range(1, len(errors.shape))))
-        return [extend.Term(losses, sample_weights=labels.sample_weights)]
+        has_labels = ops.sign(ops.sum(labels.weights, list(range(1, len(errors.shape)))))
+        return [extend.Term(losses, has_labels, labels.sample_weights)]
 
 
 @register

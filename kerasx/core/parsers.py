@@ -35,6 +35,15 @@ def plain(value: Any) -> Any:
 
 
 def flag(value: Any) -> bool:
+    """The parser of an option that is True or False.
+
+    Args:
+        value: What was passed.
+
+    Examples:
+        >>> kerasx.extend.flag(np.True_)
+        True
+    """
     if not isinstance(value, bool | np.bool_):
         raise TypeError("True or False")
     return bool(value)

@@ -16,7 +16,8 @@ _RELATIVE_FORMATS = ("rel_xyxy", "rel_yxyx", "rel_xywh", "rel_center_xywh")
 class BoxIoULoss(extend.ValueOptions, extend.Loss):
     """1 minus the intersection over union of each pair of boxes, or of one of its refinements.
 
-    A true box with inverted corners or a negative side is an error. A predicted one is empty.
+    A true box with inverted corners or a negative side is an error. A predicted one is read with
+    its corners in order, as in the GIoU paper, since an empty box would have no gradient.
 
     Call arguments:
         y_true: `(batch, ..., 4)`. Each box is compared with the predicted one in the same place.
@@ -58,20 +59,18 @@ class BoxIoULoss(extend.ValueOptions, extend.Loss):
                 f"{values.prediction.shape[-1]}. For one box, pass box[None]."
             )
         true_low, true_high = self._corners(values.truth)
-        low, high = self._corners(values.prediction)
+        low, high = _in_order(*self._corners(values.prediction))
         if checks.enabled:
             checks.require(
                 ~ops.any(true_high < true_low),
                 f"y_true holds a box with inverted corners or a negative side, in box_format="
                 f"{self.box_format!r}. Check the format, and give padding a sample_weight of 0.",
             )
-        true_sides, sides = true_high - true_low, ops.relu(high - low)
+        true_sides, sides = true_high - true_low, high - low
         shared = _area(ops.relu(ops.minimum(true_high, high) - ops.maximum(true_low, low)))
         union = _area(true_sides) + _area(sides) - shared
         losses = missed = 1 - extend.ratio(shared, union)
-        around = ops.maximum(true_high, ops.maximum(low, high)) - ops.minimum(
-            true_low, ops.minimum(low, high)
-        )
+        around = ops.maximum(true_high, high) - ops.minimum(true_low, low)
         if self.kind == "giou":
             losses = losses + extend.ratio(_area(around) - union, _area(around))
         if self.kind in ("diou", "ciou"):
@@ -88,6 +87,11 @@ class BoxIoULoss(extend.ValueOptions, extend.Loss):
         if "center" in self.box_format:
             return first - second / 2, first + second / 2
         return (first, first + second) if self.box_format.endswith("wh") else (first, second)
+
+
+def _in_order(first: Any, second: Any) -> tuple[Any, Any]:
+    is_swapped = first > second
+    return ops.where(is_swapped, second, first), ops.where(is_swapped, first, second)
 
 
 def _area(sides: Any) -> Any:

@@ -62,7 +62,9 @@ class TripletLoss(extend.ValueOptions, extend.Loss):
         x = pairs.embeddings
         x = unit_length(x) if self.distance == "cosine" else x
         pairs = pairs._replace(embeddings=x)
-        mine = self._hardest if self.mining == "hard" else self._by_positive_pair
+        mine = (
+            self._hardest if self.mining == "hard" and x.shape[0] != 0 else self._by_positive_pair
+        )
         totals, counts = mine(pairs)
         return [extend.Term(extend.ratio(totals, counts), counts, pairs.sample_weights)]
 
@@ -114,8 +116,8 @@ def _at(rows: Any, columns: Any) -> Any:
 def _place_of_highest(rows: Any) -> Any:
     """Like `argmax`, for which a CPU takes several times as long as for two maxima."""
     places = ops.cumsum(ops.ones_like(rows[:1]), axis=1) - 1
-    is_highest = ops.cast(rows == ops.max(rows, axis=1, keepdims=True), rows.dtype)
-    return ops.cast(ops.max(is_highest * places, axis=1), "int32")
+    is_highest = ops.cast(rows == ops.amax(rows, axis=1, keepdims=True), rows.dtype)
+    return ops.cast(ops.amax(is_highest * places, axis=1), "int32")
 
 
 def _squared_distances(x: Any, pairs: Pairs) -> Any:

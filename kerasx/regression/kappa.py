@@ -11,18 +11,13 @@ from kerasx import extend
 _EPSILON = 1e-6
 
 
-def _flag(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise TypeError("True or False")
-    return value
-
-
 @keras.saving.register_keras_serializable("kerasx")
 class KappaLoss(extend.LabelOptions, extend.Loss):
     """1 minus Cohen's weighted kappa of the batch, with probabilities in place of decisions.
 
     Classes are grades in the order of their ids, so a far miss costs more than a near one. It is 0
-    for perfect agreement and 1 for chance. The batch is pooled, so it should hold several grades.
+    for perfect agreement and 1 for chance. The batch is pooled, so it should hold several grades:
+    with only one, no prediction is better than chance.
 
     Examples:
         >>> round(float(kerasx.kappa_loss([0, 2], [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]])), 4)
@@ -40,7 +35,7 @@ class KappaLoss(extend.LabelOptions, extend.Loss):
         kw_only=False,
     )
     log: bool = extend.option(
-        False, doc="Take the logarithm, as the paper and tensorflow-addons do.", parser=_flag
+        False, doc="Take the logarithm, as the paper and tensorflow-addons do.", parser=extend.flag
     )
 
     # This makes the base class refuse `reduction=None`.

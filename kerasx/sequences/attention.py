@@ -234,10 +234,11 @@ class Attention(WeightOptions):
     ) -> Any:
         queries, keys = tokens.queries, tokens.keys
         scores_shape = (*queries.shape[:3], keys.shape[2])
+        is_empty = any(isinstance(size, int) and size == 0 for size in scores_shape[2:])
         operands = tokens._replace(
             allowed=read_attention_mask(attention_mask, scores_shape, checks),
             bias=read_attention_bias(attention_bias, scores_shape, checks),
-            by_offset=self._by_offset(queries, keys, start),
+            by_offset=None if is_empty else self._by_offset(queries, keys, start),
             # Drawn here, so that a block that is recomputed drops the same scores.
             seed=self.seed_generator.next() if training and self.dropout else None,
             dropout=self.dropout,
@@ -245,6 +246,8 @@ class Attention(WeightOptions):
             start=start,
             window=self.sliding_window,
         )
+        if is_empty:
+            operands = Operands(*tokens[:3])
         if return_attention_scores:
             mixed, *results = attend_with_scores(operands)
         else:

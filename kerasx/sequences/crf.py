@@ -175,11 +175,12 @@ def crf_decode(
     """The sequence of tags with the highest score, by Viterbi's algorithm.
 
     Args:
-        emissions: As for `crf_log_likelihood`.
-        transitions: Likewise.
-        padding_mask: Likewise.
-        start_scores: Likewise.
-        end_scores: Likewise.
+        emissions: The score of each tag at each token, `(batch, length, tags)`.
+        transitions: `(tags, tags)`, where `[i, j]` scores tag j after tag i. `-inf` forbids it,
+            as long as some path is allowed.
+        padding_mask: `(batch, length)`, true at real tokens. By default, the Keras mask.
+        start_scores: `(tags,)`, added for a sequence's first tag.
+        end_scores: `(tags,)`, added for its last.
 
     Returns:
         int32 tag ids, `(batch, length)`, with -100 at padding.

@@ -109,6 +109,8 @@ def _likelihood(
     of_path = ops.pick(emissions, tags) + ops.pad(keep(of_moves, has_move), [[0, 0], [1, 0]])
     # Token by token the two nearly cancel, which two sums of thousands would not do exactly.
     total = ops.sum(keep(of_path - _batch_first(terms), real), axis=1)
+    # If every path is forbidden, the difference would hide that this one is.
+    total = ops.where(ops.any((of_path < IMPOSSIBLE / 2) & real, axis=1), IMPOSSIBLE, total)
     return (total,), (saved, tags, real, moves)
 
 

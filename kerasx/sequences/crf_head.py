@@ -137,7 +137,8 @@ class CRFHead(Projection):
         Args:
             outputs: As for `decode`.
         """
-        return self._unpacked(outputs, Checks(self._owner)).marginals()
+        checks = Checks(self._owner, self.check_values)
+        return checks.mark(checks.enforce(self._unpacked(outputs, checks).marginals()))
 
     def _unpacked(self, outputs: Any, checks: Checks) -> Scores:
         scores = unpacked(outputs, "outputs", checks)

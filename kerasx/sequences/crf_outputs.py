@@ -2,7 +2,8 @@
 
 It is (batch, length + tags + 2, tags + 1). The first rows hold the emissions, and in the last
 column 1 at real tokens. Then come the transitions, the start scores and the end scores, in every
-sample, so that the output can be cut and joined along the batch like any other.
+sample, so that the output can be cut and joined along the batch like any other. Their last
+column holds -1, by which they are recognised.
 """
 
 import math
@@ -19,7 +20,7 @@ from kerasx.sequences.crf import Scores
 def packed(emissions: Tensor, real: Tensor, table: Tensor) -> Tensor:
     """`table` is the transitions, with the start and the end scores as two more rows."""
     tokens = ops.concatenate([emissions, ops.expand_dims(cast(real, dtype_of(emissions)), -1)], -1)
-    table = ops.pad(table, [[0, 0], [0, 1]])
+    table = ops.concatenate([table, -ops.ones_like(table[:, :1])], -1)
     tables = ops.broadcast_to(table, (ops.shape(emissions)[0], *table.shape))
     return ops.concatenate([tokens, tables], 1)
 
@@ -33,6 +34,12 @@ def unpacked(outputs: Any, role: str, checks: Checks, dtype: str = "float32") ->
             "(batch, length + tags + 2, tags + 1)."
         )
     x, rows = cast(x, dtype), width + 1
+    if checks.enabled:
+        checks.require(
+            ~ops.any(x[:, -rows:, -1] > -0.5),
+            f"{role} is not the output of a CRFHead, or has been padded or cut along its second "
+            "axis. Use each batch's output as it is.",
+        )
     tokens, table = x[:, :-rows], x[:, -rows:, :-1]
     # A NaN from a failed head must count, and not look like padding.
     real = ~(tokens[..., -1] < 0.5)

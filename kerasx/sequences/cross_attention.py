@@ -27,7 +27,8 @@ class CrossAttention(Attention):
         key_source: `(batch, keys, features)`, with any number of features. None with a `cache`.
         value_source: As long as `key_source`, which it is by default.
         padding_mask: `(batch, keys)`, true at the sources' real tokens. Else their Keras mask.
-        positions: For `rotary`, those of the queries. The keys' count the sources' real tokens.
+        positions: For `rotary`, those of the queries, which by default count padding too. The
+            keys' count the sources' real tokens.
         segment_ids: A pair, `(batch, queries)` and `(batch, keys)`: a query sees only keys with its
             id. With a `cache`, only the queries'.
         attention_mask: As for `SelfAttention`.
@@ -131,8 +132,7 @@ class CrossAttention(Attention):
     ) -> Any:
         checks, start = Checks(self._owner, self.check_values), None
         self._require_one_source(key_source, value_source, padding_mask, cache)
-        real_queries = read_mask(query)
-        queries = self._queries(query, "query", real_queries)
+        queries = self._queries(query, "query", read_mask(query))
         if cache is None:
             keys, values, real = self._read_sources(key_source, value_source, padding_mask, checks)
             if not sizes_agree(queries.shape[:1], keys.shape[:1]):
@@ -150,7 +150,7 @@ class CrossAttention(Attention):
             cache, start = read_cache(cache, layout, queries.shape[0], checks)
             tokens = with_cached_keys(Operands(queries, None, None, query_segments=own), cache)
         earlier = None if cache is None else cache["position"]
-        (queries,) = self._with_positions([queries], positions, real_queries, earlier, checks)
+        (queries,) = self._with_positions([queries], positions, None, earlier, checks)
         extras = (attention_mask, attention_bias, return_attention_scores, training)
         return self._attend(tokens._replace(queries=queries), cache, start, *extras, checks)
 

@@ -59,6 +59,8 @@ def tag_tables(tags: tuple[str, ...], scheme: str, owner: str) -> TagTables:
         # B only parts an entity from one of the same type.
         may_start = has("OI") | (has("B") & after_own_type)
     may_end = has("OBI" if scheme in ("IOB1", "IOB2") else "OES")
+    if types and not may_end[type_ids < len(types)].any():
+        raise ValueError(f"{owner}: no tag can end an entity in scheme={scheme!r}. Is it IOB2?")
     return TagTables(types, type_ids, after_own_type & has("IE"), may_start, may_end)
 
 

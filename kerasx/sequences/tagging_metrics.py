@@ -4,6 +4,7 @@ import math
 from typing import Any, ClassVar, Self
 
 import keras
+import numpy as np
 
 from kerasx.core import parsers
 from kerasx.core.arithmetic import ratio
@@ -70,6 +71,7 @@ class EntityF1Score(DecisionOptions, Metric):
         doc="Also report `<name>_precision` and `<name>_recall`.",
         parser=parsers.flag,
     )
+    sparse_y_pred: bool = option(False, doc="`y_pred` holds tag ids, and not scores.")
     ignore_class: Any = skipped_tags_option()
 
     direction = "up"
@@ -91,19 +93,33 @@ class EntityF1Score(DecisionOptions, Metric):
         self.tags = parsers.parse(self._owner, "tags", self.tags, tag_names)
         self.num_classes = self.num_classes or len(self.tags)
         super().__post_init__()
-        if self._scores_labels or self.num_classes != len(self.tags):
+        if self._scores_labels or self.top_k or self.num_classes != len(self.tags):
             raise ValueError(
                 f"{self._owner}: each token has one of the {len(self.tags)} tags, so multilabel, "
-                "regions and another num_classes do not apply."
+                "regions, top_k and another num_classes do not apply."
             )
-        self._types = tag_tables(tuple(self.tags), self.scheme, self._owner).types
+        self._types = tag_tables(self._scored_tags, self.scheme, self._owner).types
+
+    @property
+    def _scored_tags(self) -> tuple[str, ...]:
+        """An ignored tag, such as "PAD", is outside of any entity where it is predicted."""
+        ignored = parsers.as_tuple(self.ignore_class)
+        return tuple("O" if index in ignored else tag for index, tag in enumerate(self.tags))
+
+    def _is_crf_output(self, y_true: Any, y_pred: Any) -> bool:
+        true, predicted = (tuple(getattr(y, "shape", ())) for y in (y_true, y_pred))
+        if self.sparse_y_pred or self.channel_axis not in (-1, 2) or len(predicted) != 3:
+            return False
+        has_same_length = isinstance(predicted[1], int) and true[1:2] == predicted[1:2]
+        return predicted[2] == len(self.tags) + 1 and not has_same_length
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        shape: Any = getattr(y_pred, "shape", ())
-        if not self.sparse_y_pred and len(shape) == 3 and self.channel_axis in (-1, 2):
-            y_pred = best_path_rows(y_pred, checks) if shape[2] == len(self.tags) + 1 else y_pred
+        if self._is_crf_output(y_true, y_pred):
+            y_pred = best_path_rows(y_pred, checks)
         labels = read_decisions(self, y_true, y_pred, sample_weight, checks)
-        if len(labels.position_shape) != 1:
+        # One id per row is read as having a channel axis, but is a sequence of one token.
+        is_one_token = self.sparse_y_pred and not labels.position_shape
+        if len(labels.position_shape) != 1 and not (is_one_token and len(np.shape(y_pred)) == 2):
             raise checks.error(
                 "y_pred must be a batch of sequences, (batch, length, tags). For one sequence, "
                 "pass x[None]."
@@ -112,7 +128,7 @@ class EntityF1Score(DecisionOptions, Metric):
         if checks.enabled and sample_weight is not None and labels.weights is not None:
             require_whole_tokens(labels.weights, checks)
         counts = count_entities(
-            labels.truth, labels.prediction, real, tuple(self.tags), self.scheme, self.strict
+            labels.truth, labels.prediction, real, self._scored_tags, self.scheme, self.strict
         )
         weights = has_valid_position(real, ops.zeros(ops.shape(counts)[:1], self._sum_dtype))
         if labels.sample_weights is not None:
@@ -162,7 +178,9 @@ class BestPathScore(Metric):
     """
 
     metric: Any = option(
-        doc="A kerasx metric. Its own state is not used.", parser=_kerasx_metric, kw_only=False
+        doc="A kerasx metric, with its own options such as `ignore_class`. Its state is not used.",
+        parser=_kerasx_metric,
+        kw_only=False,
     )
 
     _inputs_doc: ClassVar[str] = """

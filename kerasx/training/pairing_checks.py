@@ -84,7 +84,7 @@ def review_probabilities(
 def review_range(name: str, options: dict[str, Any], highest: float) -> Iterator[str]:
     """Advice if true images, whose largest magnitude is `highest`, use little of their range."""
     width = options.get("max_val")
-    low, high = options.get("value_range") or (0, width if isinstance(width, float) else 0)
+    low, high = options.get("value_range") or (0, width if isinstance(width, int | float) else 0)
     if 0 < highest < (high - low) * _FAR_BELOW:
         yield (
             f"{name} expects images that span {high - low:g}, but they reach only {highest:g}, so "

@@ -15,6 +15,8 @@ from kerasx.core.kernel_wrapper import KernelWrapper
 from kerasx.core.options import option, register
 from kerasx.runtime import Tensor
 
+_KERNEL_INITIALIZERS = ("kernel_initializer", "depthwise_initializer", "pointwise_initializer")
+
 
 def _lengths(kernel: Tensor, channel_axes: tuple[int, ...]) -> Tensor:
     rank = len(kernel.shape)
@@ -54,8 +56,17 @@ class WeightNormalization(KernelWrapper):
     initial_scale: float | None = option(
         None,
         doc="By default a scale starts at its kernel's norm, so that wrapping changes no output.",
-        parser=parsers.optional(parsers.positive),
+        parser=parsers.optional(parsers.non_negative),
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options = [x for name, x in vars(self.layer).items() if name in _KERNEL_INITIALIZERS]
+        if not self.layer.built and any(isinstance(x, keras.initializers.Zeros) for x in options):
+            raise ValueError(
+                f"{self._owner}: a kernel of zeros has no direction, and would never train. Give "
+                "the layer a random initializer, and pass initial_scale=0 to start at 0."
+            )
 
     def build(self, input_shape: Any) -> None:
         super().build(input_shape)
@@ -70,11 +81,11 @@ class WeightNormalization(KernelWrapper):
                     shape,
                     start,
                     kernel.dtype,
-                    trainable=kernel.trainable,
                     autocast=False,
                     name=f"{name}_scale",
                 )
             )
+            self.scales[-1].trainable = kernel.trainable
 
     def _changed_kernel(self, name: str, kernel: Tensor, channel_axes: tuple[int, ...]) -> Tensor:
         lengths = _lengths(kernel, channel_axes)
@@ -113,5 +124,7 @@ class WeightNormalization(KernelWrapper):
             raise Checks(self._owner).error("there are no weights yet. Build or call the layer.")
         plain = type(self.layer).from_config(self.layer.get_config() | changes)
         plain.build(self.get_build_config()["input_shape"])  # type: ignore[index]
-        plain.set_weights(list(map(to_numpy, self._values_of(self.layer.weights))))
+        # An activation's weights come last, and go with it.
+        values = self._values_of(self.layer.weights)[: len(plain.weights)]
+        plain.set_weights(list(map(to_numpy, values)))
         return plain

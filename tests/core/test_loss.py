@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+from examples_by_class import EXAMPLES
 from support import array, close, value_and_gradient
 
 import kerasx
@@ -56,8 +57,11 @@ def test_bad_sums(make, error, words):
 
 @pytest.mark.parametrize("loss", LABEL_FUNCTIONS)
 def test_with_every_label_ignored_value_and_gradient_are_zero(loss):
-    y_pred = PROBABILITIES[..., :1] if "binary" in loss.name else PROBABILITIES
-    value, gradient = value_and_gradient(loss.loss_class(ignore_class=255), IDS * 0 + 255, y_pred)
+    y_true, y_pred = IDS, PROBABILITIES[..., :1] if "binary" in loss.name else PROBABILITIES
+    y_true, y_pred = EXAMPLES["CRFLoss"][1] if loss is kerasx.crf_loss else (y_true, y_pred)
+    value, gradient = value_and_gradient(
+        loss.loss_class(ignore_class=255), y_true * 0 + 255, y_pred
+    )
     assert value == 0
     assert not gradient.any()
 

@@ -46,9 +46,11 @@ def test_inverted_corners_are_safe_in_a_prediction_and_an_error_in_the_truth(kin
         (good, [9, 0, -9, 1]),
     ):
         value, gradient = value_and_gradient(loss, [true], np.array([predicted], float))
-        assert 1 <= value <= 3
+        assert 0 <= value <= 3
         assert np.isfinite(gradient).all()
     assert np.isfinite(value_and_gradient(loss, [good], np.array([good]))[1]).all()
+    # Inverted and inside the truth, a box still learns to grow.
+    assert value_and_gradient(loss, [good], np.array([[1.5, 1.5, 1, 1]]))[1][0, 0] < 0
     with pytest.raises(ValueError, match="inverted corners"):
         loss([[2, 0, 0, 2]], [good])
     close(loss([[good, [2, 0, 0, 2]]], [[good, good]], [[1, 0]]), 0.0)

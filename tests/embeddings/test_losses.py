@@ -120,3 +120,8 @@ def test_gradients_equal_those_of_pytorch_metric_learning(mining):
     losses.TripletMarginLoss(1.0, **options)(x, labels, triplets).backward()
     _, gradient = value_and_gradient(kerasx.TripletLoss(mining), labels.numpy(), x.detach().numpy())
     close(gradient, x.grad.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_an_empty_batch(loss):
+    close(loss(np.zeros(0), np.zeros((0, 3))), 0.0)

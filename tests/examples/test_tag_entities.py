@@ -19,6 +19,7 @@ PLAIN = "Ada\tB-PER\nLovelace\tI-PER\nwrote\tO\n\n#1\tO\nLondon\tB-LOC\n"
         "-DOCSTART- -X- O\n\n" + PLAIN.replace("\n\n", "\n\t \n\n"),
         "word\ttag\n# my notes\n" + PLAIN.replace("I-PER", "i-per"),
         PLAIN.replace("B-", "I-"),
+        "# text = send an e-mail\n" + re.sub(r"(?m)^(?=.)", "1\t", PLAIN),
         PLAIN.replace("I-", "E-").replace("B-LOC", "U-LOC"),
     ],
 )
@@ -37,6 +38,8 @@ def test_files_as_people_save_them(text, tmp_path):
         (b"a,O\n", "a tab or spaces"),
         (b"\xe9\tO", "--encoding"),
         (b"", "no line"),
+        (b"a\tO\n#yolo\nb\tO", "line 2"),
+        (b"1\ta\tB-x\tO", "two columns of tags"),
     ],
 )
 def test_faults_are_named(content, words, tmp_path):

@@ -9,6 +9,8 @@ import kerasx
 from kerasx.kernels.softmax_sums import Request, softmax_sums
 from kerasx.runtime import switch
 
+# The interpreter also computes masked lanes, and `pytest.warns` forgets whose warning that was.
+INTERPRETER_NOISE = "ignore:invalid value encountered:RuntimeWarning"
 ONLY_TORCH = pytest.mark.skipif(BACKEND != "torch", reason="Triton is for torch")
 CASE = Case("ids", 3, (5,))
 
@@ -62,6 +64,7 @@ class Broken:
 
 
 @ONLY_TORCH
+@pytest.mark.filterwarnings(INTERPRETER_NOISE)
 def test_a_kernel_that_cannot_launch_is_dropped(triton_sums, monkeypatch):
     monkeypatch.setattr(triton_sums.triton_programs, "forward", Broken())
     assert_one_warning_and_the_right_result("no compiler")
@@ -69,6 +72,7 @@ def test_a_kernel_that_cannot_launch_is_dropped(triton_sums, monkeypatch):
 
 @ONLY_TORCH
 @pytest.mark.parametrize("step", ["forward", "backward"])
+@pytest.mark.filterwarnings(INTERPRETER_NOISE)
 def test_a_kernel_that_fails_after_its_trial_is_dropped(step, triton_sums, monkeypatch):
     loss_and_gradient()
     monkeypatch.setattr(triton_sums.triton_programs, step, Broken())
@@ -76,6 +80,7 @@ def test_a_kernel_that_fails_after_its_trial_is_dropped(step, triton_sums, monke
 
 
 @ONLY_TORCH
+@pytest.mark.filterwarnings(INTERPRETER_NOISE)
 def test_a_kernel_that_disagrees_is_dropped(triton_sums, monkeypatch):
     backward = triton_sums._Launches.backward
     monkeypatch.setattr(triton_sums._Launches, "backward", lambda *x: 1.1 * backward(*x))

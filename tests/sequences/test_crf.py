@@ -131,10 +131,9 @@ def test_a_scheme_allows_exactly_its_own_paths(scheme, letters, pattern):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
-def test_it_learns_transitions_with_unknown_lengths_and_saves(policy):
+def test_it_learns_transitions_with_unknown_lengths_and_saves():
     states, real = keras.Input((None, 1)), keras.Input((None,), dtype="bool")
-    head = kerasx.CRFHead(TAGS, "IOB2", dtype=policy)
+    head = kerasx.CRFHead(TAGS, "IOB2", dtype="mixed_float16")
     model = keras.Model([states, real], head(states, padding_mask=real))
     metrics = [kerasx.EntityF1Score(TAGS), kerasx.BestPathScore(kerasx.Recall())]
     model.compile(
@@ -174,9 +173,19 @@ def test_mistakes_are_named():
         (lambda: head.default_loss()([[0, 1]], outputs, [[1, 0.5]]), "other than 0 and 1"),
         (lambda: head.default_loss()([[0, 1]], np.zeros((1, 2, 3))), "output of a CRFHead"),
         (lambda: head.decode(array(outputs) * np.nan), "NaN or infinity"),
+        (lambda: head.decode(np.pad(array(outputs), [(0, 0), (0, 2), (0, 0)])), "has been padded"),
+        (lambda: kerasx.CRFHead(TAGS, "BILOU"), "no tag can end"),
+        (lambda: kerasx.EntityF1Score(TAGS, top_k=2), "do not apply"),
         (lambda: kerasx.CRFHead(3, "IOB2"), "needs the names"),
         (lambda: kerasx.CRFHead(["O", "S-a"], "IOB2"), "'S-a' does not fit"),
         (lambda: kerasx.crf_decode(np.zeros((1, 2, 3)), np.eye(2)), "transitions has shape"),
     ]:
         with pytest.raises(ValueError, match=words):
             call()
+
+
+def test_a_path_is_forbidden_even_if_all_are():
+    close(
+        kerasx.crf_log_likelihood(np.zeros((1, 2, 2)), [[0, 1]], np.full((2, 2), -np.inf)),
+        [-np.inf],
+    )

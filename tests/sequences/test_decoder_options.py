@@ -149,7 +149,7 @@ PACKED = np.arange(2 * LENGTH).reshape(2, -1) // 4
 def test_gradients_of_skipping_equal_those_of_the_formula(window, segments, path):
     bias = kerasx.RelativePositionBias(4)
     layer = kerasx.SelfAttention(4, 4, causal=True, sliding_window=window, position_bias=bias)
-    layer(X[:, :1])
+    layer.build(X.shape)
 
     def gradient(x):
         given = {"segment_ids": segments, "attention_bias": np.cos(np.arange(LENGTH))}
@@ -246,3 +246,10 @@ def test_initializers_regularizers_and_seed(make):
 def test_mistakes_are_named(call, words):
     with pytest.raises(ValueError, match=words):
         call()
+
+
+def test_no_tokens():
+    layer = kerasx.SelfAttention(
+        4, 2, causal=True, sliding_window=2, position_bias=kerasx.ALiBiBias(4)
+    )
+    assert tuple(layer(X[:, :0], segment_ids=PACKED[:, :0]).shape) == (2, 0, 5)

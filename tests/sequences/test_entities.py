@@ -73,3 +73,8 @@ def test_right_tokens_can_make_no_right_entity():
     assert metric([[0, 1, 2, 2, 0, 0]], [[0, 1, 2, 0, 0, 0]]) == 0
     with pytest.raises(ValueError, match="batch of sequences"):
         metric([0, 1], [0, 1])
+
+
+def test_one_token_and_a_tag_for_padding():
+    metric = kerasx.EntityF1Score(["PAD", "O", "B-a"], ignore_class=0, sparse_y_pred=True)
+    close(metric([[2], [2], [0]], [[2], [0], [2]]), 2 / 3)

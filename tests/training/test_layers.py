@@ -68,3 +68,14 @@ def test_stochastic_depth_keeps_the_mean():
     assert {array(layer(ones, training=True)).mean() for _ in range(20)} == {0, 1}
     with pytest.raises(ValueError, match="of one shape"):
         layer([ones, ones[:, :1]])
+
+
+def test_the_scale_thaws_with_the_model_and_a_zero_kernel_is_refused():
+    model = keras.Sequential([keras.Input((3,)), kerasx.WeightNormalization(layers.Dense(2))])
+    model.trainable = False
+    loaded = through_file(model)
+    assert not loaded.trainable_weights
+    loaded.trainable = True
+    assert len(loaded.trainable_weights) == 3
+    with pytest.raises(ValueError, match="no direction"):
+        kerasx.WeightNormalization(layers.Dense(2, kernel_initializer="zeros"))

@@ -29,9 +29,7 @@ def probabilities(operands: Operands, bias: Tensor | None) -> Tensor:
     logits = _by_head(logits, queries)
     if dtype_of(logits) == "bfloat16":
         logits = cast(logits, "float32")
-    logits = logits if bias is None else logits + bias
-    # Keras would warn of a softmax over a single key.
-    return ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
+    return ops.softmax(logits if bias is None else logits + bias)
 
 
 def mix(scores: Tensor, operands: Operands) -> Tensor:

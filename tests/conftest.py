@@ -93,6 +93,14 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_after_each_file():
+    """So would the compiled code that earlier tests leave in caches, and Keras collects often."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_unconfigure():
     """Triton reports frozen objects as leaks when the process ends."""
     gc.unfreeze()

@@ -49,12 +49,15 @@ def _sentence_rows(lines: list[str]) -> list[list[list[str]]]:
     widths = Counter(len(x) for x in rows if len(x) > 1 and TAG.fullmatch(x[-1]) and x[0] != "#")
     width = widths.most_common(1)[0][0] if widths else 2
     sentences: list[list[list[str]]] = [[]]
+    heading = _heading_length(rows)
     for number, (line, cells) in enumerate(zip(lines, rows, strict=True), 1):
-        if not cells or line.upper().startswith("-DOCSTART-"):
+        if number <= heading or not cells or line.upper().startswith("-DOCSTART-"):
             sentences.append([])
         elif len(cells) == width and TAG.fullmatch(cells[-1]):
+            if not cells[0]:
+                raise ConllError(f"line {number}: {line[:60]!r} has a tag, but no word.")
             sentences[-1].append(cells)
-        elif sentences[-1] or not (line.startswith("#") or _is_header(cells, number)):
+        elif sentences[-1] or not line.startswith("#"):
             raise ConllError(
                 f"line {number}: {line[:60]!r} is not {width} columns, with a tab or spaces "
                 "between them, that end in a tag such as O or B-PER. A comment starts with #, and "
@@ -65,8 +68,14 @@ def _sentence_rows(lines: list[str]) -> list[list[list[str]]]:
     return list(filter(None, sentences))
 
 
-def _is_header(cells: list[str], number: int) -> bool:
-    return number == 1 and cells[0].lower() in HEADER_WORDS
+def _heading_length(rows: list[list[str]]) -> int:
+    """The number of lines up to the columns' names, with any title above them, or 0."""
+    for number, cells in enumerate(rows, 1):
+        if len(cells) > 1 and TAG.fullmatch(cells[-1]):
+            break
+        if len(cells) > 1 and cells[0].lower() in HEADER_WORDS:
+            return number
+    return 0
 
 
 def _without_numbers(sentences: list[list[list[str]]]) -> list[list[list[str]]]:

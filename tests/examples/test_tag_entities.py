@@ -18,6 +18,7 @@ PLAIN = "Ada\tB-PER\nLovelace\tI-PER\nwrote\tO\n\n#1\tO\nLondon\tB-LOC\n"
         PLAIN.replace("\t", "  NNP "),
         "-DOCSTART- -X- O\n\n" + PLAIN.replace("\n\n", "\n\t \n\n"),
         "word\ttag\n# my notes\n" + PLAIN.replace("I-PER", "i-per"),
+        "My notes\n\nWord\tTag\n" + PLAIN,
         PLAIN.replace("B-", "I-"),
         "# text = send an e-mail\n" + re.sub(r"(?m)^(?=.)", "1\t", PLAIN),
         PLAIN.replace("I-", "E-").replace("B-LOC", "U-LOC"),
@@ -35,6 +36,8 @@ def test_files_as_people_save_them(text, tmp_path):
     ("content", "words"),
     [
         (b"a\tO\nb\n", "line 2: 'b'"),
+        (b"a\tO\n\tB-x\n", "line 2: .* no word"),
+        (b"a\tO\n\nword\ttag\n", "line 3"),
         (b"a,O\n", "a tab or spaces"),
         (b"\xe9\tO", "--encoding"),
         (b"", "no line"),

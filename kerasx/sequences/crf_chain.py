@@ -4,6 +4,7 @@ The loops hold the batch on the last axis, so that every sum over tags runs acro
 Scores are kept relative to the highest at each token, which keeps the digits of a long sequence.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from kerasx.core.convert import cast, dtype_of, keep
@@ -149,19 +150,20 @@ def marginals(chain: Chain) -> Tensor:
 
 @execution.compiled
 def best_paths(chain: Chain) -> Tensor:
-    """(batch, length), by Viterbi's algorithm."""
+    """(batch, length), by Viterbi's algorithm. What stands at padding is no tag."""
     emissions, transitions = map(ops.stop_gradient, (_with_ends(chain), chain.transitions))
     scores = _best_scores(_batch_last(emissions), _batch_last(transitions))
     batch, _, count = ops.shape(emissions)
-    # For each sample, a row per next tag, and one of zeros for the end of the sequence.
-    rows = ops.pad(ops.transpose(transitions, (0, 2, 1)), [[0, 0], [0, 1], [0, 0]])
-    rows = ops.reshape(rows, (batch * (count + 1), count))
+    # One more tag stands for padding. It wins there alone, and its transitions are all 0.
+    of_padding = cast(ops.where(_batch_last(chain.real), -math.inf, math.inf), dtype_of(scores))
+    scores = ops.transposed_copy(ops.concatenate([scores, of_padding[:, None]], 1), (0, 2, 1))
+    # For each sample, a row per next tag.
+    rows = ops.pad(ops.transpose(transitions, (0, 2, 1)), [[0, 0], [0, 1], [0, 1]])
+    rows = ops.reshape(rows, (batch * (count + 1), count + 1))
     firsts = ops.arange(batch, dtype="int32") * (count + 1)
 
     def step(row: Tensor, inputs: Any) -> Any:
-        own, is_real = inputs
-        tag = ops.argmax(own + ops.gather_rows(rows, row), -1)
-        return firsts + ops.where(is_real, tag, count), (tag,)
+        tag = ops.argmax(inputs[0] + ops.gather_rows(rows, row), -1)
+        return firsts + tag, (tag,)
 
-    inputs = ops.transposed_copy(scores, (0, 2, 1)), _batch_last(chain.real)
-    return _batch_first(execution.scan(step, firsts + count, inputs, reverse=True)[1][0])
+    return _batch_first(execution.scan(step, firsts + count, (scores,), reverse=True)[1][0])

@@ -1,6 +1,7 @@
 """What would fail or stall on a GPU, found without one: waits, copies and tensors left behind."""
 
 import contextlib
+import functools
 
 import keras
 import numpy as np
@@ -188,6 +189,32 @@ def test_a_loss_without_checks_is_one_compiled_graph(name):
     close(value, expected.item())
     gradient, expected_gradient = (torch.autograd.grad(x, y_pred)[0] for x in (value, expected))
     close(gradient, expected_gradient.cpu().numpy(), rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["cpu", "gpu"])
+@pytest.mark.parametrize("name", ["DiceCrossentropyLoss", "SSIMLoss", "SelfAttention"])
+def test_a_backward_pass_stays_outside_the_graph_with_its_forward_pass(name, path):
+    if name in LAYER_EXAMPLES:
+        x = tensor(LAYER_EXAMPLES[name][1][0])
+        forward = kerasx.SelfAttention(2, 4)
+    else:
+        y_true, x = map(tensor, EXAMPLES[name][1])
+        forward = functools.partial(made(name), y_true)
+    graphs = []
+
+    def record(graph, _):
+        graphs.append(graph)
+        return graph
+
+    with switch.forced(path), torch.compiler.set_stance("default"):
+        value = forward(x.requires_grad_()).sum()
+        # A derivative of higher order also runs the formula behind each kernel.
+        for create_graph in False, True:
+            options = {"retain_graph": True, "create_graph": create_graph}
+            backward = functools.partial(torch.autograd.grad, value, x, **options)
+            torch.compile(lambda run: run(), backend=record)(backward)
+    assert not graphs
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="a CUDA graph needs a GPU")

@@ -118,6 +118,7 @@ class _TwiceDifferentiable(torch.autograd.Function):  # type: ignore[misc]
         return mixed.view_as(mixed)
 
     @staticmethod
+    @execution.never_compile
     def backward(context: Any, upstream: Tensor) -> Any:
         if not torch.is_grad_enabled():
             return upstream, *[None] * 5

@@ -58,6 +58,7 @@ class _AgainstIds(torch.autograd.Function):  # type: ignore[misc]
         return overlap, predicted, log_probability.squeeze(2)
 
     @staticmethod
+    @execution.never_compile
     def backward(context: Any, *upstream: Tensor) -> Any:
         (scores,), labels = context.saved_tensors, context.labels
         # The gradient overwrites the saved probabilities, so they serve only once.

@@ -15,7 +15,7 @@ from kerasx.kernels.softmax_sums import reference, triton_programs
 from kerasx.kernels.softmax_sums.contract import Entropy, Request, Sums
 from kerasx.kernels.softmax_sums.triton_programs import ROW_STATISTICS, Wanted
 from kerasx.kernels.triton_guard import attempt, launch
-from kerasx.runtime import Tensor
+from kerasx.runtime import Tensor, execution
 from kerasx.runtime.torch.gradients import recomputed_gradients
 
 
@@ -142,6 +142,7 @@ class _SoftmaxSums(torch.autograd.Function):  # type: ignore[misc]
         return results
 
     @staticmethod
+    @execution.never_compile
     def backward(context: Any, *upstream: Tensor) -> Any:
         scores, truth, statistics, *weights = context.saved_tensors
         batch = context.batch._replace(

@@ -12,7 +12,7 @@ from kerasx.kernels.ssim.contract import Request, Similarity
 from kerasx.kernels.ssim.triton_programs import LANES, STRIP, Form
 from kerasx.kernels.ssim.windows import make_window
 from kerasx.kernels.triton_guard import attempt, is_readable, launch, trial_values
-from kerasx.runtime import Tensor, ops
+from kerasx.runtime import Tensor, execution, ops
 from kerasx.runtime.findings import Bounds
 from kerasx.runtime.torch.gradients import recomputed_gradients
 
@@ -116,6 +116,7 @@ class _MeanSSIM(torch.autograd.Function):  # type: ignore[misc]
         return totals.sum(1).div_(rows * columns), extremes
 
     @staticmethod
+    @execution.never_compile
     def backward(context: Any, upstream: Tensor, _: None) -> Any:
         (prediction, truth, weights, slopes), (form, constants) = (
             context.saved_tensors,

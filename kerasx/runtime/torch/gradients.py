@@ -4,6 +4,7 @@ from typing import Any
 import torch
 
 from kerasx.runtime.backend import Tensor
+from kerasx.runtime.torch.execution import never_compile
 from kerasx.runtime.torch.modes import is_transformed
 
 
@@ -17,7 +18,10 @@ class _HandWrittenGradient(torch.autograd.Function):  # type: ignore[misc]
         context.save_for_backward(*inputs)
         return outputs
 
+    # Keras compiles its whole training step, so torch.compile would trace a backward pass even
+    # where its forward pass stayed outside the graph.
     @staticmethod
+    @never_compile
     def backward(context: Any, *upstream: Tensor) -> Any:
         forward, backward = context.functions
         inputs = context.saved_tensors

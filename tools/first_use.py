@@ -23,7 +23,8 @@ x = np.random.default_rng(0).normal(size=(32, 6, 4))
 y = (x[..., 0] > 0).astype(int)
 inputs = keras.Input((None, 4))
 attended = kerasx.SelfAttention(2, 2, position_bias=kerasx.RelativePositionBias(2))(inputs)
-model = keras.Model(inputs, kerasx.TokenClassificationHead(2)(inputs + attended))
+states = keras.layers.Masking()(inputs + attended)
+model = keras.Model(inputs, kerasx.TokenClassificationHead(2)(states))
 model.compile(
     keras.optimizers.Adam(0.1),
     kerasx.DiceLoss(from_logits=True) + kerasx.FocalLoss(from_logits=True),

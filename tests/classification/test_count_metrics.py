@@ -230,6 +230,9 @@ def test_ignore_empty_leaves_out_what_has_no_truth():
 
 
 @pytest.mark.skipif(BACKEND != "jax", reason="only JAX compiles for each size")
+@pytest.mark.skipif(
+    BACKEND == "jax" and not execution.on_cpu(), reason="padding would copy from the GPU"
+)
 @pytest.mark.parametrize("options", [{}, {"per_sample": True, "ignore_class": 9}])
 def test_a_case_of_a_new_size_compiles_almost_nothing(options):
     def score(side):

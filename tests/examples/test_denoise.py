@@ -5,6 +5,7 @@ import pytest
 
 
 @pytest.mark.slow
+@pytest.mark.large
 def test_a_short_run_beats_the_noisy_input(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(denoise, "PATCHES", 160)
     corner = denoise.data.chelsea()[:96, :96]

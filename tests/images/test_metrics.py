@@ -46,6 +46,7 @@ HARD_CASES = {
 
 
 @pytest.mark.parametrize("case", HARD_CASES)
+@pytest.mark.large
 def test_photographs_match_scikit_image(case):
     truth, prediction, max_val = HARD_CASES[case]
     # Alone and in a batch, which on a CPU are filtered in different ways.

@@ -89,6 +89,7 @@ def test_known_value_and_the_local_map():
     close(kerasx.ssim_map(*first[:2], channel_axis=1), first[2], atol=3e-4)
 
 
+@pytest.mark.large
 def test_options_that_reproduce_other_libraries():
     batch = ASTRONAUT[None], COFFEE[None]
     defaults = reference(*batch, gaussian_weights=False, use_sample_covariance=True)
@@ -102,6 +103,7 @@ def test_tensorflows_options():
     close(kerasx.ssim(*batch, **options), tf.image.ssim(*batch, **options).numpy(), atol=5e-5)
 
 
+@pytest.mark.large
 def test_torchmetrics_is_reproduced_by_reflecting_the_border():
     import torch
     from torchmetrics.functional.image import structural_similarity_index_measure
@@ -122,6 +124,7 @@ def test_a_window_of_one_slice_scores_the_slices():
     )
 
 
+@pytest.mark.large
 def test_multi_scale_matches_tensorflow_on_odd_sizes():
     truth = np.stack([ASTRONAUT, COFFEE, COFFEE]).astype("float32")
     prediction = np.stack([ASTRONAUT + 0.1 * NOISE, COFFEE**2, 1 - COFFEE]).astype("float32")

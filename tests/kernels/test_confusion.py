@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_support import PATHS, agree, first_choice, in_float64, in_one_piece
+from kernel_support import PATHS, TUNED_PATHS, agree, first_choice, in_float64, in_one_piece
 from label_cases import CASES, Case, cases, extremes_as_numbers
 from sklearn import metrics
 from support import BACKEND, array, close
@@ -42,13 +42,13 @@ def request_for(case, **options):
     return Request(0.25 if case.from_logits else 0.375, **options)
 
 
-@pytest.mark.parametrize("path", ["cpu", "gpu"])
+@TUNED_PATHS
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_counts_and_extremes_match_the_reference_in_float64(case, path):
     compare(dataclasses.replace(case, ties=True), request_for(case), path)
 
 
-@pytest.mark.parametrize("path", ["cpu", "gpu"])
+@TUNED_PATHS
 @pytest.mark.parametrize("options", [{"pooled": False}, {"table": True}], ids=str)
 @pytest.mark.parametrize("case", [CASES[0], CASES[2], CASES[5]], ids=str)
 def test_tables_and_counts_per_sample(case, options, path):
@@ -56,6 +56,7 @@ def test_tables_and_counts_per_sample(case, options, path):
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="Triton is for torch")
+@pytest.mark.slow
 @given(cases(), st.booleans(), st.booleans(), st.sampled_from(["cpu", "gpu"]))
 def test_any_combination_of_options(case, pooled, table, path):
     table = table and case.form != "labels" and case.classes < 100

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from kernel_support import (
     GRADIENT_TOLERANCE,
     PATHS,
+    TUNED_PATHS,
     agree,
     first_choice,
     in_float64,
@@ -86,7 +87,7 @@ def test_sums_gradient_and_extremes_match_the_reference_in_float64(case, path):
     compare(case, request_for(case, "all"), path)
 
 
-@pytest.mark.parametrize("path", ["cpu", "gpu"])
+@TUNED_PATHS
 @pytest.mark.parametrize("kind", ["overlap", "entropy"])
 @pytest.mark.parametrize("case", [CASES[1], CASES[2], CASES[4], CASES[10]], ids=str)
 def test_only_a_part_is_asked_for(case, kind, path):
@@ -94,6 +95,7 @@ def test_only_a_part_is_asked_for(case, kind, path):
 
 
 @ONLY_TORCH
+@pytest.mark.slow
 @given(cases(), st.sampled_from(["all", "overlap", "entropy"]), st.sampled_from(["cpu", "gpu"]))
 def test_any_combination_of_options(case, kind, path):
     compare(case, request_for(case, kind), path)
@@ -171,7 +173,7 @@ def test_a_logit_that_is_not_finite_gives_nan(junk, check_values, path):
 
 
 @ONLY_TORCH
-@pytest.mark.parametrize("path", ["cpu", "gpu"])
+@TUNED_PATHS
 @pytest.mark.parametrize("case", [Case("ids", 4, (6,), void=True), Case("rows", 3, (5,))], ids=str)
 def test_a_second_derivative_matches_the_reference(case, path):
     def curvature(scores, dtype):

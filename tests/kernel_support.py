@@ -14,8 +14,8 @@ from kerasx.core.convert import cast, dtype_of
 from kerasx.runtime import gradients, ops, switch
 from kerasx.testing.common import tensor
 
-# Without a GPU, Triton kernels run in the interpreter, which takes up to seconds per call.
-GPU_PATH = pytest.param("gpu", marks=pytest.mark.slow)
+# On torch without a GPU, Triton kernels run in the interpreter, which takes up to seconds per call.
+GPU_PATH = pytest.param("gpu", marks=[pytest.mark.slow] if BACKEND == "torch" else [])
 PATHS = pytest.mark.parametrize("path", ["reference", "cpu", GPU_PATH])
 TUNED_PATHS = pytest.mark.parametrize("path", ["cpu", GPU_PATH])
 

@@ -2,6 +2,7 @@ PYTHON ?= python3
 BACKEND ?= tensorflow
 BACKENDS := jax tensorflow torch
 JOBS ?= 3
+SHARE ?= --share
 
 DEV := .venv/bin
 DEMO := .venv-$(BACKEND)/bin
@@ -19,7 +20,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 PIP_INSTALL := pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lint demo federated bench bench-gpu addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
+.PHONY: test test-full quick lint demo federated bench bench-gpu addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
 
 # Everything that CI runs.
 test: lint docs
@@ -27,8 +28,11 @@ test: lint docs
 		$(BACKENDS:%=test-%) test-flower
 
 $(BACKENDS:%=test-%): test-%: .venv/installed
-	OMP_NUM_THREADS=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider \
-		$(if $(filter torch,$*),,-m "not any_backend") $(ARGS)
+	OMP_NUM_THREADS=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(SHARE) $(ARGS)
+
+# Every test on every backend, with new examples in each run.
+test-full:
+	RANDOM_SEEDS=1 $(MAKE) --no-print-directory test SHARE=
 
 # It takes no ARGS, which may name tests that need the other environment.
 test-flower: .venv-flower/installed

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasx.runtime import gradients
+from kerasx.backend import backend
 
 BACKEND = keras.config.backend()
 ON_GPU = any(
@@ -80,7 +80,7 @@ def loss_step(loss: Callable[..., Any], y_true: Any, y_pred: Any, *, xla: bool =
     """The value and the gradient."""
 
     def step(y_true: Any, y_pred: Any) -> Any:
-        return gradients.value_and_gradient(lambda x: loss(y_true, x), y_pred)
+        return backend.value_and_gradient(lambda x: loss(y_true, x), y_pred)
 
     return compiled(step, tensor(y_true), tensor(y_pred), xla=xla)
 

@@ -111,7 +111,7 @@ BENCHMARKS = [host_time]
 if __name__ == "__main__":
     from harness import verdict
 
-    from kerasx.runtime import switch
+    from kerasx.backend import switch
 
     print("\n| work | operations on a CPU | on a GPU | at most |\n|---|--:|--:|---|")
     for work, run, most in zip(WORKS, _our_calls(), MOST_OPERATIONS, strict=True):

@@ -8,7 +8,7 @@ from harness import BACKEND, Peer, Race, compiled, metric_step, tensor
 from keras import ops
 
 import kerasx
-from kerasx.runtime import gradients
+from kerasx.backend import backend
 
 BATCH, LENGTH, COUNT = 32, 128, 17
 TAGS = ["O", *(f"{prefix}-{kind}" for kind in "abcdefgh" for prefix in "BI")]
@@ -37,7 +37,7 @@ def crf() -> Iterator[Race]:
             own, transitions, ends = parts(x)
             return ops.sum(kerasx.crf_log_likelihood(own, tags, transitions, real, **ends))
 
-        return gradients.value_and_gradient(total, rows)
+        return backend.value_and_gradient(total, rows)
 
     def their_step() -> Any:
         value = peer(*theirs)

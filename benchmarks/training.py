@@ -155,20 +155,25 @@ def unet_race(
 
 
 def failed_checks() -> Iterator[Race]:
-    """What it costs on good batches that a failed check could be raised after each."""
+    """What it costs on good batches that a failed check raises: by default, and after each."""
     import segment
     from scans import Scan
 
     random, shape = np.random.default_rng(0), (STEPS * 8, segment.PATCH_SIDE, segment.PATCH_SIDE)
     data = random.random((*shape, 1), dtype="float32"), random.integers(0, 3, shape)
-    watched, plain = (segment.build_unet([Scan("", data[0][0], data[1][0])], 3) for _ in range(2))
-    for model in watched, plain:
-        loss = kerasx.DiceCrossentropyLoss(from_logits=True)
-        model.compile("adam", loss, jit_compile=keras.config.backend() != "torch")
-    peer = Peer("the same without the callback", _fitting(plain, *data), 1 / 1.02)
-    ours = _fitting(watched, *data, callbacks=[kerasx.RaiseOnInvalidInput()])
-    work = f"U-Net with `RaiseOnInvalidInput`, {STEPS} steps of 8x32x32"
-    yield Race(work, ours, [peer], None, least_calls=21)
+
+    def fitting(*, check_values: bool = True, **options: Any) -> Any:
+        model = segment.build_unet([Scan("", data[0][0], data[1][0])], 3)
+        loss = kerasx.DiceCrossentropyLoss(from_logits=True, check_values=check_values)
+        model.compile("adam", loss, jit_compile=BACKEND != "torch")
+        return _fitting(model, *data, **options)
+
+    size = f"{STEPS} steps of 8x32x32"
+    peer = Peer("the same with `check_values=False`", fitting(check_values=False), 1 / 1.02)
+    yield Race(f"U-Net that raises a failed check, {size}", fitting(), [peer], None, least_calls=41)
+    peer = Peer("the same without the callback", fitting(), 1 / 1.02)
+    ours = fitting(callbacks=[kerasx.RaiseOnInvalidInput()])
+    yield Race(f"U-Net with `RaiseOnInvalidInput`, {size}", ours, [peer], None, least_calls=21)
 
 
 BENCHMARKS = (gan_step, unet_step, failed_checks)

@@ -1,10 +1,11 @@
 """Checked, fast losses, metrics and layers for Keras 3, on TensorFlow, JAX and torch."""
 
 # This comes first, so that a missing backend gets its explanation.
-from kerasx import runtime as _runtime  # noqa: F401
+from kerasx import backend as _backend  # noqa: F401
 
 # isort: split
 from kerasx import extend as extend
+from kerasx.base.loss_sums import WeightedSumLoss
 from kerasx.classification.agreement import (
     BalancedAccuracy,
     CohenKappa,
@@ -58,8 +59,6 @@ from kerasx.classification.overlap_losses import (
 )
 from kerasx.classification.ranking import AUROC, AveragePrecision, auroc, average_precision
 from kerasx.classification.top_k import TopKCrossentropy, top_k_crossentropy
-from kerasx.core.loss_sums import WeightedSumLoss
-from kerasx.core.specs import TensorSpec
 from kerasx.detection.boxes import BoxIoULoss, box_iou_loss
 from kerasx.detection.point_matching import match_points
 from kerasx.detection.spot_encoding import decode_spots, encode_spots
@@ -88,7 +87,6 @@ from kerasx.images.area_error import AreaError, AreaErrorLoss, area_error, area_
 from kerasx.images.area_resample import area_resample
 from kerasx.images.attention_gate import AttentionGate
 from kerasx.images.channel_attention import ConvolutionalBlockAttention, SqueezeExcitation
-from kerasx.images.comparison_plot import plot_image_comparison
 from kerasx.images.fourier import FourierLoss, fourier_loss
 from kerasx.images.local_correlation import LocalCorrelationLoss, local_correlation_loss
 from kerasx.images.perceptual import PerceptualLoss, perceptual_loss
@@ -102,9 +100,11 @@ from kerasx.images.psnr import PSNR, psnr
 from kerasx.images.ssim_losses import MultiScaleSSIMLoss, SSIMLoss, ms_ssim_loss, ssim_loss
 from kerasx.images.ssim_metrics import SSIM, MultiScaleSSIM, ms_ssim, ssim, ssim_map
 from kerasx.plots.attention import plot_attention
+from kerasx.plots.autocorrelation import plot_autocorrelation_time
 from kerasx.plots.calibration import plot_calibration
 from kerasx.plots.confusion import plot_confusion_matrix
 from kerasx.plots.curves import plot_precision_recall, plot_roc
+from kerasx.plots.image_comparison import plot_image_comparison
 from kerasx.plots.segmentation import plot_segmentation
 from kerasx.quantization.activations import FakeQuantization
 from kerasx.quantization.fake_quantize import fake_quantize
@@ -112,7 +112,6 @@ from kerasx.quantization.kernel_weights import FakeQuantizedWeights
 from kerasx.regression.kappa import KappaLoss, kappa_loss
 from kerasx.regression.pinball import PinballLoss, pinball_loss
 from kerasx.scientific.autocorrelation import autocorrelation_time
-from kerasx.scientific.autocorrelation_plot import plot_autocorrelation_time
 from kerasx.scientific.log_normalization import LogNormalization
 from kerasx.segmentation.boundary_losses import (
     BoundaryLoss,
@@ -170,6 +169,7 @@ from kerasx.sequences.tagging_metrics import (
 )
 from kerasx.structures.checking import check_structure, infer_spec
 from kerasx.structures.conversion import to_tensors
+from kerasx.structures.specs import TensorSpec
 from kerasx.structures.tensors import flatten_tensors, has_tensors, to_numpy
 from kerasx.training.deep_supervision import DeepSupervisionLoss, deep_supervision_loss
 from kerasx.training.gan import GAN

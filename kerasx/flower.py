@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.convert import to_numpy
+from kerasx.base import parsers
+from kerasx.base.tensors import to_numpy
 from kerasx.federated.metric_merging import merge_metric_states
 from kerasx.federated.metric_state import metric_state
 from kerasx.federated.model_weights import ModelWeights

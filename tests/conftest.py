@@ -1,18 +1,19 @@
 import gc
+import itertools
 import os
+import re
 import sys
 import traceback
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-if os.environ["KERAS_BACKEND"] == "jax" and not os.environ.get("KERASX_TEST_GPU"):
-    # Eager JAX compiles thousands of tiny kernels here. These flags halve that time, and change
-    # only the last step, to machine code. Tests in a new process and benchmarks run without them.
-    os.environ.setdefault(
-        "XLA_FLAGS",
-        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0 "
-        "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1",
-    )
+if os.environ["KERAS_BACKEND"] != "torch" and not os.environ.get("KERASX_TEST_GPU"):
+    # XLA compiles thousands of tiny kernels here. These flags halve that time, and change only the
+    # last step, to machine code. Most tests in a new process, and benchmarks, run without them.
+    flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    if os.environ["KERAS_BACKEND"] == "jax":
+        flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
 if os.environ["KERAS_BACKEND"] == "torch" and not os.environ.get("KERASX_TEST_GPU"):
@@ -23,16 +24,49 @@ import keras
 import pytest
 from hypothesis import HealthCheck, settings
 
-# Seeded. Each new shape costs JAX a compilation, so examples are few unless asked for.
+# Each new shape costs JAX a compilation, so examples are few unless asked for.
 settings.register_profile(
     "kerasx",
-    derandomize=True,
+    derandomize=not os.environ.get("RANDOM_SEEDS"),
+    print_blob=True,
     database=None,
     deadline=None,
     max_examples=int(os.environ.get("EXAMPLES", "20")),
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.large_base_example],
 )
 settings.load_profile("kerasx")
+
+BACKEND = os.environ["KERAS_BACKEND"]
+TURNS = ("torch", "jax", "tensorflow")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--share",
+        action="store_true",
+        help="Run only this backend's share of `make test`: see the markers in pyproject.toml.",
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Importing a file's references takes seconds and gigabytes."""
+    if config.getoption("share") and BACKEND != "torch" and collection_path.match("test_*.py"):
+        return not re.search(r"each_backend|in_turn", collection_path.read_text()) or None
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("share"):
+        return
+    turns = itertools.cycle(TURNS)
+
+    def is_in_share(item):
+        if item.get_closest_marker("in_turn"):
+            return next(turns) == BACKEND
+        can_differ = item.get_closest_marker("each_backend") is not None
+        return BACKEND == "torch" or (can_differ and not item.get_closest_marker("full_matrix"))
+
+    items[:] = filter(is_in_share, items)
 
 
 @pytest.fixture(autouse=True)

@@ -26,12 +26,13 @@ CRF_OUTPUTS = np.random.default_rng(2).normal(size=(4, 11, 4)).astype("float32")
 CRF_OUTPUTS[..., 3] = np.pad(IDS[:, 1].clip(0, 1), [(0, 0), (0, 5)], constant_values=-1)
 EMBEDDINGS = (IDS[0, :2].reshape(12, 1), LOGITS[1][0, :2].reshape(12, 3))
 CORNERS = np.random.default_rng(3).random((2, 3, 5, 4)).astype("float32")
+EXTRACTOR_KERNEL = np.random.default_rng(4).normal(0, 0.3, (3, 3, 3, 2)).astype("float32")
 SCALES = {"filter_size": 3, "power_factors": [0.4, 0.6]}
 
 
 def extractor():
     inputs = keras.Input((None, None, 3))
-    start = keras.initializers.RandomNormal(stddev=0.3, seed=0)
+    start = keras.initializers.Constant(EXTRACTOR_KERNEL.tolist())
     features = keras.layers.Conv2D(2, 3, activation="tanh", kernel_initializer=start)(inputs)
     return keras.Model(inputs, [features, keras.layers.AveragePooling2D(2)(features)])
 
@@ -59,7 +60,7 @@ EXAMPLES = {
     "HausdorffLoss": ({"multilabel": True}, DECIDED),
     "HausdorffDistance": ({"percentile": 95, "spacing": (2, 0.5)}, SOFTMAX),
     "AverageSurfaceDistance": ({"from_logits": True}, BINARY),
-    "SurfaceDice": ({"tolerance": [1, 0], "average": None, "per_sample": True}, LOGITS),
+    "SurfaceDice": ({"tolerance": [1, 0], "average": None}, LOGITS),
     "SpotOffsetLoss": ({"per_sample": True}, SPOTS),
     "SpotLoss": ({"presence": "dice", "from_logits": True}, SPOTS),
     "SpotF1Score": ({"cell_size": 4, "integral": True, "num_cutoffs": 5}, SPOTS),
@@ -153,7 +154,7 @@ LAYER_EXAMPLES = {
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }
 NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/images/test_area.py has their error
-# tests/core/test_host.py likewise.
+# tests/base/test_host.py likewise.
 NEED_HOST = {"SpotF1Score", "PanopticQuality"} | {
     x for x in EXAMPLES if x.startswith(("Les", "Obj"))
 }

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from support import BACKEND, array
 
-from kerasx.core.convert import cast, dtype_of
-from kerasx.runtime import gradients, ops, switch
+from kerasx.backend import backend, ops, switch
+from kerasx.base.tensors import cast, dtype_of
 from kerasx.testing.common import tensor
 
 # On torch without a GPU, Triton kernels run in the interpreter, which takes up to seconds per call.
@@ -69,7 +69,7 @@ def results_and_gradient(function, x):
             parts.append(ops.sum(y * cast(tensor(weights), dtype_of(y))))
         return functools.reduce(operator.add, parts)
 
-    return in_one_piece(lambda x: (*function(x), gradients.value_and_gradient(total, x)[1]), x)
+    return in_one_piece(lambda x: (*function(x), backend.value_and_gradient(total, x)[1]), x)
 
 
 def agree(actual, expected, tolerance=1e-5):

@@ -6,9 +6,8 @@ import numpy as np
 from hypothesis import strategies as st
 from kernel_support import as_tensor, rounded
 
-from kerasx.core.checks import Checks
-from kerasx.core.labels.batch import LabelOptions
-from kerasx.core.labels.reading import read_batch
+from kerasx.checks import Checks
+from kerasx.inputs.labels import LabelOptions, read_batch
 from kerasx.testing.label_checks import masked
 
 VOID = -100

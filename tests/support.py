@@ -8,8 +8,8 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from kerasx.runtime import gradients
-from kerasx.testing.common import tensor
+from kerasx.backend import backend
+from kerasx.testing.common import call_with_unknown_sizes, tensor
 
 BACKEND = keras.config.backend()
 ROOT = Path(__file__).parent.parent
@@ -19,15 +19,15 @@ def array(value):
     return np.asarray(keras.ops.convert_to_numpy(value), float)
 
 
-def close(actual, expected, atol=1e-6, rtol=1e-5):
+def close(actual, expected, atol=1e-6, rtol=1e-5, message=""):
     actual = array(actual) if keras.ops.is_tensor(actual) else np.asarray(actual, float)
     np.testing.assert_allclose(
-        actual, np.asarray(expected, float), atol=atol, rtol=rtol, strict=True
+        actual, np.asarray(expected, float), atol=atol, rtol=rtol, strict=True, err_msg=message
     )
 
 
 def value_and_gradient(loss, y_true, y_pred, sample_weight=None):
-    results = gradients.value_and_gradient(lambda x: loss(y_true, x, sample_weight), tensor(y_pred))
+    results = backend.value_and_gradient(lambda x: loss(y_true, x, sample_weight), tensor(y_pred))
     return tuple(map(array, results))
 
 
@@ -39,3 +39,9 @@ def run_python(code, *arguments, backend=BACKEND, **variables):
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def with_unknown_sizes(function, *inputs):
+    """A plain call on the backends that always know the sizes."""
+    is_traced = BACKEND == "tensorflow"
+    return call_with_unknown_sizes(function, *inputs) if is_traced else function(*inputs)

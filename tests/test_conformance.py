@@ -9,21 +9,21 @@ import pytest
 from examples_by_class import (
     EXAMPLES,
     LAYER_EXAMPLES,
-    NEED_HOST,
     NEED_STATIC_SIZES,
     WRAPPERS,
     weights_shape,
 )
-from support import BACKEND, close
+from support import BACKEND, array, close
 
 import kerasx
 from kerasx import testing
-from kerasx.core.convert import dtype_of
+from kerasx.base.tensors import dtype_of
 from kerasx.testing.common import assert_same
 
-PER_IMAGE_FUNCTIONS = {"SSIM", "MultiScaleSSIM", "PSNR", "AreaError"}
 # The other backends have no unknown sizes or ragged tensors, and compile no eager call.
 ONLY_ON = {"unknown_sizes": "tensorflow", "ragged": "tensorflow", "repeated_call": "jax"}
+# These try the same operations as the others, on new shapes that JAX would have to compile.
+SAME_ON_ALL = {"batch_splits", "merging", "wholly_ignored", "data_format"}
 KINDS = {
     keras.losses.Loss: (testing.check_loss, testing.LOSS_CHECKS),
     keras.metrics.Metric: (testing.check_metric, testing.METRIC_CHECKS),
@@ -45,37 +45,33 @@ def test_the_public_list_is_complete_and_every_class_has_an_example():
     assert {*EXAMPLES, *LAYER_EXAMPLES} == set(CLASSES)
 
 
-def jit_marks(name):
-    """With checks on, the base classes keep losses and metrics out of torch's graph, so one of
-    each kind shows what torch.compile does with all. Tracing Keras's step takes seconds."""
-    traced = name in LAYER_EXAMPLES or name in ("DiceLoss", "WeightedSumLoss", "HausdorffDistance")
-    return [pytest.mark.slow] + [pytest.mark.outside_torch_graph] * (not traced)
-
-
 @pytest.mark.parametrize(
     ("name", "check"),
     [
-        pytest.param(name, check, marks=jit_marks(name) if check == "jit" else [])
+        pytest.param(name, check, marks=[pytest.mark.full_matrix] * (check in SAME_ON_ALL))
         for name in CLASSES
         for check in KINDS[CLASSES[name]][1]
+        # test_families.py makes these two for many classes at once.
+        if check not in ("jit", "file")
         if check != "unknown_sizes" or name not in NEED_STATIC_SIZES
         if ONLY_ON.get(check, BACKEND) == BACKEND
-        if (check, BACKEND) != ("jit", "tensorflow") or name not in NEED_HOST
     ],
 )
+@pytest.mark.each_backend
 @pytest.mark.filterwarnings("ignore:.*padding")  # some checks pass no mask
 @pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_promise(name, check):
     if name in LAYER_EXAMPLES:
         options, inputs, mask = LAYER_EXAMPLES[name]
-        testing.check_layer(PUBLIC[name](**options), *inputs, mask=mask, only=check)
-        return
-    options, batch = EXAMPLES[name]
-    KINDS[CLASSES[name]][0](PUBLIC[name](**options), *batch, only=check)
+        left_out = testing.check_layer(PUBLIC[name](**options), *inputs, mask=mask, only=check)
+    else:
+        options, batch = EXAMPLES[name]
+        left_out = KINDS[CLASSES[name]][0](PUBLIC[name](**options), *batch, only=check)
+    if left_out:
+        pytest.skip(f"not applicable: {left_out[check]}")
 
 
 @pytest.mark.parametrize("name", CLASSES)
-@pytest.mark.any_backend
 def test_registered_name(name):
     assert keras.saving.get_registered_object(f"kerasx>{name}") is PUBLIC[name]
 
@@ -85,8 +81,9 @@ def test_function(name):
     options, batch = EXAMPLES[name]
     if name in ("AUROC", "AveragePrecision"):
         # Their functions are exact, which the classes are only if no two scores share a bin.
-        options = {**options, "num_bins": 2**21}
-    instance = PUBLIC[name](**options)
+        instance, of_state = PUBLIC[name](**options, num_bins=2**21), {"num_bins"}
+    else:
+        instance, of_state = PUBLIC[name](**options), set()
     snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
     snake_case = (
         snake_case.replace("multi_scale", "ms")
@@ -96,17 +93,14 @@ def test_function(name):
     function = PUBLIC[instance.name]
     assert function.__name__ == instance.name == snake_case == PUBLIC[name](**options).name
     assert inspect.getdoc(PUBLIC[name]) in function.__doc__
-    parameters = {"y_true", "y_pred", "sample_weight", *instance.get_config()}
+    parameters = {"y_true", "y_pred", "sample_weight", *instance.get_config()} - of_state
     assert set(inspect.signature(function).parameters) == parameters
-    if options.get("per_sample") and options.get("average", "") is None:
-        return  # the function gives the table of samples, which test_per_sample covers
     expected = instance(*batch)
     expected = keras.ops.stack(list(expected.values())) if isinstance(expected, dict) else expected
     actual = function(*batch, **options)
-    close(
-        keras.ops.mean(actual) if name in PER_IMAGE_FUNCTIONS else actual,
-        keras.ops.convert_to_numpy(expected),
-    )
+    # Some functions give a row per sample, in which NaN is no score.
+    actual, expected = array(actual), array(expected)
+    close(np.nanmean(actual, 0) if actual.ndim > expected.ndim else actual, expected)
 
 
 @pytest.mark.skipif(BACKEND == "jax", reason="JAX has no float64 unless it is switched on")

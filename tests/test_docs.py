@@ -16,6 +16,7 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.slow
+@pytest.mark.in_turn
 def test_page(page, tmp_path, monkeypatch):
     if "import tensorflow" in page.read_text():
         pytest.importorskip("tensorflow")
@@ -28,7 +29,6 @@ def test_page(page, tmp_path, monkeypatch):
             value()
 
 
-@pytest.mark.any_backend
 def test_the_manual_names_everything_public():
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [
@@ -38,7 +38,6 @@ def test_the_manual_names_everything_public():
     ] == []
 
 
-@pytest.mark.any_backend
 def test_every_code_block_says_what_it_is():
     """A Python block under another name would not be run."""
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
@@ -48,7 +47,6 @@ def test_every_code_block_says_what_it_is():
         assert set(openings) <= {"python", "sh", "text", "csv", *others}, page.name
 
 
-@pytest.mark.any_backend
 def test_the_reference_lists_everything_public_once():
     text = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
     listed = re.findall(r"(?m)^::: kerasx\.(\w+)$", text)

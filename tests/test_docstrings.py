@@ -10,8 +10,6 @@ from stability.signatures import own_members
 import kerasx
 import kerasx.testing
 
-pytestmark = pytest.mark.any_backend
-
 PUBLIC = {
     f"{module.__name__}.{name}": value
     for module in (kerasx, kerasx.extend, kerasx.testing)

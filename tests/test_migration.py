@@ -16,8 +16,6 @@ from support import BACKEND, ROOT, array, close
 
 import kerasx
 
-pytestmark = pytest.mark.any_backend
-
 LIBRARIES = {"keras": keras, "monai": monai, "torchmetrics": torchmetrics}
 UNTESTED = ("sm",)
 RECORDED = json.loads(ADDONS_VALUES.read_text())

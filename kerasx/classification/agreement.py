@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from kerasx.classification import scores
-from kerasx.classification.count_metric import CountMetric, count_statistics
-from kerasx.classification.counts import Counts, checked_counts
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.decisions import checked_decisions
-from kerasx.core.labels.selection import refuse_class_choice
-from kerasx.core.metric import Statistics
-from kerasx.core.options import option, register
-from kerasx.kernels.confusion import Request, indexed
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.function_forms import as_function
+from kerasx.base.metric import Statistics
+from kerasx.base.options import in_place_of, option, register
+from kerasx.checks import Checks
+from kerasx.classwise import scores
+from kerasx.classwise.averaging import refuse_class_choice
+from kerasx.classwise.count_metric import CountMetric, checked_counts, count_statistics
+from kerasx.classwise.counts import Counts
+from kerasx.inputs.decisions import checked_decisions
+from kerasx.kernels.confusion import CountRequest, indexed
 
 
 class TableMetric(CountMetric):
@@ -31,23 +31,24 @@ class TableMetric(CountMetric):
         return self._table_formula(scores.two_class_tables(counts))
 
     def _is_one_table(self, channels: int) -> bool:
-        has_own_formula = type(self).formula is not TableMetric.formula
-        is_exclusive = channels > 1 and not self._scores_labels
-        return is_exclusive and self.average is not None and not has_own_formula
+        return channels > 1 and not self._scores_labels and self.average is not None
 
     @property
     def _is_mean_of_classes(self) -> bool:
         return super()._is_mean_of_classes and (self._scores_labels or self.average is None)
 
+    @in_place_of("formula")
     def _scored_names(self, channels: int) -> tuple[Any, ...]:
         if self._is_one_table(channels):
             refuse_class_choice(self, self.average)
         return super()._scored_names(channels)
 
+    @in_place_of("formula")
     def _with_truth_only(self, counts: Counts) -> Counts:
         is_one = self._is_one_table(counts.tp.shape[-1])
         return counts if is_one else super()._with_truth_only(counts)
 
+    @in_place_of("formula")
     def _score_counts(self, counts: Counts) -> Tensor:
         if self._is_one_table(counts.tp.shape[-1]):
             return self._table_formula(counts)
@@ -130,10 +131,13 @@ class CohenKappa(TableMetric):
             return super().measure(y_true, y_pred, sample_weight, checks)
         batch, cutoff = self._read(y_true, y_pred, sample_weight, checks)
         if batch.yes_no:
-            return count_statistics(checked_counts(batch, Request(cutoff), checks))
+            return count_statistics(checked_counts(batch, CountRequest(cutoff), checks))
         # The counts per class do not say how far apart the two ids of a mistake are.
         labels = checked_decisions(batch, cutoff, checks).pooled()
-        weighted, apart = Request(cutoff).is_weighted(batch), abs(labels.truth - labels.prediction)
+        weighted, apart = (
+            CountRequest(cutoff).is_weighted(batch),
+            abs(labels.truth - labels.prediction),
+        )
         statistics = count_statistics(indexed.count(labels, table=False, weighted=weighted))
         distances = indexed.count_by_id(labels, apart, labels.classes, weighted=weighted)
         return {**statistics, "distances": distances[0]}

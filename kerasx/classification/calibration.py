@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.classification.binned_metric import BinnedMetric
-from kerasx.classification.class_maps import as_probabilities
-from kerasx.classification.histograms import calibration_gap, even_bins, histogram
-from kerasx.core import limits, parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.labels.reading import read_batch
-from kerasx.core.metric import Statistics
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import limits, parsers
+from kerasx.base.function_forms import as_function
+from kerasx.base.metric import Statistics
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast
+from kerasx.checks import Checks
+from kerasx.classwise.binned_metric import BinnedMetric
+from kerasx.classwise.class_maps import as_probabilities
+from kerasx.classwise.histograms import calibration_gap, even_bins, histogram
+from kerasx.inputs.batch import Labels
+from kerasx.inputs.labels import read_batch
 
 
 class Reliability(NamedTuple):
@@ -107,7 +107,7 @@ class CalibrationError(BinnedMetric):
         is_right = ops.top_class(labels.prediction)[0] == labels.truth
         return dataclasses.replace(
             labels,
-            truth=cast(is_right, ops.id_dtype())[..., None],
+            truth=cast(is_right, backend.id_dtype)[..., None],
             prediction=ops.highest(as_probabilities(labels).prediction)[..., None],
             classes=1,
             yes_no=True,

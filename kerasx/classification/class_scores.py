@@ -2,13 +2,13 @@
 
 import math
 
-from kerasx.classification import scores
-from kerasx.classification.count_metric import CountMetric
-from kerasx.classification.counts import Counts
-from kerasx.classification.scores import beta_option
-from kerasx.core.function_forms import as_function
-from kerasx.core.options import register
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import register
+from kerasx.classwise import scores
+from kerasx.classwise.count_metric import CountMetric
+from kerasx.classwise.counts import Counts
+from kerasx.classwise.scores import beta_option
 
 
 @register

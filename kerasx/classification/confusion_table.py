@@ -6,17 +6,17 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.classification.counts import checked_counts
-from kerasx.core import limits, parsers
-from kerasx.core.arithmetic import ratio
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.decisions import DecisionOptions, read_batch_and_cutoff
-from kerasx.core.metric import Metric, Statistics
-from kerasx.core.options import option, register
-from kerasx.kernels.confusion import Request
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import limits, parsers
+from kerasx.base.arithmetic import ratio
+from kerasx.base.function_forms import as_function
+from kerasx.base.metric import Metric, Statistics
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast
+from kerasx.checks import Checks
+from kerasx.classwise.count_metric import checked_counts
+from kerasx.inputs.decisions import DecisionOptions, read_batch_and_cutoff
+from kerasx.kernels.confusion import CountRequest
 
 _MOST_CLASSES = math.isqrt(limits.CELLS)
 _SUMMED_AXES = {"true": -1, "pred": -2, "all": (-2, -1)}
@@ -61,7 +61,7 @@ class ConfusionMatrix(DecisionOptions, Metric):
                 f"a matrix of {batch.classes} classes is too large; the limit is {_MOST_CLASSES}. "
                 "Precision and Recall with average=None have no limit."
             )
-        cells = checked_counts(batch, Request(cutoff, table=not batch.yes_no), checks)
+        cells = checked_counts(batch, CountRequest(cutoff, table=not batch.yes_no), checks)
         if batch.yes_no:
             tp, fp, fn, tn = ops.unstack(cells)
             cells = ops.reshape(ops.stack([tn, fp, fn, tp], axis=-1), (batch.classes, 2, 2))

@@ -3,20 +3,20 @@
 import functools
 from typing import Any
 
-from kerasx.classification.position_loss import (
+from kerasx.base import parsers
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Loss, Term
+from kerasx.base.options import option, register
+from kerasx.checks import Checks
+from kerasx.classwise.loss import checked_sums, entropy_term, valid_sample_weights
+from kerasx.classwise.position_loss import (
     channel_weights,
     class_weights_option,
     positive_weight_option,
 )
-from kerasx.classification.terms import checked_sums, entropy_term, valid_sample_weights
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.batch import Batch, LabelOptions
-from kerasx.core.labels.reading import read_batch
-from kerasx.core.loss import Loss, Term
-from kerasx.core.options import option, register
-from kerasx.kernels.softmax_sums import Entropy, Request, Sums
+from kerasx.inputs.batch import Batch
+from kerasx.inputs.labels import LabelOptions, read_batch
+from kerasx.kernels.softmax_sums import Entropy, Sums, SumsRequest
 
 normalize_option = functools.partial(
     option,
@@ -55,7 +55,7 @@ class Crossentropy(LabelOptions, Loss):
 
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         batch = read_batch(self, y_true, y_pred, sample_weight, checks, normalized=True)
-        request = Request(overlap=False, entropy=self._entropy(batch.classes, batch.yes_no))
+        request = SumsRequest(overlap=False, entropy=self._entropy(batch.classes, batch.yes_no))
         return [crossentropy_term(batch, checked_sums(batch, request, checks), self.normalize)]
 
     def _entropy(self, classes: int, yes_no: bool) -> Entropy:

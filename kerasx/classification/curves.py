@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.classification.scores import beta_parser
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import to_numpy
-from kerasx.core.labels.batch import LabelOptions
-from kerasx.core.labels.dense import dense_probabilities, dense_truth
-from kerasx.core.labels.reading import read_scores
-from kerasx.runtime import ops
+from kerasx.backend import ops
+from kerasx.base import parsers
+from kerasx.base.tensors import to_numpy
+from kerasx.checks import Checks
+from kerasx.classwise.scores import beta_parser
+from kerasx.inputs.batch import dense_probabilities, dense_truth
+from kerasx.inputs.labels import LabelOptions, read_scores
 
 Array = NDArray[np.float64]
 
@@ -69,9 +68,7 @@ def _share(totals: Array) -> Array:
 
 
 class _ThresholdOptions(LabelOptions):
-    @property
-    def _owner(self) -> str:
-        return "best_threshold"
+    _owner = "best_threshold"
 
 
 def best_threshold(

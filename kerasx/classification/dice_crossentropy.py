@@ -2,34 +2,34 @@
 
 from typing import Any
 
-from kerasx.classification import scores
-from kerasx.classification.classwise_loss import (
-    DEFAULT_SMOOTH,
-    average_option,
-    per_sample_option,
-    smooth_option,
-)
-from kerasx.classification.counts import Counts
+from kerasx.backend import Tensor
+from kerasx.base import parsers
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Term, scaled
+from kerasx.base.options import option, register
+from kerasx.checks import Checks
 from kerasx.classification.crossentropy import (
     crossentropy_term,
     entropy_options,
     label_smoothing_option,
     normalize_option,
 )
-from kerasx.classification.terms import averaged, checked_sums, must_pool, overlap_term
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.reading import read_batch
-from kerasx.core.labels.selection import ClassOptions
-from kerasx.core.loss import Loss, Term, scaled
-from kerasx.core.options import option, register
-from kerasx.kernels.softmax_sums import Request
-from kerasx.runtime import Tensor
+from kerasx.classwise import scores
+from kerasx.classwise.counts import Counts
+from kerasx.classwise.loss import (
+    DEFAULT_SMOOTH,
+    ClasswiseLoss,
+    checked_sums,
+    must_pool,
+    smooth_option,
+    soft_overlap,
+)
+from kerasx.inputs.labels import read_batch
+from kerasx.kernels.softmax_sums import SumsRequest
 
 
 @register
-class DiceCrossentropyLoss(ClassOptions, Loss):
+class DiceCrossentropyLoss(ClasswiseLoss):
     """`dice_weight * DiceLoss + crossentropy_weight * cross-entropy`, from one softmax.
 
     `class_weights` apply to both parts, as in `DiceLoss` and `WeightedCategoricalCrossentropy`.
@@ -44,8 +44,6 @@ class DiceCrossentropyLoss(ClassOptions, Loss):
         Isensee et al., "nnU-Net", 2021.
     """
 
-    per_sample: bool = per_sample_option(True)
-    average: str = average_option()
     smooth: float = smooth_option(DEFAULT_SMOOTH)
     normalize: str = normalize_option()
     label_smoothing: float = label_smoothing_option()
@@ -56,17 +54,18 @@ class DiceCrossentropyLoss(ClassOptions, Loss):
 
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         batch = read_batch(self, y_true, y_pred, sample_weight, checks, normalized=True)
-        request = Request(overlap=True, entropy=entropy_options(self, batch.classes, batch.yes_no))
+        request = SumsRequest(
+            overlap=True, entropy=entropy_options(self, batch.classes, batch.yes_no)
+        )
         sums = checked_sums(batch, request, checks)
         pooled = must_pool(self, self.per_sample, len(batch.prediction.shape) > 2)
         selection = self._select(batch.classes)
-        dice = averaged(self._dice_loss, selection, self.average)
-        return [
-            scaled(overlap_term(batch, sums, dice, selection, pooled=pooled), self.dice_weight),
-            scaled(crossentropy_term(batch, sums, self.normalize), self.crossentropy_weight),
-        ]
+        overlap = soft_overlap(batch, sums, selection, pooled=pooled)
+        dice = Term(self._sample_losses(overlap, selection), overlap.shares, overlap.sample_weights)
+        entropy = crossentropy_term(batch, sums, self.normalize)
+        return [scaled(dice, self.dice_weight), scaled(entropy, self.crossentropy_weight)]
 
-    def _dice_loss(self, counts: Counts) -> Tensor:
+    def formula(self, counts: Counts) -> Tensor:
         return 1 - scores.f_beta(counts, smooth=self.smooth)
 
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from kerasx import extend
+from kerasx.backend import ops
 
 
 @keras.saving.register_keras_serializable("kerasx")

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from kerasx.classification.position_loss import (
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import constant
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import in_place_of, option, register
+from kerasx.classwise.position_loss import (
     PositionLoss,
     channel_weights,
     log_probability_for,
     positive_weight_option,
 )
-from kerasx.core import parsers
-from kerasx.core.arithmetic import constant
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.options import option, register
+from kerasx.inputs.batch import Labels
 from kerasx.kernels.softmax_sums import entropy
-from kerasx.runtime import Tensor, ops
 
 
 @register
@@ -44,10 +44,9 @@ class FocalLoss(PositionLoss):
         weights = truth * (1 - probabilities) ** self.gamma
         return -ops.sum(weights * ops.log(probabilities), axis=-1)
 
+    @in_place_of("formula")
     def _weighted_losses(self, labels: Labels) -> Tensor:
-        """Replaces `formula`, to take exact logarithms of logits and to avoid one-hot rows."""
-        if type(self).formula is not FocalLoss.formula:
-            return super()._weighted_losses(labels)
+        """This form takes exact logarithms of logits, and avoids one-hot rows."""
         of_yes, of_no = channel_weights(self, labels.classes, labels.yes_no)
         weights = constant(of_yes, labels.prediction)
         if not labels.yes_no:

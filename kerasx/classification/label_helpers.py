@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import limits, parsers
-from kerasx.core.batches import batches_in, is_endless, is_record
-from kerasx.core.checks import ROUNDING, Checks, warn_of_ambiguity
-from kerasx.core.convert import both, to_numpy, to_tensor
-from kerasx.core.labels.batch import ignored_ids
-from kerasx.core.labels.dense import is_class
-from kerasx.core.labels.extremes import VOID_REMEDY
-from kerasx.core.labels.ids import comparable, is_labelled, read_ids
-from kerasx.core.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
-from kerasx.runtime import Tensor, ops, tf_data
+from kerasx.backend import Tensor, backend, ops, tf_data
+from kerasx.base import limits, parsers
+from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
+from kerasx.base.tensors import both, to_numpy, to_tensor
+from kerasx.checks import ROUNDING, Checks, warn_of_ambiguity
+from kerasx.inputs.batch import VOID_REMEDY, comparable, is_class, is_labelled, read_ids
+from kerasx.inputs.batches import batches_in, is_endless, is_record
+from kerasx.inputs.labels import ignored_ids
 
 
 def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
@@ -45,7 +43,9 @@ def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
     if tf_data.is_foreign_element(labels):
         shape = (*(labels.shape[:-1] if _has_channel(labels) else labels.shape), num_classes)
         return tf_data.mapped(lambda x: one_hot(x, num_classes, ignore_class), labels, shape)
-    labels, present = ops.padded(labels) if ops.is_ragged(labels) else (labels, None)
+    labels, present = (
+        ops.padded(labels) if isinstance(labels, backend.ragged_types) else (labels, None)
+    )
     given = to_tensor(labels, "labels", checks)
     if _has_channel(given) and (present is None or len(present.shape) < len(given.shape)):
         given = given[..., 0]
@@ -106,7 +106,11 @@ def balanced_class_weights(
     # Whether every batch has a last axis of `num_classes`, and whether any row has several ones.
     may_be_multi_hot, has_several = multilabel is None, False
     for batch in _label_batches(labels, checks):
-        batch = to_tensor(batch.flat_values if ops.is_ragged(batch) else batch, "labels", checks)
+        batch = to_tensor(
+            batch.flat_values if isinstance(batch, backend.ragged_types) else batch,
+            "labels",
+            checks,
+        )
         if multilabel:
             found = _count_yeses(
                 _labels_last(to_numpy(batch), channel_axis, checks), num_classes, ignored, checks

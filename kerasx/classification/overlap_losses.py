@@ -2,28 +2,34 @@
 
 from typing import Any
 
-from kerasx.classification import scores
-from kerasx.classification.averaging import pool_classes, select_counts
-from kerasx.classification.classwise_loss import (
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import power
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Loss, Term
+from kerasx.base.options import in_place_of, option, register
+from kerasx.checks import Checks
+from kerasx.classwise import scores
+from kerasx.classwise.averaging import (
+    ClassOptions,
+    Selection,
+    pool_classes,
+    refuse_class_choice,
+    select_counts,
+)
+from kerasx.classwise.counts import Counts, map_counts
+from kerasx.classwise.loss import (
     DEFAULT_SMOOTH,
     ClasswiseLoss,
+    Overlap,
+    checked_sums,
     per_sample_option,
     read_overlap_batch,
     smooth_option,
+    soft_overlap,
 )
-from kerasx.classification.counts import Counts, map_counts
-from kerasx.classification.scores import beta_option
-from kerasx.classification.terms import SampleLosses, checked_sums, overlap_term
-from kerasx.core import parsers
-from kerasx.core.arithmetic import power
-from kerasx.core.checks import Checks
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.selection import ClassOptions, refuse_class_choice
-from kerasx.core.loss import Loss, Term
-from kerasx.core.options import option, register
-from kerasx.kernels.softmax_sums import Request
-from kerasx.runtime import Tensor, ops
+from kerasx.classwise.scores import beta_option
+from kerasx.kernels.softmax_sums import SumsRequest
 
 
 @register
@@ -124,15 +130,13 @@ class GeneralizedDiceLoss(ClassOptions, Loss):
 
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         batch = read_overlap_batch(self, y_true, y_pred, sample_weight, checks)
-        sums, selection = checked_sums(batch, Request(), checks), self._select(batch.classes)
-
-        def sample_losses(counts: Counts, _: Tensor | None) -> Tensor:
-            counts = select_counts(counts, selection)
-            weights = scores.inverse_square_volume(counts.support)
-            pooled = pool_classes(map_counts(lambda count: count * weights, counts), selection)
-            return 1 - scores.f_beta(pooled, smooth=self.smooth)[..., 0]
-
-        return [overlap_term(batch, sums, sample_losses, selection, pooled=not self.per_sample)]
+        sums, selection = checked_sums(batch, SumsRequest(), checks), self._select(batch.classes)
+        overlap = soft_overlap(batch, sums, selection, pooled=not self.per_sample)
+        counts = select_counts(overlap.counts, selection)
+        weights = scores.inverse_square_volume(counts.support)
+        pooled = pool_classes(map_counts(lambda count: count * weights, counts), selection)
+        losses = 1 - scores.f_beta(pooled, smooth=self.smooth)[..., 0]
+        return [Term(losses, overlap.shares, overlap.sample_weights)]
 
 
 @register
@@ -174,15 +178,13 @@ class MatthewsLoss(ClasswiseLoss):
         is_empty = counts.support + counts.fp == 0
         return ops.where(is_empty, 0.0, 1 - scores.matthews(scores.two_class_tables(counts)))
 
-    def _sample_losses(self, batch: Batch) -> SampleLosses:
-        if type(self).formula is not MatthewsLoss.formula:
-            return super()._sample_losses(batch)
-        if batch.yes_no:
-            return super()._sample_losses(batch)
+    @in_place_of("formula")
+    def _sample_losses(self, overlap: Overlap, selection: Selection) -> Tensor:
+        counts = overlap.counts
+        if self._scores_labels or counts.tp.shape[-1] == 1:
+            return super()._sample_losses(overlap, selection)
         refuse_class_choice(self, self.average)
-        return lambda counts, _: ops.where(
-            counts.total[..., 0] == 0, 0.0, 1 - scores.matthews(counts)
-        )
+        return ops.where(counts.total[..., 0] == 0, 0.0, 1 - scores.matthews(counts))
 
 
 dice_loss = as_function(DiceLoss)

@@ -8,10 +8,19 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.classification.averaging import select_classes
-from kerasx.classification.binned_metric import BinnedMetric
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import limits, parsers
+from kerasx.base.arithmetic import constant
+from kerasx.base.function_forms import as_function
+from kerasx.base.metric import Statistics
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, dtype_of, keep, merge_axes, to_numpy
+from kerasx.checks import Checks
+from kerasx.checks.compiled import is_in_step
 from kerasx.classification.curves import PrecisionRecallCurve, RocCurve, Sweep, as_probability
-from kerasx.classification.histograms import (
+from kerasx.classwise.averaging import select_classes
+from kerasx.classwise.binned_metric import BinnedMetric
+from kerasx.classwise.histograms import (
     area_under_roc,
     exact_histograms,
     hidden_area,
@@ -22,21 +31,10 @@ from kerasx.classification.histograms import (
     mean_precision,
     range_bins,
 )
-from kerasx.classification.scores import beta_parser
-from kerasx.core import limits, parsers
-from kerasx.core.arithmetic import constant
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, dtype_of, keep, merge_axes, to_numpy
-from kerasx.core.failure_record import is_in_step
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.labels.dense import dense_truth
-from kerasx.core.labels.reading import read_batch
-from kerasx.core.masks import read_mask
-from kerasx.core.metric import Statistics
-from kerasx.core.nested import is_tensor
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor, execution, failures, ops
+from kerasx.classwise.scores import beta_parser
+from kerasx.inputs.batch import Labels, dense_truth
+from kerasx.inputs.labels import read_batch
+from kerasx.structures.nested import is_tensor
 
 # A metric warns if its bins could hide more than this.
 _TOLERANCE = 1e-3
@@ -49,7 +47,7 @@ class RankingMetric(BinnedMetric):
 
     num_bins: int = option(
         8192,
-        doc="Scores in the same bin count as tied. The function is exact, and needs no bins.",
+        doc="Scores in the same bin count as tied. The function is exact, and has no bins.",
         parser=parsers.integer(2, limits.BINS),
     )
     score_range: Any = option(
@@ -64,6 +62,7 @@ class RankingMetric(BinnedMetric):
     )
 
     direction = "up"
+    _not_for_function = ("num_bins",)
     _has_new_batch = False
 
     def _hidden(self, negatives: Tensor, positives: Tensor) -> Tensor:
@@ -75,8 +74,11 @@ class RankingMetric(BinnedMetric):
         if self.regions and not self.multilabel:
             return None
         if is_tensor(y_pred):
-            is_plain = not (execution.is_traced(y_pred) or ops.is_ragged(y_pred))
-            if not (is_plain and dtype_of(y_pred) == "float64") or read_mask(y_pred) is not None:
+            is_plain = not (backend.is_traced(y_pred) or isinstance(y_pred, backend.ragged_types))
+            if (
+                not (is_plain and dtype_of(y_pred) == "float64")
+                or backend.mask_of(y_pred) is not None
+            ):
                 return None
         array: NDArray[Any] = to_numpy(y_pred)
         return None if array.dtype == np.float32 else array
@@ -104,14 +106,14 @@ class RankingMetric(BinnedMetric):
             ids = logit_bins(log_odds(labels, complement), self.num_bins)
         return self._count(labels, ids, self.num_bins, sample_weight is not None)
 
-    @execution.never_compile
+    @backend.never_compile
     def result(self) -> Any:
         """The score of everything since the last reset. It warns if the bins are too coarse."""
         result = super().result()
         # A model asks after every batch, and once more when the epoch ends.
         is_final = not (is_in_step() or (self._is_in_model and self._has_new_batch))
         self._has_new_batch = False
-        has_values = self.variables and not execution.is_traced(keras.tree.flatten(result)[0])
+        has_values = self.variables and not backend.is_traced(keras.tree.flatten(result)[0])
         if is_final and has_values and self.check_values and self._hidden_score() > _TOLERANCE:
             warnings.warn(
                 f"{self._owner}: so many scores share a bin that the result may be off by more "
@@ -169,34 +171,37 @@ class RankingMetric(BinnedMetric):
             hidden.max() if self.average is None else hidden.sum() / max((hidden > 0).sum(), 1)
         )
 
-    @failures.raised_at_end
     def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
-        checks = Checks(self._owner, self.check_values)
-        labels = self._read_scores(y_true, y_pred, sample_weight, checks)
-        scores, selection = _ranked_scores(labels), self._select(labels.classes)
-        if scores is labels.prediction and (exact := self._unrounded(y_pred)) is not None:
-            # Rounding to float32 may tie scores, but not their ranks.
-            scores = self._read_scores(y_true, _ranks(exact), sample_weight, checks).prediction
-        truth = dense_truth(labels)
-        weights = (
-            ops.ones_like(scores)
-            if labels.weights is None
-            else ops.ones_like(scores) * labels.weights
-        )
-        scores, truth, weights = (
-            ops.transpose(select_classes(cast(x[0], self._sum_dtype), selection))
-            for x in (scores, truth, weights)
-        )
-        if self.average == "micro":
-            weights = weights * constant(selection.weights, weights)[:, None]
-            scores, truth, weights = (merge_axes(x, 0, 2)[None] for x in (scores, truth, weights))
-        # One more entry, of weight 0, keeps an empty batch from being a special case.
-        rows = (
-            ops.pad(x, [[0, 0], [0, 1]]) for x in (scores, weights * (1 - truth), weights * truth)
-        )
-        tables = dict(zip(("negatives", "positives"), exact_histograms(*rows), strict=True))
-        score = self._average(self._formula, tables, selection)
-        return checks.mark(checks.enforce(keep(score, ops.any(weights > 0))))
+        with Checks(self._owner, self.check_values) as checks:
+            labels = self._read_scores(y_true, y_pred, sample_weight, checks)
+            scores, selection = _ranked_scores(labels), self._select(labels.classes)
+            if scores is labels.prediction and (exact := self._unrounded(y_pred)) is not None:
+                # Rounding to float32 may tie scores, but not their ranks.
+                scores = self._read_scores(y_true, _ranks(exact), sample_weight, checks).prediction
+            truth = dense_truth(labels)
+            weights = (
+                ops.ones_like(scores)
+                if labels.weights is None
+                else ops.ones_like(scores) * labels.weights
+            )
+            scores, truth, weights = (
+                ops.transpose(select_classes(cast(x[0], self._sum_dtype), selection))
+                for x in (scores, truth, weights)
+            )
+            if self.average == "micro":
+                weights = weights * constant(selection.weights, weights)[:, None]
+                scores, truth, weights = (
+                    merge_axes(x, 0, 2)[None] for x in (scores, truth, weights)
+                )
+            # One more entry, of weight 0, keeps an empty batch from being a special case.
+            rows = (
+                ops.pad(x, [[0, 0], [0, 1]])
+                for x in (scores, weights * (1 - truth), weights * truth)
+            )
+            tables = dict(zip(("negatives", "positives"), exact_histograms(*rows), strict=True))
+            score = self._average(self._formula, tables, selection)
+            result = checks.enforce(keep(score, ops.any(weights > 0)))
+        return checks.mark(result)
 
 
 def _ranked_scores(labels: Labels) -> Tensor:

@@ -2,26 +2,24 @@
 
 from typing import Any
 
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import descending_order, ratio, reorder, sum_positions
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Loss, Term
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, merge_axes
+from kerasx.checks import Checks
 from kerasx.classification.crossentropy import (
     entropy_options,
     label_smoothing_option,
     normalize_option,
 )
-from kerasx.classification.position_loss import class_weights_option, log_probability_for
-from kerasx.classification.sorting import descending_order, reorder
-from kerasx.classification.terms import must_pool
-from kerasx.core import parsers
-from kerasx.core.arithmetic import ratio, sum_positions
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, merge_axes
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.batch import LabelOptions
-from kerasx.core.labels.cleaning import Labels, count_valid
-from kerasx.core.labels.reading import read_scores
-from kerasx.core.loss import Loss, Term
-from kerasx.core.options import option, register
+from kerasx.classwise.loss import must_pool
+from kerasx.classwise.position_loss import class_weights_option, log_probability_for
+from kerasx.inputs.batch import Labels, count_valid
+from kerasx.inputs.labels import LabelOptions, read_scores
 from kerasx.kernels.softmax_sums import entropy
-from kerasx.runtime import Tensor, ops
 
 
 @register
@@ -79,7 +77,7 @@ class TopKCrossentropy(LabelOptions, Loss):
         else:
             positions = ops.mean(count_valid(labels), axis=-1)
         taken = self.fraction * channels * positions
-        ranks = cast(ops.arange(ops.shape(order)[1], dtype=ops.id_dtype()), self._sum_dtype)
+        ranks = cast(ops.arange(ops.shape(order)[1], dtype=backend.id_dtype), self._sum_dtype)
         parts = ops.clip(taken[:, None] - ranks, 0, 1)
 
         def mean_of_hardest(values: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.matching import Edges, best_matching
+from kerasx.base import parsers
+from kerasx.checks import Checks
+from kerasx.detection.matching import Edges, best_matching
 from kerasx.detection.point_reader import read_points, require_same_dimension
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core.checks import Checks
-from kerasx.core.convert import sizes_agree, to_numpy
+from kerasx.base.tensors import sizes_agree, to_numpy
+from kerasx.checks import Checks
 
 
 def read_finite_array(values: Any, role: str, checks: Checks) -> NDArray[np.float64]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import limits, parsers
-from kerasx.core.checks import ROUNDING, Checks
+from kerasx.base import limits, parsers
+from kerasx.checks import ROUNDING, Checks
 from kerasx.detection.point_reader import read_finite_array, read_points
 from kerasx.detection.spot_reader import NOT_A_PROBABILITY, cell_sizes, is_single_grid, per_axis
 
@@ -90,7 +90,7 @@ def decode_spots(
     checks = Checks("decode_spots")
     threshold = parsers.parse(checks.owner, "threshold", threshold, parsers.fraction)
     grids = read_finite_array(grid, "grid", checks)
-    single = is_single_grid(grids, "grid", checks)
+    single = is_single_grid(grids.shape, "grid", checks)
     cell = _cell_size(cell_size, grids.shape[-1] - 1, checks)
     if parsers.parse(checks.owner, "from_logits", from_logits, parsers.flag):
         grids = probabilities(grids)

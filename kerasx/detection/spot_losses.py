@@ -2,23 +2,22 @@
 
 from typing import Any
 
-from kerasx.classification import scores
-from kerasx.classification.classwise_loss import DEFAULT_SMOOTH
-from kerasx.classification.counts import Counts
-from kerasx.classification.terms import entropy_term, overlap_term
-from kerasx.core import parsers
-from kerasx.core.arithmetic import power, ratio, sum_positions
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep, move_channels_last
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.selection import BINARY
-from kerasx.core.loss import Loss, Term
-from kerasx.core.options import option, register
-from kerasx.core.weights import GivenWeights, has_valid_position
-from kerasx.detection.spot_reader import SpotGridOptions, SpotGrids, holds_spot, read_spot_grids
-from kerasx.kernels.softmax_sums import Entropy, Request, softmax_sums
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import power, ratio, sum_positions
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Loss, Term
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, keep, move_channels_last
+from kerasx.checks import Checks
+from kerasx.classwise.averaging import BINARY
+from kerasx.classwise.loss import DEFAULT_SMOOTH, entropy_term, soft_overlap
+from kerasx.classwise.scores import f_beta
+from kerasx.detection.spot_reader import SpotGridOptions, holds_spot, read_spot_grids
+from kerasx.inputs.batch import Batch
+from kerasx.inputs.reader import WeightedPair
+from kerasx.inputs.weights import GivenWeights, has_valid_position
+from kerasx.kernels.softmax_sums import Entropy, SumsRequest, softmax_sums
 
 
 class SpotGridLoss(SpotGridOptions, Loss):
@@ -31,7 +30,7 @@ class SpotGridLoss(SpotGridOptions, Loss):
         parser=parsers.flag,
     )
 
-    def _offset_term(self, grids: SpotGrids, factor: float = 1.0) -> Term:
+    def _offset_term(self, grids: WeightedPair, factor: float = 1.0) -> Term:
         truth, prediction, weighting = grids
         spots = holds_spot(truth)
         offsets = ops.sigmoid(prediction[..., 1:]) if self.from_logits else prediction[..., 1:]
@@ -102,7 +101,7 @@ class SpotLoss(SpotGridLoss):
         presence = self._presence_term(grids, scores[..., :1], from_logits)
         return [presence, self._offset_term(grids, self.offset_weight)]
 
-    def _presence_term(self, grids: SpotGrids, scores: Tensor, from_logits: bool) -> Term:
+    def _presence_term(self, grids: WeightedPair, scores: Tensor, from_logits: bool) -> Term:
         valid, by_position, by_sample, _ = grids.weighting
         batch = Batch(
             truth=grids.truth[..., :1],
@@ -114,15 +113,13 @@ class SpotLoss(SpotGridLoss):
             dtype=self._sum_dtype,
         )
         if self.presence == "bce":
-            sums, _ = softmax_sums(batch, Request(overlap=False, entropy=Entropy()))
+            sums, _ = softmax_sums(batch, SumsRequest(overlap=False, entropy=Entropy()))
             return entropy_term(sums, batch.positions, by_sample, by_weight=False)
-        sums, _ = softmax_sums(batch, Request())
+        sums, _ = softmax_sums(batch, SumsRequest())
         pooled = self.presence == "f1" and not self.per_sample
-        return overlap_term(batch, sums, _dice_losses, BINARY, pooled=pooled)
-
-
-def _dice_losses(counts: Counts, _: Tensor | None) -> Tensor:
-    return 1 - scores.f_beta(counts, smooth=DEFAULT_SMOOTH)[..., 0]
+        overlap = soft_overlap(batch, sums, BINARY, pooled=pooled)
+        losses = 1 - f_beta(overlap.counts, smooth=DEFAULT_SMOOTH)[..., 0]
+        return Term(losses, overlap.shares, overlap.sample_weights)
 
 
 # A loss function is saved as the name of its class, so each of these functions needs a class.

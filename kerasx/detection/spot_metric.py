@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import limits, parsers
-from kerasx.core.checks import Checks, nan_unless_finite, require_finite
-from kerasx.core.convert import cast, keep, to_tensor
-from kerasx.core.function_forms import as_function
-from kerasx.core.matching_metric import MatchingMetric
-from kerasx.core.options import option, register
-from kerasx.core.weights import read_weighting
+from kerasx.backend import Tensor, ops
+from kerasx.base import limits, parsers
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, keep, to_tensor
+from kerasx.checks import Checks, nan_unless_finite, require_finite
+from kerasx.detection.matching_metric import MatchingMetric
 from kerasx.detection.point_matching import count_spots
 from kerasx.detection.point_reader import require_point_list, require_same_dimension
 from kerasx.detection.spot_encoding import is_present, locate, probabilities
 from kerasx.detection.spot_reader import SpotGridOptions, cell_sizes, per_axis, read_spot_grids
-from kerasx.runtime import Tensor, ops
+from kerasx.inputs.weights import align_weights, checked_weighting
 
 
 @register
@@ -121,7 +121,8 @@ class SpotF1Score(SpotGridOptions, MatchingMetric):
         axes = true.shape[-1] or predicted.shape[-1]
         pixel = self._pixel(axes, checks) if axes else 1.0
         image = ops.zeros((1, 1), self._sum_dtype)
-        weighting = read_weighting(image, sample_weight, None, None, -1, checks, self._sum_dtype)
+        given = align_weights(image, sample_weight, None, -1, checks, self._sum_dtype)
+        weighting = checked_weighting(given, image, self._sum_dtype, checks)
         if weighting.active is not None:
             true, predicted = (keep(x, weighting.active[0]) for x in (true, predicted))
         nan_unless_finite(checks, ops.bounds(predicted))

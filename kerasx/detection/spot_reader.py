@@ -1,25 +1,17 @@
 """Reads grids of spots, in which each cell has a presence and an offset per axis."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
-from kerasx.core.arguments import read_arguments
-from kerasx.core.checks import (
-    ROUNDING,
-    Checks,
-    nan_unless_finite,
-    require_finite,
-    require_within,
-    with_same_sizes,
-)
-from kerasx.core.convert import cast, keep, shape_text, sizes_agree, to_tensor
-from kerasx.core.labels.forms import channels_last
-from kerasx.core.options import DEFAULT_CHANNEL_AXIS, CommonOptions, option
-from kerasx.core.weights import Weighting, read_weighting
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.options import DEFAULT_CHANNEL_AXIS, CommonOptions, option
+from kerasx.base.tensors import cast, keep, sizes_agree
+from kerasx.checks import ROUNDING, Checks, nan_unless_finite, require_finite, require_within
+from kerasx.inputs.reader import Layout, Shape, WeightedPair, line_up, read_pair
+from kerasx.inputs.weights import checked_weighting
 
 cell_sizes = parsers.one_or_several(parsers.positive)
 NOT_A_PROBABILITY = (
@@ -56,55 +48,41 @@ class SpotGridOptions(CommonOptions):
     """
 
 
-class SpotGrids(NamedTuple):
-    """A batch as (samples, cells along each axis..., channels). It is 0 where it does not count."""
-
-    truth: Tensor
-    prediction: Tensor  # probabilities or logits, as given
-    weighting: Weighting
-
-
-def is_single_grid(grid: Any, role: str, checks: Checks) -> bool:
+def is_single_grid(shape: Shape, role: str, checks: Checks) -> bool:
     """Tells one grid from a batch by the number of channels, which fixes the number of axes."""
-    rank = len(grid.shape)
-    channels = grid.shape[-1] if rank else None
+    rank = len(shape)
+    channels = shape[-1] if rank else None
     if channels not in (3, 4) or rank not in (channels, channels + 1):
         raise checks.error(
-            f"with its channels last, {role} has shape {shape_text(grid)}, but a grid of spots is "
+            f"with its channels last, {role} has shape {shape}, but a grid of spots is "
             "(rows, columns, 3), or (planes, rows, columns, 4), with or without a batch axis. "
             "kerasx.encode_spots makes one from points."
         )
     return bool(rank == channels)
 
 
+def _layout(options: SpotGridOptions, true_shape: Shape, shape: Shape) -> Layout:
+    axis, checks = options.channel_axis, Checks(options._owner)
+    layout = line_up(options, true_shape, shape, axis)
+    if not sizes_agree(true_shape, shape):
+        raise checks.error(
+            f"{layout.shapes}, but they must be grids of one shape. Give kerasx.encode_spots the "
+            "model's stride as cell_size."
+        )
+    is_single = is_single_grid(layout.prediction, "y_pred", checks)
+    if is_single and axis != -1:
+        raise checks.error(f"with channel_axis={axis}, one grid needs a batch axis: grid[None].")
+    return layout._replace(shared_axes=len(shape) + is_single, lacks_batch_axis=is_single)
+
+
 def read_spot_grids(
     options: SpotGridOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
-) -> SpotGrids:
-    y_true, y_pred, sample_weight, mask = read_arguments(
-        options, y_true, y_pred, sample_weight, checks
-    )
-    dtype, axis = options._sum_dtype, options.channel_axis
-    given = to_tensor(y_true, "y_true", checks, dtype), to_tensor(y_pred, "y_pred", checks, dtype)
-    if not sizes_agree(given[0].shape, given[1].shape):
-        raise checks.error(
-            f"y_true has shape {shape_text(given[0])} and y_pred {shape_text(given[1])}, but they "
-            "must be grids of one shape. Give kerasx.encode_spots the model's stride as cell_size."
-        )
-    truth, prediction = (cast(channels_last(y, "y_pred", axis, checks), dtype) for y in given)
-    if is_single_grid(prediction, "y_pred", checks):
-        if axis != -1:
-            raise checks.error(
-                f"with channel_axis={axis}, one grid needs a batch axis: grid[None]."
-            )
-        truth, prediction = truth[None], prediction[None]
-        mask = None if mask is None else mask[None]
-        if sample_weight is not None:
-            sample_weight = to_tensor(sample_weight, "sample_weight", checks, dtype)[None]
-    message = "y_true and y_pred have different sizes. Encode the spots with the model's stride."
-    truth = with_same_sizes(checks, truth, prediction, len(truth.shape), message)
-
-    weighting = read_weighting(prediction, sample_weight, mask, None, axis, checks, dtype)
-    truth, prediction = keep(truth, weighting.active), keep(prediction, weighting.active)
+) -> WeightedPair:
+    """Float grids, which are 0 where they do not count. The prediction may hold logits."""
+    truth, prediction, given = read_pair(options, _layout, y_true, y_pred, sample_weight, checks)
+    dtype = options._sum_dtype
+    weighting = checked_weighting(given, prediction, dtype, checks)
+    truth, prediction = (keep(cast(x, dtype), weighting.active) for x in (truth, prediction))
     truth = ops.concatenate([truth[..., :1], keep(truth[..., 1:], holds_spot(truth))], axis=-1)
     nan_unless_finite(checks, ops.bounds(prediction))
     if checks.enabled:
@@ -119,7 +97,7 @@ def read_spot_grids(
         if not options.from_logits:
             presence = ops.bounds(prediction[..., 0])
             require_within(checks, presence, -ROUNDING, 1 + ROUNDING, f"y_pred {NOT_A_PROBABILITY}")
-    return SpotGrids(truth, checks.enforce(prediction), weighting)
+    return WeightedPair(truth, checks.enforce(prediction), weighting)
 
 
 def holds_spot(truth: Tensor) -> Tensor:

@@ -3,9 +3,9 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from kerasx import extend
+from kerasx.backend import ops
 from kerasx.embeddings.pairs import read_pairs, unit_length
 
 # The logit of a pair that is left out. Being finite, it keeps the gradient finite.

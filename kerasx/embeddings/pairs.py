@@ -3,9 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from keras import ops
-
 from kerasx import extend
+from kerasx.backend import ops
 
 # float32 tells no further labels apart.
 _LARGEST_LABEL = 2**24

@@ -3,13 +3,15 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from kerasx import extend
+from kerasx.backend import ops
 from kerasx.embeddings.pairs import Pairs, read_pairs, root, unit_length
 
 # Further than any distance. Unlike infinity, it can be multiplied by 0.
 _FAR = 1e30
+# The share of their squared lengths by which a float32 product of two embeddings may be off.
+_ROUNDING = 2.0**-19
 # The steps of a binary search, where the size of the batch is not known.
 _MOST_STEPS = 17
 
@@ -76,7 +78,7 @@ class TripletLoss(extend.ValueOptions, extend.Loss):
     def _hardest(self, pairs: Pairs) -> tuple[Any, Any]:
         """Each anchor's loss, and whether it has one. The gradient meets only the chosen pairs."""
         x = pairs.embeddings
-        squares = _squared_distances(ops.stop_gradient(x), pairs)
+        squares, _ = _squared_distances(ops.stop_gradient(x), pairs)
         far = ops.full_like(squares[:1, :1], _FAR)
         furthest = _place_of_highest(ops.where(pairs.positives, squares, -far))
         nearest = _place_of_highest(ops.where(pairs.negatives, -squares, -far))
@@ -90,13 +92,16 @@ class TripletLoss(extend.ValueOptions, extend.Loss):
 
     def _by_positive_pair(self, pairs: Pairs) -> tuple[Any, Any]:
         """Each anchor's summed loss, and its number of terms, from its sorted negatives."""
-        distances = self._from_squares(_squared_distances(pairs.embeddings, pairs))
+        squares, lengths = _squared_distances(pairs.embeddings, pairs)
+        distances = self._from_squares(squares)
         is_positive, is_negative = (ops.cast(x, distances.dtype) for x in pairs[1:3])
         to_negatives = distances * is_negative + _FAR * (1 - is_negative)
         ascending = _at(to_negatives, ops.argsort(ops.stop_gradient(to_negatives), axis=1))
         available = ops.sum(ops.cast(pairs.negatives, "int32"), axis=1, keepdims=True)
         if self.mining == "semihard":
-            chosen = ops.minimum(_count_up_to(ascending, distances), ops.relu(available - 1))
+            # A negative at the positive's own distance is not further, however the product rounds.
+            tied = self._from_squares(ops.stop_gradient(squares + _ROUNDING * (squares + lengths)))
+            chosen = ops.minimum(_count_up_to(ascending, tied), ops.relu(available - 1))
             counts = is_positive * ops.cast(available > 0, distances.dtype)
             losses = ops.relu(distances - _at(ascending, chosen) + self.margin)
             return ops.sum(losses * counts, axis=1), ops.sum(counts, axis=1)
@@ -120,10 +125,16 @@ def _place_of_highest(rows: Any) -> Any:
     return ops.cast(ops.amax(is_highest * places, axis=1), "int32")
 
 
-def _squared_distances(x: Any, pairs: Pairs) -> Any:
-    """Rounding may leave them a little below 0."""
-    # About their mean, the products lose fewer digits when they are subtracted.
-    x = x - ops.stop_gradient(extend.ratio(ops.sum(x * pairs.counts, 0), ops.sum(pairs.counts)))
+def _squared_distances(x: Any, pairs: Pairs) -> tuple[Any, Any]:
+    """Rounding may leave them a little below 0. It grows with the second result, (batch, 1)."""
+    # About a central sample, the products lose fewer digits when they are subtracted. The mean
+    # itself would follow one outlier.
+    fixed = ops.stop_gradient(x)
+    mean = extend.ratio(ops.sum(fixed * pairs.counts, 0), ops.sum(pairs.counts))
+    apart = ops.sum((fixed - mean) ** 2, axis=1) + _FAR * (1 - pairs.counts[:, 0])
+    # One more row keeps an empty batch from being a special case.
+    central = ops.argmin(ops.pad(apart, [[0, 1]], constant_values=_FAR))[None]
+    x = x - ops.take(ops.pad(fixed, [[0, 1], [0, 0]]), central, axis=0)
     squares = ops.sum(x * x, axis=1, keepdims=True)
     # Two more features make the product add the squared lengths too.
     ones = ops.ones_like(squares)
@@ -131,7 +142,7 @@ def _squared_distances(x: Any, pairs: Pairs) -> Any:
         ops.concatenate([x, squares, ones], 1),
         ops.concatenate([-2 * x, ones, squares], 1),
     )
-    return ops.matmul(left, ops.transpose(right))
+    return ops.matmul(left, ops.transpose(right)), squares
 
 
 def _count_up_to(ascending: Any, limits: Any, *, inclusive: bool = True) -> Any:

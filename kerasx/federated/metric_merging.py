@@ -9,9 +9,9 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core.convert import is_float
-from kerasx.core.failure_record import totals_in
-from kerasx.core.metric import Metric
+from kerasx.backend import ops
+from kerasx.base.metric import Metric, totals_in
+from kerasx.base.tensors import is_float
 from kerasx.federated.metric_state import (
     MERGE,
     Arrays,
@@ -21,7 +21,6 @@ from kerasx.federated.metric_state import (
     totals_of,
     unpack_state,
 )
-from kerasx.runtime import ops
 
 
 def merge_metric_states(

@@ -10,9 +10,8 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core.convert import is_float, to_numpy
-from kerasx.core.failure_record import totals_in
-from kerasx.core.metric import Metric
+from kerasx.base.metric import Metric, totals_in
+from kerasx.base.tensors import is_float, to_numpy
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core.convert import is_float, to_numpy
+from kerasx.base.tensors import is_float, to_numpy
 
 Array: TypeAlias = NDArray[Any]
 

@@ -1,10 +1,10 @@
 """FedProx's term, which keeps a client's weights near those that it received (Li et al., 2020)."""
 
 import keras
-from keras import ops
 
-from kerasx.core.convert import to_numpy
-from kerasx.runtime import Tensor, trainer
+from kerasx.backend import Tensor, ops
+from kerasx.base.tensors import to_numpy
+from kerasx.training import steps
 
 
 class _Proximal(keras.Regularizer):  # type: ignore[misc]
@@ -22,4 +22,4 @@ def add_proximal_term(model: keras.Model, mu: float) -> None:
         if isinstance(variable.regularizer, _Proximal):
             variable.regularizer = variable.regularizer.own  # The model served an earlier round.
         variable.regularizer = _Proximal(variable, mu)
-    trainer.trace_steps_again(model)
+    steps.trace_steps_again(model)

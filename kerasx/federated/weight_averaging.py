@@ -5,8 +5,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.convert import is_float
+from kerasx.base import parsers
+from kerasx.base.tensors import is_float
 from kerasx.federated.model_weights import Array, ModelWeights, check_shapes, read_weight_arrays
 
 

@@ -2,15 +2,13 @@
 
 from typing import Any, ClassVar
 
-from kerasx.core import parsers
-from kerasx.core.arguments import read_arguments
-from kerasx.core.arithmetic import magnitude, power, ratio, sum_positions
-from kerasx.core.checks import Checks
-from kerasx.core.convert import both, cast
-from kerasx.core.function_forms import as_function
-from kerasx.core.options import option, register
-from kerasx.core.pixels import Images, checked_images, clean_with_separate_masks
-from kerasx.core.weights import read_weighting
+from kerasx.backend import Tensor, backend, ops, private
+from kerasx.base import parsers
+from kerasx.base.arithmetic import magnitude, power, ratio, sum_positions
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import option, register
+from kerasx.base.tensors import both, cast, sizes_agree
+from kerasx.checks import Checks
 from kerasx.images.area_integrals import (
     cell_areas,
     from_cells,
@@ -22,9 +20,11 @@ from kerasx.images.area_integrals import (
 from kerasx.images.image_loss import ImageLoss
 from kerasx.images.image_metric import ImageMetric
 from kerasx.images.psnr import max_psnr_option, peak_signal_to_noise
-from kerasx.images.reader import ImageOptions, read_image_pair
 from kerasx.images.tiling import Tiling, lattice, read_tiling, refuse_two_hexagonal
-from kerasx.runtime import Tensor, execution, ops
+from kerasx.inputs.images import ImageOptions, image_layout
+from kerasx.inputs.pixels import Images, checked_images, clean_with_separate_masks
+from kerasx.inputs.reader import Layout, Shape, read_pair
+from kerasx.inputs.weights import checked_weighting
 
 
 class AreaOptions(ImageOptions):
@@ -56,14 +56,9 @@ class AreaOptions(ImageOptions):
         refuse_two_hexagonal(self._owner, self.true_grid, self.pred_grid)
 
     def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
-        y_true, y_pred, sample_weight, mask = read_arguments(
-            self, y_true, y_pred, sample_weight, checks
-        )
-        truth, prediction = read_image_pair(self, y_true, y_pred, checks, same_size=False)
+        truth, prediction, given = read_pair(self, _layout, y_true, y_pred, sample_weight, checks)
         true_tiling, pred_tiling = self._tilings(truth, prediction, checks)
-        weighting = read_weighting(
-            prediction, sample_weight, mask, None, self.channel_axis, checks, self._sum_dtype
-        )
+        weighting = checked_weighting(given, prediction, self._sum_dtype, checks)
         active = weighting.active
         if weighting.by_position is not None:
             # A cell of the truth counts if it overlaps any predicted cell that counts.
@@ -106,6 +101,17 @@ class AreaOptions(ImageOptions):
         return power(total, 0.5) if self.kind == "rmse" else total, counted
 
 
+def _layout(options: AreaOptions, true_shape: Shape, shape: Shape) -> Layout:
+    layout = image_layout(options, true_shape, shape)
+    ours, theirs = ((len(x), x[0], x[-1]) for x in (layout.truth, layout.prediction))
+    if not sizes_agree(ours, theirs):
+        raise ValueError(
+            f"{options._owner}: {layout.shapes}, but they must have as many samples, axes and "
+            "channels."
+        )
+    return layout._replace(shared_axes=1)
+
+
 @register
 class AreaErrorLoss(AreaOptions, ImageLoss):
     """The error between two images of one scene that differ in resolution or lattice.
@@ -118,7 +124,7 @@ class AreaErrorLoss(AreaOptions, ImageLoss):
         0.1667
     """
 
-    @execution.never_compile
+    @backend.never_compile
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
         # NumPy works out the overlaps of the cells, which torch.compile cannot trace.
         return super().__call__(y_true, y_pred, sample_weight)
@@ -148,7 +154,7 @@ class AreaError(AreaOptions, ImageMetric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._direction = "up" if self.kind == "psnr" else "down"
+        private.set_direction(self, "up" if self.kind == "psnr" else "down")
 
     def _read(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Images:
         return self._quantized(super()._read(y_true, y_pred, sample_weight, checks), checks)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from kerasx.core.convert import dtype_of, merge_axes
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.tensors import dtype_of, merge_axes
 from kerasx.images.cell_overlaps import overlaps
 from kerasx.images.tiling import Tiling
-from kerasx.runtime import Tensor, execution, ops
 
 _MOST_PASSES = 12
 
@@ -33,7 +33,7 @@ def integrate(images: Tensor, source: Tiling, target: Tiling) -> Tensor:
     return from_cells(sum_overlaps(images, source, target, lambda values: values), target, images)
 
 
-@execution.memoized
+@backend.memoized
 def _passes(source: Tiling, target: Tiling) -> int:
     return min(len(overlaps(source, target).shares), _MOST_PASSES)
 
@@ -73,7 +73,7 @@ def _is_inside(source: Tiling, target: Tiling) -> Any:
     return _cell_areas(source, target) > 0
 
 
-@execution.memoized
+@backend.memoized
 def _all_inside(source: Tiling, target: Tiling) -> bool:
     return bool(_is_inside(source, target).all())
 

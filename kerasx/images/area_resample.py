@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from kerasx.core import parsers
-from kerasx.core.arguments import warn_of_data_format
-from kerasx.core.arithmetic import ratio
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, to_tensor
-from kerasx.core.options import DEFAULT_CHANNEL_AXIS
+from kerasx.backend import Tensor
+from kerasx.base import parsers
+from kerasx.base.arithmetic import ratio
+from kerasx.base.options import DEFAULT_CHANNEL_AXIS
+from kerasx.base.tensors import cast, to_tensor
+from kerasx.checks import Checks
 from kerasx.images.area_integrals import cell_areas, integrate
-from kerasx.images.reader import ImageOptions, read_image, with_channel_axis
 from kerasx.images.tiling import lattice, read_tiling, refuse_two_hexagonal
-from kerasx.runtime import Tensor
+from kerasx.inputs.images import ImageOptions, require_images, with_channel_axis
+from kerasx.inputs.reader import channels_last, warn_of_data_format
 
 
 def area_resample(
@@ -52,8 +52,10 @@ def area_resample(
         fill_value = parsers.parse(checks.owner, "fill_value", fill_value, parsers.finite)
     refuse_two_hexagonal(checks.owner, source_grid, target_grid)
     options = ImageOptions(channel_axis=channel_axis, spatial_rank=2)
-    warn_of_data_format(options, images, checks)
-    x = read_image(to_tensor(images, "images", checks), "images", options, checks)
+    x = to_tensor(images, "images", checks)
+    warn_of_data_format(options, x, checks)
+    require_images(tuple(x.shape), "images", options, checks)
+    x = channels_last(x, "images", channel_axis, checks)
     source = read_tiling(source_grid, x.shape[1:-1], "images", checks)
     target = read_tiling(target_grid, size, "size", checks)
     x = cast(x, options._sum_dtype)

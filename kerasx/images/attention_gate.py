@@ -4,13 +4,13 @@ from typing import Any
 
 import keras
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks, with_same_sizes
-from kerasx.core.convert import cast, keep, sizes_agree, with_trailing_axes
-from kerasx.core.masks import read_mask
-from kerasx.core.options import option, register
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, keep, sizes_agree, with_trailing_axes
+from kerasx.checks import Checks
 from kerasx.images.feature_maps import FeatureMapLayer, FeatureMaps, Shape, project, spatial_axes
-from kerasx.runtime import Tensor, ops
+from kerasx.inputs.reader import with_same_sizes
 
 # A neighbour's share below this may be a rounded 0, and dividing by it overflows in float16.
 _LEAST_SHARE = 0.003
@@ -66,9 +66,9 @@ class AttentionGate(FeatureMapLayer):
         training: bool | None = None,
     ) -> Any:
         checks = Checks(self._owner)
-        fine = self._read(skip, read_mask(skip), "skip", self.skip_kernel.shape[0], checks)
+        fine = self._read(skip, backend.mask_of(skip), "skip", self.skip_kernel.shape[0], checks)
         coarse = self._read(
-            gating, read_mask(gating), "gating", self.gating_kernel.shape[0], checks
+            gating, backend.mask_of(gating), "gating", self.gating_kernel.shape[0], checks
         )
         self._require_coarser(skip.shape, gating.shape)
         x = with_same_sizes(

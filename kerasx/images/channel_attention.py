@@ -4,12 +4,12 @@ import math
 from typing import Any, ClassVar
 
 import keras
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep, shape_text
-from kerasx.core.options import option, register
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, keep, shape_text
+from kerasx.checks import Checks
 from kerasx.images.feature_maps import (
     FeatureMapLayer,
     FeatureMaps,
@@ -18,8 +18,6 @@ from kerasx.images.feature_maps import (
     project,
     spatial_axes,
 )
-from kerasx.runtime import Tensor
-from kerasx.runtime.ops import highest
 
 
 def _odd_size(value: Any) -> int:
@@ -142,7 +140,7 @@ class ConvolutionalBlockAttention(_ChannelAttention):
             )
         of_mean = self._channel_logits(_spatial_mean(maps, dtype))
         x = self._gated(maps.values, of_mean + self._channel_logits(_spatial_maximum(maps)))
-        summary = ops.stack([ops.mean(cast(x, dtype), -1), cast(highest(x), dtype)], -1)
+        summary = ops.stack([ops.mean(cast(x, dtype), -1), cast(ops.highest(x), dtype)], -1)
         kernel = ops.cast(self.spatial_kernel, dtype)
         logits = ops.conv(summary, kernel, padding="same", data_format="channels_last")
         # For an empty batch, oneDNN returns the input's two channels instead of one.

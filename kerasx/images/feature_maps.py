@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import only_channel
-from kerasx.core.checks import Checks
-from kerasx.core.convert import (
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import only_channel
+from kerasx.base.layer import Layer
+from kerasx.base.options import channel_axis_option, option
+from kerasx.base.tensors import (
     cast,
     fixed_size,
     keep,
@@ -18,10 +19,8 @@ from kerasx.core.convert import (
     to_tensor,
     with_trailing_axes,
 )
-from kerasx.core.labels.forms import channels_last
-from kerasx.core.layer import Layer
-from kerasx.core.options import channel_axis_option, option
-from kerasx.runtime import Tensor
+from kerasx.checks import Checks
+from kerasx.inputs.reader import channels_last
 
 Shape: TypeAlias = Sequence[int | None]
 

@@ -1,13 +1,13 @@
 """A loss between the spectra of two images."""
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import magnitude, mean_per_sample, power
-from kerasx.core.convert import dtype_of
-from kerasx.core.function_forms import as_function
-from kerasx.core.options import option, register
-from kerasx.core.pixels import Images
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import magnitude, mean_per_sample, power
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import option, register
+from kerasx.base.tensors import dtype_of
 from kerasx.images.image_loss import ImageLoss, weighted_pair
-from kerasx.runtime import Tensor, ops
+from kerasx.inputs.pixels import Images
 
 
 def spectrum(x: Tensor) -> tuple[Tensor, Tensor]:

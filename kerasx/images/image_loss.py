@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from kerasx.core.checks import Checks
-from kerasx.core.loss import Loss, Term
-from kerasx.core.pixels import Images
-from kerasx.core.weights import has_valid_position
-from kerasx.images.reader import ImageOptions
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor
+from kerasx.base.loss import Loss, Term
+from kerasx.checks import Checks
+from kerasx.inputs.images import ImageOptions
+from kerasx.inputs.pixels import Images
+from kerasx.inputs.weights import has_valid_position
 
 
 def weighted_pair(images: Images) -> tuple[Tensor, Tensor]:

@@ -3,16 +3,15 @@
 import math
 from typing import Any, ClassVar
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import ratio
-from kerasx.core.checks import Checks
-from kerasx.core.convert import keep
-from kerasx.core.metric import Metric, Statistics
-from kerasx.core.options import option
-from kerasx.core.pixels import Images
-from kerasx.images.pixel_ranges import check_truth_in_range, to_8_bits
-from kerasx.images.reader import RangeOptions
-from kerasx.runtime import Tensor, failures, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import ratio
+from kerasx.base.metric import Metric, Statistics
+from kerasx.base.options import option
+from kerasx.base.tensors import keep
+from kerasx.checks import Checks
+from kerasx.images.pixel_ranges import RangeOptions, check_truth_in_range, to_8_bits
+from kerasx.inputs.pixels import Images
 
 
 def with_image_weights(
@@ -63,8 +62,8 @@ class ImageMetric(RangeOptions, Metric):
     def score(self, totals: Statistics) -> Tensor:
         return ratio(totals["scores"], totals["weight"])
 
-    @failures.raised_at_end
     def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
-        checks = Checks(self._owner, self.check_values)
-        scores, weights = self._score_images(y_true, y_pred, sample_weight, checks)
-        return checks.mark(ops.where(weights > 0, scores, math.nan))
+        with Checks(self._owner, self.check_values) as checks:
+            scores, weights = self._score_images(y_true, y_pred, sample_weight, checks)
+            result = ops.where(weights > 0, scores, math.nan)
+        return checks.mark(result)

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from kerasx.core import parsers
-from kerasx.core.convert import keep
-from kerasx.core.function_forms import as_function
-from kerasx.core.options import option, register
-from kerasx.core.pixels import Images
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import option, register
+from kerasx.base.tensors import keep
 from kerasx.images.image_loss import ImageLoss
 from kerasx.images.window_options import WindowOptions
+from kerasx.inputs.pixels import Images
 from kerasx.kernels.ssim.contract import Window
 from kerasx.kernels.ssim.local_statistics import CentredPair
-from kerasx.runtime import Tensor, ops
 
 
 @register

@@ -7,16 +7,16 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import magnitude
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, merge_axes
-from kerasx.core.function_forms import as_function
-from kerasx.core.options import option, register
-from kerasx.core.pixels import Images
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import magnitude
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, merge_axes
+from kerasx.checks import Checks
 from kerasx.images.image_loss import ImageLoss, weighted_pair
-from kerasx.images.reader import with_channel_axis
-from kerasx.runtime import Tensor, ops
+from kerasx.inputs.images import with_channel_axis
+from kerasx.inputs.pixels import Images
 
 
 class FrozenModel:

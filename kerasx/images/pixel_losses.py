@@ -1,13 +1,13 @@
 """Losses of single pixels and of neighbouring ones."""
 
-from kerasx.core import limits, parsers
-from kerasx.core.arithmetic import magnitude, mean_per_sample, power
-from kerasx.core.convert import shifted
-from kerasx.core.function_forms import as_function
-from kerasx.core.options import option, register
-from kerasx.core.pixels import Images
+from kerasx.backend import Tensor, ops
+from kerasx.base import limits, parsers
+from kerasx.base.arithmetic import magnitude, mean_per_sample, power
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import option, register
+from kerasx.base.tensors import shifted
 from kerasx.images.image_loss import ImageLoss
-from kerasx.runtime import Tensor, ops
+from kerasx.inputs.pixels import Images
 
 
 def gradient_difference(images: Images, exponent: float) -> Tensor:

@@ -1,11 +1,13 @@
-"""Brings images that each have a range of their own to one range, and rounds pixels to 8 bits."""
+"""The options of the pixel range. Images that each have their own are brought to one range."""
 
 import dataclasses
 import math
 from typing import Any
 
-from kerasx.core.checks import Checks, require_within
-from kerasx.core.convert import (
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.options import option
+from kerasx.base.tensors import (
     cast,
     keep,
     merge_axes,
@@ -14,8 +16,10 @@ from kerasx.core.convert import (
     to_tensor,
     with_trailing_axes,
 )
-from kerasx.core.pixels import OVERSHOOT, Images, RawImages
-from kerasx.runtime import Tensor, ops
+from kerasx.checks import Checks, require_within
+from kerasx.inputs.images import ImageOptions
+from kerasx.inputs.pixels import OVERSHOOT, Images, RawImages
+from kerasx.inputs.weights import Weighting
 
 _STEPS = 255
 
@@ -77,3 +81,55 @@ def to_8_bits(images: Images, max_val: float) -> Images:
     return dataclasses.replace(
         images, truth=rounded(images.truth), prediction=rounded(images.prediction)
     )
+
+
+def _max_val(value: Any) -> Any:
+    if isinstance(value, str):
+        return parsers.one_of("truth")(value)
+    if ops.is_tensor(value) and backend.is_traced(value):
+        return value
+    return parsers.one_or_several(parsers.positive)(value)
+
+
+class RangeOptions(ImageOptions):
+    """The options of objects that must know the pixel range."""
+
+    max_val: Any = option(
+        1.0,
+        doc="The width of the pixel range: 255 for bytes. For images without a fixed range, such "
+        'as MRI, `"truth"` takes each true image\'s highest value. A sequence has one per image.',
+        parser=_max_val,
+    )
+    value_range: Any = option(
+        None,
+        doc="The range's two ends, such as `(-1, 1)`, in place of `max_val`. The images are "
+        "shifted to start at 0.",
+        parser=parsers.optional(parsers.interval),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.value_range and not isinstance(self.max_val, float):
+            raise ValueError(f"{self._owner}: pass a value_range or a max_val per image, not both.")
+        if self.value_range:
+            width = self.value_range[1] - self.value_range[0]
+            if self.max_val not in (1.0, width):
+                raise ValueError(
+                    f"{self._owner}: value_range={self.value_range} is {width:g} wide, but max_val "
+                    f"is {self.max_val:g}. Pass only one of them."
+                )
+            self.max_val = width
+
+    @property
+    def _range(self) -> float:
+        """The width of the range as formulas see it. Images with a range each are scaled to 1."""
+        return self.max_val if isinstance(self.max_val, float) else 1.0
+
+    def _raw_images(
+        self, truth: Tensor, prediction: Tensor, weighting: Weighting, checks: Checks
+    ) -> RawImages:
+        raw = super()._raw_images(truth, prediction, weighting, checks)
+        if not isinstance(self.max_val, float):
+            return scaled_per_image(raw, self.max_val, checks)
+        black = self.value_range[0] if self.value_range else 0.0
+        return raw._replace(black=black, max_val=self.max_val)

@@ -3,14 +3,14 @@
 import functools
 import math
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import mean_per_sample
-from kerasx.core.function_forms import as_function
-from kerasx.core.options import option, register
-from kerasx.core.pixels import Images
-from kerasx.core.weights import has_valid_position
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import mean_per_sample
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import option, register
 from kerasx.images.restoration import RestorationMetric
-from kerasx.runtime import Tensor, ops
+from kerasx.inputs.pixels import Images
+from kerasx.inputs.weights import has_valid_position
 
 max_psnr_option = functools.partial(
     option,

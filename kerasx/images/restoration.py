@@ -3,14 +3,14 @@
 import dataclasses
 from typing import Any
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import constant, sum_classes
-from kerasx.core.checks import Checks
-from kerasx.core.options import option
-from kerasx.core.pixels import Images
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import constant, sum_classes
+from kerasx.base.options import option
+from kerasx.checks import Checks
 from kerasx.images.image_metric import ImageMetric
 from kerasx.images.pixel_ranges import check_truth_in_range
-from kerasx.runtime import Tensor, ops
+from kerasx.inputs.pixels import Images
 
 # ITU-R BT.601 studio range: black is 16 and white 235, out of 255.
 _LUMA_WEIGHTS = ((65.481 / 255, 128.553 / 255, 24.966 / 255),)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from kerasx.core.checks import Checks
-from kerasx.core.convert import keep
-from kerasx.core.function_forms import as_function
-from kerasx.core.loss import Term
-from kerasx.core.options import register
-from kerasx.core.weights import has_valid_position
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Term
+from kerasx.base.options import register
+from kerasx.base.tensors import keep
+from kerasx.checks import Checks
 from kerasx.images.image_loss import ImageLoss
 from kerasx.images.ssim_options import MultiScaleOptions, SSIMOptions
+from kerasx.inputs.weights import has_valid_position
 
 
 class SimilarityLoss(SSIMOptions, ImageLoss):

@@ -3,17 +3,17 @@
 import math
 from typing import Any
 
-from kerasx.core.checks import Checks
-from kerasx.core.convert import with_position_axes
-from kerasx.core.function_forms import as_function
-from kerasx.core.options import register
-from kerasx.core.pixels import RawImages
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import register
+from kerasx.base.tensors import with_position_axes
+from kerasx.checks import Checks
 from kerasx.images.image_metric import with_image_weights
-from kerasx.images.reader import with_channel_axis
 from kerasx.images.restoration import RestorationMetric
 from kerasx.images.ssim_options import MultiScaleOptions, SSIMOptions
 from kerasx.images.ssim_scores import checked_similarity
-from kerasx.runtime import Tensor, execution, ops
+from kerasx.inputs.images import with_channel_axis
+from kerasx.inputs.pixels import RawImages
 
 
 class SimilarityMetric(SSIMOptions, RestorationMetric):
@@ -66,7 +66,7 @@ class MultiScaleSSIM(MultiScaleOptions, SimilarityMetric):
     _default_name = "ms_ssim"
 
 
-@execution.never_compile
+@backend.never_compile
 def ssim_map(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any) -> Tensor:
     """The structural similarity of each window and channel.
 

@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.options import option
-from kerasx.core.pixels import RawImages
+from kerasx.backend import Tensor
+from kerasx.base import parsers
+from kerasx.base.options import option
+from kerasx.checks import Checks
 from kerasx.images.ssim_scores import checked_similarity, multi_scale_ssim, single_scale_ssim
 from kerasx.images.window_options import WindowOptions
-from kerasx.kernels.ssim import Request
-from kerasx.runtime import Tensor
+from kerasx.inputs.pixels import RawImages
+from kerasx.kernels.ssim import WindowRequest
 
 
 class SSIMOptions(WindowOptions):
@@ -35,13 +35,13 @@ class SSIMOptions(WindowOptions):
         if self.sample_covariance and max(parsers.as_tuple(self.filter_size)) == 1:
             raise ValueError(f"{self._owner}: sample_covariance needs a filter_size above 1.")
 
-    def _request(self, spatial_rank: int) -> Request:
+    def _request(self, spatial_rank: int) -> WindowRequest:
         window = self._window(spatial_rank)
         c1, c2 = (self.k1 * self._range) ** 2, (self.k2 * self._range) ** 2
         if self.sample_covariance:
             # Shrinking c2 has the effect of enlarging all variances.
             c2 *= 1 - 1 / math.prod([len(taps) for taps in window])
-        return Request(window, c1, c2)
+        return WindowRequest(window, c1, c2)
 
     def _similarity(self, raw: RawImages, checks: Checks) -> tuple[Tensor, Tensor | None]:
         """Each image's score, and whether any of its windows counted (None if so for all)."""

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from kerasx.core.arithmetic import power
-from kerasx.core.checks import Checks
-from kerasx.core.convert import keep
-from kerasx.core.pixels import RawImages, check_pixels
-from kerasx.kernels.ssim import Request, Similarity, similarity
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base.arithmetic import power
+from kerasx.base.tensors import keep
+from kerasx.checks import Checks
+from kerasx.inputs.pixels import RawImages, check_pixels
+from kerasx.kernels.ssim import Similarity, WindowRequest, similarity
 
 
-def checked_similarity(raw: RawImages, request: Request, checks: Checks) -> Similarity:
+def checked_similarity(raw: RawImages, request: WindowRequest, checks: Checks) -> Similarity:
     """Runs the kernel, and then the checks of the pixels that it has read."""
     result, extremes = similarity(raw, request)
     check_pixels(extremes, raw, checks)

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
+from kerasx.base import parsers
+from kerasx.checks import Checks
 
 lattice = parsers.one_of("square", "hexagonal")
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.options import option
-from kerasx.images.reader import RangeOptions
+from kerasx.base import parsers
+from kerasx.base.options import option
+from kerasx.checks import Checks
+from kerasx.images.pixel_ranges import RangeOptions
 from kerasx.kernels.ssim import Window
 from kerasx.kernels.ssim.windows import make_window
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
-from kerasx.runtime import BACKEND, execution, switch
+from kerasx.backend import BACKEND, backend, switch
 
 Result = TypeVar("Result")
 
 
 def allows_fast_forms() -> bool:
-    return switch.choice != "reference" and not execution.needs_plain_operations()
+    return switch.choice != "reference" and not backend.needs_plain_operations()
 
 
 class Kernel(Generic[Result]):
@@ -27,8 +27,7 @@ class Kernel(Generic[Result]):
         for name in names:
             prefix = name.partition("_")[0]
             if prefix == "triton" and BACKEND == "torch":
-                guard = import_module("kerasx.kernels.triton_guard")
-                self.implementations[name] = guard.Guarded(f"{package}.{name}", reference)
+                self.implementations[name] = _Triton(f"{package}.{name}", reference)
             elif prefix == BACKEND or prefix not in ("triton", "torch", "jax", "tensorflow"):
                 self.implementations[name] = import_module(f"{package}.{name}")
 
@@ -45,3 +44,24 @@ class Kernel(Generic[Result]):
             if result is not None:
                 return result
         return self.reference(*arguments)
+
+
+class _Triton:
+    """Stands for a module of Triton programs, which `triton_guard` loads on first use."""
+
+    def __init__(self, name: str, reference: Callable[..., Any]) -> None:
+        self.name, self.reference = name, reference
+        self.guard = import_module("kerasx.kernels.triton_guard")
+        self.module: Any = None
+
+    def supports(self, batch: Any, request: Any) -> bool:
+        x = batch.prediction
+        # Under torch.compile, the compiler writes its own kernels from the reference.
+        if backend.on_cpu(x) or backend.is_fused() or not self.guard.can_run(self.name, x):
+            return False
+        if self.module is None:
+            self.module = self.guard.proven_module(self.name, self.reference, x.device)
+        return self.module is not None and bool(self.module.supports(batch, request))
+
+    def run(self, batch: Any, request: Any) -> Any:
+        return self.guard.attempt(self.name, lambda: self.module.run(batch, request))

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kerasx.runtime import Tensor, execution
+from kerasx.backend import Tensor
 
 # The names of the modules that have failed in this process.
 failed: set[str] = set()
@@ -72,33 +72,14 @@ def _is_installed() -> bool:
     return find_spec("triton") is not None
 
 
-class Guarded:
-    """Stands for a module with `supports`, `run` and `trial`, in the list of a `Kernel`.
+def proven_module(name: str, reference: Callable[..., Any], device: torch.device) -> Any:
+    """Imports a module with `supports`, `run` and `trial`. None if it is broken or wrong.
 
     `trial(run, device)` gives the results of `run` on a small input, gradients included.
     """
 
-    def __init__(self, name: str, reference: Callable[..., Any]) -> None:
-        self.name, self.reference = name, reference
-        self.module: Any = None
-
-    def supports(self, batch: Any, request: Any) -> bool:
-        x = batch.prediction
-        # Under torch.compile, the compiler writes its own kernels from the reference.
-        if execution.on_cpu(x) or execution.is_fused() or self.name in failed:
-            return False
-        is_interpreted = x.is_cpu and os.environ.get("TRITON_INTERPRET") == "1"
-        if not (x.is_cuda or is_interpreted) or not _is_installed():
-            return False
-        if self.module is None:
-            self.module = attempt(self.name, lambda: self._proven_module(x.device), Exception)
-        return self.module is not None and bool(self.module.supports(batch, request))
-
-    def run(self, batch: Any, request: Any) -> Any:
-        return attempt(self.name, lambda: self.module.run(batch, request))
-
-    def _proven_module(self, device: torch.device) -> Any:
-        module = import_module(self.name)
+    def prove() -> Any:
+        module = import_module(name)
         # The trial must not take part in whatever the caller does, such as checkpointing.
         with (
             torch.inference_mode(False),
@@ -106,9 +87,16 @@ class Guarded:
             torch.autocast(device.type, enabled=False),
             torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x),
         ):
-            actual, expected = (module.trial(run, device) for run in (module.run, self.reference))
+            actual, expected = (module.trial(run, device) for run in (module.run, reference))
             torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4)
-        return None if self.name in failed else module
+        return None if name in failed else module
+
+    return attempt(name, prove, Exception)
+
+
+def can_run(name: str, x: Tensor) -> bool:
+    is_interpreted = x.is_cpu and os.environ.get("TRITON_INTERPRET") == "1"
+    return bool(name not in failed and (x.is_cuda or is_interpreted) and _is_installed())
 
 
 def trial_values(shape: tuple[int, ...], device: torch.device, seed: int) -> Tensor:

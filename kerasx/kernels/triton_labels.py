@@ -11,14 +11,11 @@ import torch
 import triton
 import triton.language as tl
 
-from kerasx.core.arithmetic import constant
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.extremes import Extremes
-from kerasx.core.labels.ids import ID_ROUNDING, IdExtremes
-from kerasx.core.weights import GivenWeights
+from kerasx.backend import Bounds, Tensor, backend
+from kerasx.base.arithmetic import constant
+from kerasx.inputs.batch import ID_ROUNDING, Batch, Extremes, IdExtremes
+from kerasx.inputs.weights import GivenWeights
 from kerasx.kernels.triton_guard import is_readable, trial_values
-from kerasx.runtime import Tensor, execution
-from kerasx.runtime.findings import Bounds
 
 # Values in a tile. With four warps, each thread keeps eight of them for each running sum.
 TILE = 1024
@@ -112,7 +109,7 @@ def source_of(batch: Batch, *, weighs_samples: bool = False) -> tuple[tuple[Any,
     return (scores, scores.stride(), truth, truth.stride(), *masks, *weights, positions), form
 
 
-@execution.memoized
+@backend.memoized
 def _form(
     classes: int,
     most_rows: int,

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import read_array, to_numpy
-from kerasx.core.figures import PLAIN, finish, label_table, new_figure
-from kerasx.plots.class_names import Array
+from kerasx.backend import ops
+from kerasx.base import parsers
+from kerasx.base.tensors import read_array, to_numpy
+from kerasx.checks import Checks
+from kerasx.plots.figures import PLAIN, Array, finish, label_table, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kerasx.checks import Checks
 from kerasx.classification.calibration import CalibrationError
-from kerasx.core.checks import Checks
-from kerasx.core.figures import add_legend, finish, new_figure
+from kerasx.plots.figures import add_legend, finish, new_figure
 from kerasx.plots.metric_source import read_metric
 
 if TYPE_CHECKING:

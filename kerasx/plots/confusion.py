@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import read_array
-from kerasx.core.figures import PLAIN, finish, label_table, new_figure
-from kerasx.plots.class_names import Array, read_names
+from kerasx.base import parsers
+from kerasx.base.tensors import read_array
+from kerasx.checks import Checks
+from kerasx.plots.figures import PLAIN, Array, finish, label_table, new_figure, read_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

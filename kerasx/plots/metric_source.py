@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from kerasx.core.checks import Checks
-from kerasx.core.metric import Metric
+from kerasx.base.metric import Metric
+from kerasx.checks import Checks
 
 Kind = TypeVar("Kind", bound=Metric)
 

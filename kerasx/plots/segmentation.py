@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.figures import add_legend, finish
-from kerasx.core.options import DEFAULT_CHANNEL_AXIS, DEFAULT_THRESHOLD
-from kerasx.core.panels import first_samples, panel_grid
-from kerasx.plots.class_names import Array
+from kerasx.base import parsers
+from kerasx.base.options import DEFAULT_CHANNEL_AXIS, DEFAULT_THRESHOLD
+from kerasx.checks import Checks
+from kerasx.plots.figures import Array, add_legend, finish, first_samples, panel_grid
 from kerasx.plots.segmentation_input import SegmentationOptions, read_maps, read_scans, take_slices
 
 if TYPE_CHECKING:

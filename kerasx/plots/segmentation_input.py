@@ -3,19 +3,17 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import to_numpy
-from kerasx.core.labels.decisions import DecisionOptions, read_decisions
-from kerasx.plots.class_names import Array, read_names
+from kerasx.backend import ops
+from kerasx.base import parsers
+from kerasx.base.tensors import to_numpy
+from kerasx.checks import Checks
+from kerasx.inputs.decisions import DecisionOptions, read_decided
+from kerasx.plots.figures import Array, read_names
 
 
 class SegmentationOptions(DecisionOptions):
-    @property
-    def _owner(self) -> str:
-        return "plot_segmentation"
+    _owner = "plot_segmentation"
 
 
 class Maps(NamedTuple):
@@ -57,7 +55,7 @@ def take_slices(
 def read_maps(
     options: DecisionOptions, y_true: Array, y_pred: Array, class_names: Any, checks: Checks
 ) -> Maps:
-    labels = read_decisions(options, y_true, y_pred, None, checks)
+    labels = read_decided(options, y_true, y_pred, None, checks)
     if len(labels.position_shape) != 2:
         raise checks.error(
             f"y_pred must have a height and a width, but with channel_axis={options.channel_axis} "

@@ -4,14 +4,14 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import ratio
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, to_numpy, with_trailing_axes
-from kerasx.core.layer import Layer
-from kerasx.core.options import option, register
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import ratio
+from kerasx.base.layer import Layer
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, to_numpy, with_trailing_axes
+from kerasx.checks import Checks
 from kerasx.quantization.levels import (
     Levels,
     Scheme,
@@ -20,7 +20,7 @@ from kerasx.quantization.levels import (
     channel_index,
     finite_range,
 )
-from kerasx.runtime import Tensor, execution, trainer
+from kerasx.training import steps
 
 
 @register
@@ -117,7 +117,7 @@ class FakeQuantization(Layer):
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
 
-    @execution.never_compile
+    @backend.never_compile
     def call(self, inputs: Tensor, mask: Any = None, training: bool = False) -> Tensor:
         x = cast(inputs, self.quant_min.dtype)
         variables = self.quant_min, self.quant_max, self.has_range
@@ -147,7 +147,7 @@ class FakeQuantization(Layer):
     ) -> tuple[Tensor, Tensor, Tensor]:
         if mask is not None:
             mask = with_trailing_axes(cast(mask, "bool"), len(x.shape))
-        batch_low, batch_high = trainer.extremes_of_all_workers(*finite_range(x, self.axis, mask))
+        batch_low, batch_high = steps.extremes_of_all_workers(*finite_range(x, self.axis, mask))
         has_data = batch_low <= batch_high
 
         def average(old: Tensor, new: Tensor) -> Tensor:

@@ -4,13 +4,12 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, dtype_of, is_float, shape_text, to_tensor
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.tensors import cast, dtype_of, is_float, shape_text, to_tensor
+from kerasx.checks import Checks
 from kerasx.quantization.levels import Scheme, along, channel_index, widened
-from kerasx.runtime import Tensor
 
 _BAD_RANGE = (
     "quant_min and quant_max must be finite, and quant_min must not be above quant_max. Are they "

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from keras import ops
-
-from kerasx.core import parsers
-from kerasx.core.convert import cast, dtype_of, to_numpy
-from kerasx.core.kernel_wrapper import KernelWrapper
-from kerasx.core.options import option, register
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.kernel_wrapper import KernelWrapper
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, dtype_of, to_numpy
 from kerasx.quantization.levels import Scheme, affine_option, widened
-from kerasx.runtime import Tensor
 
 
 @register

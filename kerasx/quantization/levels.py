@@ -5,13 +5,12 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, dtype_of
-from kerasx.core.options import option
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.options import option
+from kerasx.base.tensors import cast, dtype_of
+from kerasx.checks import Checks
 
 NARROWEST = 2.0**-24
 

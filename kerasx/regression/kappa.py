@@ -3,9 +3,9 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from kerasx import extend
+from kerasx.backend import ops
 
 # It keeps the logarithm finite for perfect agreement, and is that of tensorflow-addons.
 _EPSILON = 1e-6

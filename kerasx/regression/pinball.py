@@ -3,9 +3,9 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from kerasx import extend
+from kerasx.backend import ops
 
 _quantile = extend.number("from 0 to 1, or a list of such numbers", lambda x: 0 <= x <= 1)
 

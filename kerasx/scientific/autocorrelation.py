@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import read_array
+from kerasx.base import parsers
+from kerasx.base.tensors import read_array
+from kerasx.checks import Checks
 
 Array = NDArray[np.float64]
 

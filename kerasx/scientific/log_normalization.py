@@ -5,18 +5,16 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import constant
-from kerasx.core.batches import batches_in, is_endless, is_record
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, fixed_size, keep, read_array, to_numpy, to_tensor
-from kerasx.core.layer import Layer, check_values_option
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor
-from kerasx.runtime.ops import bounds, is_ragged, padded
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import constant
+from kerasx.base.layer import Layer, check_values_option
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, fixed_size, keep, read_array, to_numpy, to_tensor
+from kerasx.checks import Checks
+from kerasx.inputs.batches import batches_in, is_endless, is_record
 from kerasx.scientific.moments import RunningMoments
 
 _LEAST_RANK = 2  # A batch has an axis of samples and one of features.
@@ -171,10 +169,10 @@ class LogNormalization(Layer):
         real = None if mask is None else ops.expand_dims(cast(mask, "bool"), -1)
         x = keep(x, real)
         mean, deviation = map(ops.convert_to_tensor, (self.mean, self.deviation))
-        checks.require(bounds(deviation).low > 0, _NOT_ADAPTED)
+        checks.require(ops.bounds(deviation).low > 0, _NOT_ADAPTED)
         if checks.enabled and not invert:
             # NaN and positive infinity pass, as they do through any layer.
-            low = bounds(keep(x, is_logged & (x < 0))).low
+            low = ops.bounds(keep(x, is_logged & (x < 0))).low
             checks.require(low > -1, f"inputs holds {{}}, {_NO_LOGARITHM}", low)
         x = checks.enforce(x)
         # Without `keep`, the branch that is not taken could still make the gradient NaN.
@@ -235,7 +233,7 @@ def _feature_batches(data: Any, checks: Checks) -> Iterator[NDArray[np.float64]]
         raise checks.error("adapt cannot read an endless PyDataset. Pass some of its batches.")
     for batch in batches_in(data, _LEAST_RANK):
         features = batch[0] if is_record(batch, _LEAST_RANK) else batch
-        if is_ragged(features):
-            dense, present = map(to_numpy, padded(features))
+        if isinstance(features, backend.ragged_types):
+            dense, present = map(to_numpy, ops.padded(features))
             features = dense[present.any(-1) if present.ndim == dense.ndim else present]
         yield np.asarray(read_array(features, "data, or each batch of it,", checks), np.float64)

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kerasx.classification.class_maps import as_channels, as_probabilities
-from kerasx.core import limits, parsers
-from kerasx.core.arithmetic import constant, power, ratio, sum_positions
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.reading import read_scores
-from kerasx.core.labels.selection import ClassOptions
-from kerasx.core.loss import Loss, Term
-from kerasx.core.options import option, register
-from kerasx.core.weights import has_valid_position
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import limits, parsers
+from kerasx.base.arithmetic import constant, power, ratio, sum_positions
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Loss, Term
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, keep
+from kerasx.checks import Checks
+from kerasx.classwise.averaging import ClassOptions
+from kerasx.classwise.class_maps import as_channels, as_probabilities
+from kerasx.inputs.labels import read_scores
+from kerasx.inputs.weights import has_valid_position
 from kerasx.segmentation.distance_maps import distance_across, signed_distances
 from kerasx.segmentation.spacing import spacing_option, spacing_per_axis, spatial_rank
 

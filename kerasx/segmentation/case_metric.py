@@ -5,26 +5,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from kerasx.classification.averaging import select_classes
-from kerasx.classification.classwise_metric import ClasswiseMetric
-from kerasx.core import parsers
-from kerasx.core.arithmetic import constant, ratio
-from kerasx.core.checks import Checks, warn_of_ambiguity
-from kerasx.core.convert import both, cast, keep, shape_text, sizes_agree, to_tensor
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.labels.decisions import DecisionOptions, read_decisions
-from kerasx.core.metric import Statistics, ignore_empty_option
-from kerasx.core.options import option
-from kerasx.core.weights import has_valid_position
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import constant, ratio
+from kerasx.base.metric import Statistics, ignore_empty_option
+from kerasx.base.options import option
+from kerasx.base.tensors import both, cast, keep, shape_text, sizes_agree, to_tensor
+from kerasx.checks import Checks, warn_of_ambiguity
+from kerasx.classwise.averaging import select_classes
+from kerasx.classwise.metric import ClasswiseMetric
+from kerasx.inputs.batch import Labels
+from kerasx.inputs.decisions import DecisionOptions, read_decided
+from kerasx.inputs.weights import has_valid_position
 from kerasx.segmentation.host_masks import Masks
 from kerasx.segmentation.spacing import spacing_option, spacing_per_axis, spatial_rank
-
-
-def _only_true(value: Any) -> bool:
-    if not parsers.flag(value):
-        raise ValueError("True, since the surfaces of different samples cannot be pooled")
-    return True
 
 
 def _rank(x: Any) -> int:
@@ -51,17 +45,13 @@ class CaseMetric(ClasswiseMetric, DecisionOptions):
         doc='`"macro"` is the mean over each sample\'s classes. None reports each class.',
         parser=parsers.one_of("macro", None),
     )
-    per_sample: bool = option(
-        True,
-        doc="Always True, since the surfaces of different samples cannot be pooled.",
-        parser=_only_true,
-    )
 
     ignore_empty: bool = ignore_empty_option()
 
     # The score when every class of every sample is empty in both truth and prediction.
     _score_if_all_empty = 0.0
     _scores_background = False
+    _dropped_options = ("per_sample",)
     _spacing_by_sample = None
     # `score_cases` passes a case flat and padded, and puts its shape here.
     _case_shape = None
@@ -118,7 +108,7 @@ class CaseMetric(ClasswiseMetric, DecisionOptions):
 
         The scores are (samples, scored classes), and NaN where a class has none.
         """
-        labels = read_decisions(self, y_true, y_pred, sample_weight, checks)
+        labels = read_decided(self, y_true, y_pred, sample_weight, checks)
         self._scored_names(labels.classes)  # Bad options raise now, not in `result`.
         if checks.enabled and sample_weight is not None and labels.weights is not None:
             checks.require(

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 import keras
 import numpy as np
 
-from kerasx.classification.classwise_metric import ClasswiseMetric
-from kerasx.classification.count_metric import CountMetric
-from kerasx.core.checks import Checks
-from kerasx.core.convert import read_array, to_numpy
-from kerasx.core.metric import Metric
-from kerasx.runtime import execution
+from kerasx.backend import backend
+from kerasx.base.metric import Metric
+from kerasx.base.tensors import read_array, to_numpy
+from kerasx.checks import Checks
+from kerasx.classwise.count_metric import CountMetric
+from kerasx.classwise.metric import ClasswiseMetric
 from kerasx.segmentation.case_metric import CaseMetric
 from kerasx.segmentation.surface_search import Array
 
@@ -104,7 +104,7 @@ def _by_class(
             {"per_sample": True} if isinstance(metric, CountMetric) else {}
         )
     scorer, size = _copy(metric, changes), math.prod(shape)
-    if size and (length := execution.padded_length(max(size, _LEAST_POSITIONS))) > size:
+    if size and (length := backend.padded_length(max(size, _LEAST_POSITIONS))) > size:
         margins = [(0, 0), (0, length - size), (0, 0)]
         truth, prediction = np.pad(truth, margins, "edge"), np.pad(prediction, margins, "edge")
     is_real = None

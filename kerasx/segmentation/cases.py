@@ -8,9 +8,9 @@ from typing import Any
 
 import keras
 
-from kerasx.core.batches import batch_count
-from kerasx.core.checks import warn_of_ambiguity
-from kerasx.runtime import execution
+from kerasx.backend import backend
+from kerasx.checks import warn_of_ambiguity
+from kerasx.inputs.batches import batch_count
 from kerasx.segmentation.case_scoring import Case, ClassKey, Columns, score_case, takes_flat_cases
 from kerasx.segmentation.report import Report
 
@@ -68,7 +68,7 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
         # The next case must not be loaded beside this one.
         given = case = None  # type: ignore[assignment]
         if compiles and len(shapes) >= _SHAPES_KEPT:
-            execution.forget_compilations()
+            backend.forget_compilations()
             shapes.clear()
         progress.update(count, finalize=False)
     progress.target = max(count, 1)

@@ -3,28 +3,23 @@
 import dataclasses
 from typing import Any
 
-from kerasx.classification import scores
-from kerasx.classification.averaging import mean_over_classes, pool_classes
-from kerasx.classification.class_maps import as_channels, as_probabilities, labelled_channels
-from kerasx.classification.classwise_loss import (
-    average_option,
-    per_sample_option,
-    smooth_option,
-)
-from kerasx.classification.counts import Counts, soft_counts
-from kerasx.core import limits, parsers
-from kerasx.core.arithmetic import ratio
-from kerasx.core.checks import Checks
-from kerasx.core.convert import flatten_positions
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.labels.reading import read_scores
-from kerasx.core.labels.selection import ClassOptions
-from kerasx.core.loss import Loss, Term
-from kerasx.core.options import option, register
-from kerasx.core.weights import has_valid_position
-from kerasx.kernels.softmax_sums import Request, softmax_sums
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import limits, parsers
+from kerasx.base.arithmetic import ratio
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Loss, Term
+from kerasx.base.options import option, register
+from kerasx.base.tensors import flatten_positions
+from kerasx.checks import Checks
+from kerasx.classwise import scores
+from kerasx.classwise.averaging import ClassOptions, mean_over_classes, pool_classes
+from kerasx.classwise.class_maps import as_channels, as_probabilities, labelled_channels
+from kerasx.classwise.counts import Counts
+from kerasx.classwise.loss import average_option, per_sample_option, smooth_option, soft_counts
+from kerasx.inputs.batch import Labels
+from kerasx.inputs.labels import read_scores
+from kerasx.inputs.weights import has_valid_position
+from kerasx.kernels.softmax_sums import SumsRequest, softmax_sums
 from kerasx.segmentation.skeleton import soft_skeleton
 
 
@@ -96,7 +91,7 @@ def _skeleton(maps: Labels, x: Tensor, iterations: int) -> Tensor:
 
 def _counts(maps: Labels) -> Counts:
     batch = maps.as_batch()
-    return soft_counts(softmax_sums(batch, Request())[0], batch.positions)
+    return soft_counts(softmax_sums(batch, SumsRequest())[0], batch.positions)
 
 
 centerline_dice_loss = as_function(CenterlineDiceLoss)

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import read_array
+from kerasx.base import parsers
+from kerasx.base.tensors import read_array
+from kerasx.checks import Checks
 from kerasx.segmentation.spacing import spacing_per_axis, spatial_axes
 
 Array: TypeAlias = NDArray[Any]

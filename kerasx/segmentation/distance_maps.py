@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from kerasx.core.checks import Checks
-from kerasx.core.convert import both, keep, to_tensor
-from kerasx.core.masks import read_flags
+from kerasx.backend import Tensor, backend, ops, tf_data
+from kerasx.base.tensors import both, keep, to_tensor
+from kerasx.checks import Checks
+from kerasx.inputs.weights import read_flags
 from kerasx.kernels.distance_transform import distance_to
-from kerasx.runtime import Tensor, execution, ops, tf_data
 from kerasx.segmentation.spacing import spacing_per_axis, spatial_axes
 
 MASK_REMEDY = "Compare first, as in labels == 2, mask == 255 or probabilities > 0.5."
@@ -40,7 +40,7 @@ def _read(
     return inside, axes, spacing_per_axis(spacing, len(axes), checks)
 
 
-@execution.never_compile
+@backend.never_compile
 def distance_transform(mask: Any, spacing: Any = None, *, axes: Any = None) -> Tensor:
     """Each true position's distance to the nearest false one, as SciPy's `distance_transform_edt`.
 
@@ -65,7 +65,7 @@ def distance_transform(mask: Any, spacing: Any = None, *, axes: Any = None) -> T
     return checks.mark(distance_to(~inside, axes, spacing))
 
 
-@execution.never_compile
+@backend.never_compile
 def signed_distance_map(mask: Any, spacing: Any = None, *, axes: Any = None) -> Tensor:
     """Kervadec's level set: positive outside the mask, and 0 or negative inside.
 

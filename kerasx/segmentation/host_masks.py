@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasx.classification.averaging import select_classes
-from kerasx.core.checks import Checks
-from kerasx.core.convert import both, cast, keep
-from kerasx.core.host import on_host
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.labels.selection import Selection
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base.metric import on_host
+from kerasx.base.tensors import both, cast, keep
+from kerasx.checks import Checks
+from kerasx.classwise.averaging import Selection, select_classes
+from kerasx.inputs.batch import Labels
 from kerasx.segmentation.surface_search import Array
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core.matching import Edges, best_matching
+from kerasx.detection.matching import Edges, best_matching
 
 # The weight that marks a position whose label is ignored. It counts for nothing but void.
 VOID_WEIGHT = -1.0

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import ratio
-from kerasx.core.checks import Checks
-from kerasx.core.function_forms import as_function
-from kerasx.core.matching_metric import MatchingMetric
-from kerasx.core.metric import Statistics
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import ratio
+from kerasx.base.function_forms import as_function
+from kerasx.base.metric import Statistics
+from kerasx.base.options import option, register
+from kerasx.checks import Checks
+from kerasx.detection.matching_metric import MatchingMetric
 from kerasx.segmentation.components import neighbourhood
 from kerasx.segmentation.instance_matching import count_objects
 from kerasx.segmentation.instance_numbering import numbered_pairs

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kerasx.core.checks import ROUNDING, Checks
-from kerasx.core.convert import cast, is_float, to_tensor
-from kerasx.core.labels.decisions import cutoff_for
-from kerasx.core.labels.forms import channels_last
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base.tensors import cast, is_float, to_tensor
+from kerasx.checks import ROUNDING, Checks
+from kerasx.inputs.decisions import cutoff_for
+from kerasx.inputs.reader import channels_last
 from kerasx.segmentation.components import Array, numbered
 
 

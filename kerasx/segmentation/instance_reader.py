@@ -1,21 +1,19 @@
 """Reads maps of instance ids, which may be large and sparse, without ever merging two."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.arguments import read_arguments
-from kerasx.core.checks import Checks, nan_unless_finite, require_finite, require_within
-from kerasx.core.convert import both, cast, dtype_of, is_float, keep, shape_text, to_tensor
-from kerasx.core.labels.batch import ignore_class_option
-from kerasx.core.labels.extremes import VOID_REMEDY
-from kerasx.core.labels.forms import pair_up
-from kerasx.core.labels.ids import comparable, is_labelled
-from kerasx.core.options import CommonOptions, channel_axis_option, option
-from kerasx.core.weights import Weighting, align_weights, read_weighting
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.options import CommonOptions, channel_axis_option, option
+from kerasx.base.tensors import both, cast, dtype_of, is_float, keep
+from kerasx.checks import Checks, nan_unless_finite, require_finite, require_within
+from kerasx.inputs.batch import VOID_REMEDY, comparable, is_labelled
+from kerasx.inputs.labels import class_layout, ignore_class_option
+from kerasx.inputs.reader import Layout, Shape, WeightedPair, padded_arguments, read_pair
+from kerasx.inputs.weights import checked_weighting
 from kerasx.segmentation.components import CONNECTIVITY_DOC
 from kerasx.segmentation.instance_matching import VOID_WEIGHT
 from kerasx.segmentation.instance_numbering import decided
@@ -68,50 +66,46 @@ class InstanceOptions(CommonOptions):
             )
 
 
-class Instances(NamedTuple):
-    """Ids as (samples, ..., 1), which may be anything where they do not count.
-
-    Positions whose label is ignored have the weight `VOID_WEIGHT`.
-    """
-
-    truth: Tensor
-    prediction: Tensor
-    weighting: Weighting
+def _layout(options: InstanceOptions, true_shape: Shape, shape: Shape) -> Layout:
+    axis, error = options.channel_axis, Checks(options._owner).error
+    if len(shape) > len(true_shape) and 1 not in shape[1:]:
+        raise error(
+            f"y_true has shape {true_shape} and y_pred {shape}, but both must hold one instance id "
+            "per position. For scores, pass connectivity."
+        )
+    layout = class_layout(options, true_shape, shape, classes_of_ids=1)
+    if len(layout.prediction) < (3 if axis is None else 4):
+        raise error(
+            f"y_pred has shape {shape}, but must be a batch of maps. For one map, pass ids[None]; "
+            "for a batch of 1-D signals without channels, channel_axis=None."
+        )
+    if axis is not None and len(layout.prediction) > len(shape) > 3:
+        raise error(
+            f"y_pred has shape {shape}, which could be volumes or one-hot maps. For volumes of "
+            "ids, pass channel_axis=None or add a channel axis of 1."
+        )
+    return layout
 
 
 def read_instances(
     options: InstanceOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
-) -> tuple[Instances, bool]:
-    """Also returns whether the ids are the classes of a prediction with several channels."""
-    y_true, y_pred, sample_weight, mask = read_arguments(
-        options, y_true, y_pred, sample_weight, checks
+) -> tuple[WeightedPair, bool]:
+    """The ids may be anything where they do not count, and ignored ones weigh `VOID_WEIGHT`.
+
+    Also returns whether they are the classes of a prediction with several channels.
+    """
+    y_true, y_pred, sample_weight, mask = padded_arguments(
+        y_true, y_pred, sample_weight, options.channel_axis, checks
     )
-    axis, has_classes = options.channel_axis, False
+    has_classes = False
     if options.connectivity is not None:
         y_true, y_pred, has_classes = decided(options, y_true, y_pred, checks)
     y_true, ignored = _renumbered(y_true, parsers.as_tuple(options.ignore_class))
-    y_true = to_tensor(y_true, "y_true", checks)
-    y_pred = to_tensor(_renumbered(y_pred, ())[0], "y_pred", checks)
-    if len(y_pred.shape) > len(y_true.shape) and 1 not in y_pred.shape[1:]:
-        raise checks.error(
-            f"y_true has shape {shape_text(y_true)} and y_pred {shape_text(y_pred)}, but both must "
-            "hold one instance id per position. For scores, pass connectivity."
-        )
-    truth, prediction = pair_up(y_true, y_pred, axis, 1, checks)
-    if len(prediction.shape) < (3 if axis is None else 4):
-        raise checks.error(
-            f"y_pred has shape {shape_text(y_pred)}, but must be a batch of maps. For one map, "
-            "pass ids[None]; for a batch of 1-D signals without channels, channel_axis=None."
-        )
-    if axis is not None and len(prediction.shape) > len(y_pred.shape) > 3:
-        raise checks.error(
-            f"y_pred has shape {shape_text(y_pred)}, which could be volumes or one-hot maps. For "
-            "volumes of ids, pass channel_axis=None or add a channel axis of 1."
-        )
-    labelled = _labelled(truth, ignored) if ignored else None
-    weighting = read_weighting(
-        prediction, sample_weight, mask, labelled, axis, checks, options._sum_dtype
+    truth, prediction, given = read_pair(
+        options, _layout, y_true, _renumbered(y_pred, ())[0], sample_weight, checks, mask
     )
+    labelled = _labelled(truth, ignored) if ignored else None
+    weighting = checked_weighting(given, prediction, options._sum_dtype, checks, labelled)
     active = weighting.active
     if is_float(prediction):
         nan_unless_finite(checks, ops.bounds(keep(comparable(prediction), active)))
@@ -124,10 +118,9 @@ def read_instances(
         cast(ids, "float32") if dtype_of(ids) == "bfloat16" else ids for ids in (truth, prediction)
     )
     if labelled is not None:
-        given = align_weights(prediction, None, mask, axis, checks, options._sum_dtype)
         by_position = ops.where(both(~labelled, given.mask), VOID_WEIGHT, weighting.by_position)
         weighting = weighting._replace(by_position=by_position)
-    return Instances(truth, checks.enforce(prediction), weighting), has_classes
+    return WeightedPair(truth, checks.enforce(prediction), weighting), has_classes
 
 
 def _labelled(ids: Tensor, ignored: tuple[int, ...]) -> Tensor | None:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kerasx.core import limits, parsers
-from kerasx.core.arithmetic import ratio
-from kerasx.core.checks import Checks
-from kerasx.core.function_forms import as_function
-from kerasx.core.options import option, register
+from kerasx.base import limits, parsers
+from kerasx.base.arithmetic import ratio
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import option, register
+from kerasx.checks import Checks
 from kerasx.segmentation.case_metric import CaseMetric, ClassScores
 from kerasx.segmentation.host_masks import Masks, RegionMaps, table_on_host
 from kerasx.segmentation.lesions import Lesion, Lesions

@@ -2,22 +2,20 @@
 
 from typing import Any
 
-from kerasx.classification.averaging import mean_over_classes
-from kerasx.classification.class_maps import as_channels, as_probabilities, labelled_channels
-from kerasx.classification.classwise_loss import average_option, per_sample_option
-from kerasx.classification.terms import must_pool
-from kerasx.core import parsers
-from kerasx.core.arithmetic import constant, magnitude, sum_positions
-from kerasx.core.checks import Checks
-from kerasx.core.convert import both, cast, keep, merge_axes
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.labels.reading import read_scores
-from kerasx.core.labels.selection import ClassOptions, Selection
-from kerasx.core.loss import Loss, Term
-from kerasx.core.options import option, register
-from kerasx.core.weights import has_valid_position
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import constant, magnitude, sum_positions
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Loss, Term
+from kerasx.base.options import option, register
+from kerasx.base.tensors import both, cast, keep, merge_axes
+from kerasx.checks import Checks
+from kerasx.classwise.averaging import ClassOptions, Selection, mean_over_classes
+from kerasx.classwise.class_maps import as_channels, as_probabilities, labelled_channels
+from kerasx.classwise.loss import average_option, must_pool, per_sample_option
+from kerasx.inputs.batch import Labels
+from kerasx.inputs.labels import read_scores
+from kerasx.inputs.weights import has_valid_position
 from kerasx.segmentation.lovasz_extension import lovasz_extension
 
 

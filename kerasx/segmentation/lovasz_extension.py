@@ -1,9 +1,8 @@
 """The Lovász extension of the Jaccard loss."""
 
-from kerasx.classification.sorting import descending_order, reorder
-from kerasx.core.arithmetic import ratio
-from kerasx.core.convert import cast, dtype_of
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base.arithmetic import descending_order, ratio, reorder
+from kerasx.base.tensors import cast, dtype_of
 
 
 def lovasz_extension(errors: Tensor, truth: Tensor, weights: Tensor | None) -> Tensor:

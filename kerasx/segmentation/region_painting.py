@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
-from kerasx.core.checks import ROUNDING, Checks
-from kerasx.core.convert import read_array
-from kerasx.core.labels.batch import named_regions
-from kerasx.core.labels.decisions import cutoff_for
-from kerasx.core.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
+from kerasx.base import parsers
+from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
+from kerasx.base.tensors import read_array
+from kerasx.checks import ROUNDING, Checks
+from kerasx.inputs.decisions import cutoff_for
+from kerasx.inputs.labels import named_regions
 
 
 def from_regions(

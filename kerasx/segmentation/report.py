@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.segmentation.report_plot import plot_scores
+from kerasx.base import parsers
+from kerasx.plots.report import plot_scores
 from kerasx.segmentation.table import Table
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import functools
 import math
 
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
 
 
 def soft_skeleton(x: Tensor, iterations: int, inside: Tensor | None = None) -> Tensor:

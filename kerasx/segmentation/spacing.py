@@ -3,9 +3,9 @@
 import functools
 from typing import Any
 
-from kerasx.core import limits, parsers
-from kerasx.core.checks import Checks
-from kerasx.core.options import option
+from kerasx.base import limits, parsers
+from kerasx.base.options import option
+from kerasx.checks import Checks
 
 _pixel_sizes = parsers.optional(
     parsers.one_or_several(parsers.up_to(limits.LENGTH, parsers.positive))

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import ratio
-from kerasx.core.checks import Checks
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.selection import Selection
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import ratio
+from kerasx.base.function_forms import as_function
+from kerasx.base.options import option, register
+from kerasx.checks import Checks
+from kerasx.classwise.averaging import Selection
 from kerasx.segmentation.case_metric import CaseMetric, ClassScores
 from kerasx.segmentation.host_masks import Masks
 from kerasx.segmentation.surface_summary import (

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core.checks import Checks
-from kerasx.core.convert import to_numpy
-from kerasx.core.masks import read_flags
+from kerasx.base.tensors import to_numpy
+from kerasx.checks import Checks
+from kerasx.inputs.weights import read_flags
 from kerasx.segmentation.distance_maps import MASK_REMEDY
 from kerasx.segmentation.spacing import spacing_per_axis
 

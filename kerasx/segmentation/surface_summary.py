@@ -13,16 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasx.classification.averaging import select_classes
-from kerasx.core import parsers
-from kerasx.core.arithmetic import constant
-from kerasx.core.checks import Checks
-from kerasx.core.convert import both, cast, keep, merge_axes, shifted
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.labels.selection import Selection
-from kerasx.core.options import option
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import constant
+from kerasx.base.options import option
+from kerasx.base.tensors import both, cast, keep, merge_axes, shifted
+from kerasx.checks import Checks
+from kerasx.classwise.averaging import Selection, select_classes
+from kerasx.inputs.batch import Labels
 from kerasx.kernels.distance_transform import distance_to
-from kerasx.runtime import Tensor, execution, ops
 from kerasx.segmentation.host_masks import Masks, RegionMaps, table_on_host
 from kerasx.segmentation.surface_elements import Elements, area_tables, elements_by_region
 from kerasx.segmentation.surface_search import Array, distances_by_region
@@ -73,7 +72,7 @@ def summarise(masks: Masks, options: SummaryOptions, checks: Checks) -> Summary:
     labels, selection = masks.labels, masks.selection
     limits = np.broadcast_to(options.tolerances, len(selection.ids)) * _SLACK
     require_surface(options.surface, masks, checks)
-    if options.surface == "pixels" and not execution.reaches_host():
+    if options.surface == "pixels" and not backend.reaches_host():
         true, predicted = (
             _masks(x, masks.counted, labels, selection) for x in (labels.truth, labels.prediction)
         )

@@ -6,7 +6,7 @@ import math
 import os
 from typing import Any
 
-from kerasx.core.files import write_whole
+from kerasx.base.files import write_whole
 
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

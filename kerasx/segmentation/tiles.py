@@ -9,11 +9,11 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import read_array, to_numpy
-from kerasx.core.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
-from kerasx.runtime import ops, trainer
+from kerasx.backend import per_backend
+from kerasx.base import parsers
+from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
+from kerasx.base.tensors import read_array, to_numpy
+from kerasx.checks import Checks
 from kerasx.segmentation.tile_grid import TileGrid, box_at, tile_weights
 
 Array = NDArray[Any]
@@ -123,7 +123,7 @@ def _read_flips(flip_axes: Any, ndim: int, channel_axis: int, checks: Checks) ->
 
 def _as_function(model: Any, checks: Checks) -> Predict:
     if isinstance(model, keras.Model):
-        return functools.partial(trainer.predict_batch, model)
+        return functools.partial(predict_batch, model)
     if not callable(model):
         raise TypeError(
             f"{checks.owner}: model must be a Keras model or a function; got {model!r}."
@@ -195,7 +195,7 @@ class _Canvas:
         for tile, (sample, start) in zip(tiles, places, strict=False):
             box = box_at(self.grid.scaled(start, self.tile), self.tile)
             target = self.result[(sample, slice(None), *box) if self.axis == 1 else (sample, *box)]
-            ops.add_product_on_host(target, tile, self.factors)
+            add_product_on_host(target, tile, self.factors)
 
     def finished(self) -> Array:
         """Divides by the total weights, a slab at a time, and crops any padding."""
@@ -215,3 +215,15 @@ class _Canvas:
             for a, b, z in zip(self.grid.margins, ends, zoom, strict=True)
         )
         return np.moveaxis(self.sums[(slice(None), *inner)], -1, self.axis)
+
+
+@per_backend
+def predict_batch(model: keras.Model, x: Any, filled: int) -> Any:
+    """Like `predict_on_batch`. Rows after the first `filled` only keep the shape the same."""
+    return model.predict_on_batch(x)
+
+
+@per_backend
+def add_product_on_host(total: Any, values: Any, factors: Any) -> None:
+    """`total += values * factors` for float32 NumPy arrays, in one pass where a backend can."""
+    total += values * factors

@@ -5,17 +5,15 @@ from types import SimpleNamespace
 from typing import Any
 
 import keras
-from keras import ops
 
-from kerasx.core import limits, parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep
-from kerasx.core.layer import check_values_option
-from kerasx.core.masks import read_mask
-from kerasx.core.options import option
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import limits, parsers
+from kerasx.base.layer import check_values_option
+from kerasx.base.options import option
+from kerasx.base.tensors import cast, keep
+from kerasx.checks import Checks
 from kerasx.kernels.attention import Operands, attend, attend_with_scores
 from kerasx.kernels.attention.biases import offsets
-from kerasx.runtime import Tensor
 from kerasx.sequences.cache import Cache, CacheLayout, cache_layout
 from kerasx.sequences.padding import one_per_token, read_padding, sequence_width
 from kerasx.sequences.rotary import RotaryPositions, read_positions
@@ -159,7 +157,7 @@ class Attention(WeightOptions):
         """
         sequence_width(key_source.shape, key_role, checks)
         for source in key_source, value_source:
-            padding_mask = read_mask(source) if padding_mask is None else padding_mask
+            padding_mask = backend.mask_of(source) if padding_mask is None else padding_mask
         real = read_padding(padding_mask, "padding_mask", key_source, checks)
         at_tokens = None if real is None else ops.expand_dims(real, -1)
         key_source = keep(key_source, at_tokens)

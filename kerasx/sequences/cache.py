@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from kerasx.core.checks import Checks
-from kerasx.core.convert import both, cast, keep, shape_text, sizes_agree, to_tensor
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.tensors import both, cast, keep, shape_text, sizes_agree, to_tensor
+from kerasx.checks import Checks
 from kerasx.kernels.attention import Operands
-from kerasx.runtime import Tensor, execution, ops
 
 # "position" counts the queries so far. Like every part it has a batch axis, for beam search.
 Cache: TypeAlias = dict[str, Tensor]
@@ -109,7 +109,7 @@ def append_to_cache(cache: Cache, start: Tensor, tokens: Operands, checks: Check
     return {**cache, **written}
 
 
-@execution.compiled
+@backend.compiled
 def without_gaps(cache: Cache, real: Tensor | None) -> Cache:
     """Moves each row's tokens past any padding at their end, if a `real` token is to follow.
 
@@ -134,7 +134,7 @@ def without_gaps(cache: Cache, real: Tensor | None) -> Cache:
             parts["segment_ids"] = at(cache["segment_ids"], sources)
         return {**cache, **parts}
 
-    if execution.needs_plain_operations():
+    if backend.needs_plain_operations():
         return moved()
     # Most steps have no gap, and should not pay for a copy.
     return dict(ops.cond(ops.any(gaps > 0), moved, lambda: dict(cache)))

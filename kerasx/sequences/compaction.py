@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from kerasx.core.convert import cast, keep
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base.tensors import cast, keep
 
 
 class Compaction(NamedTuple):

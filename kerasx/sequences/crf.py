@@ -4,14 +4,13 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import both, cast, dtype_of, keep, shape_text, sizes_agree, to_tensor
-from kerasx.core.labels.batch import ignored_ids
-from kerasx.core.labels.ids import comparable, is_labelled, read_ids
-from kerasx.core.masks import read_mask
-from kerasx.core.options import option
-from kerasx.runtime import Tensor, execution, failures, ops
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.options import option
+from kerasx.base.tensors import both, cast, dtype_of, keep, shape_text, sizes_agree, to_tensor
+from kerasx.checks import Checks
+from kerasx.inputs.batch import comparable, is_labelled, read_ids
+from kerasx.inputs.labels import ignored_ids
 from kerasx.sequences import crf_chain
 from kerasx.sequences.compaction import Compaction
 from kerasx.sequences.crf_chain import IMPOSSIBLE, Chain
@@ -44,18 +43,18 @@ class Scores(NamedTuple):
         finite = (ops.where(x < IMPOSSIBLE, IMPOSSIBLE, x) for x in parts)
         return Chain(*finite, real=compaction.is_filled), compaction  # type: ignore[misc]
 
-    @execution.compiled
+    @backend.compiled
     def log_likelihood(self, tags: Tensor) -> Tensor:
         chain, compaction = self._as_chain()
         return crf_chain.log_likelihood(chain, compaction.packed(_one_longer(tags)))
 
-    @execution.compiled
+    @backend.compiled
     def best_paths(self) -> Tensor:
         chain, compaction = self._as_chain()
         paths = compaction.unpacked(crf_chain.best_paths(chain))[:, :-1]
         return ops.where(self.real, cast(paths, "int32"), NO_TAG)
 
-    @execution.compiled
+    @backend.compiled
     def marginals(self) -> Tensor:
         chain, compaction = self._as_chain()
         return keep(compaction.unpacked(crf_chain.marginals(chain))[:, :-1], self.real[..., None])
@@ -94,7 +93,7 @@ def require_whole_tokens(weights: Tensor, checks: Checks) -> None:
 def _read_scores(
     emissions: Any, transitions: Any, padding_mask: Any, start: Any, end: Any, checks: Checks
 ) -> Scores:
-    padding_mask = read_mask(emissions) if padding_mask is None else padding_mask
+    padding_mask = backend.mask_of(emissions) if padding_mask is None else padding_mask
     emissions = to_tensor(emissions, "emissions", checks)
     count = sequence_width(emissions.shape, "emissions", checks)
     dtype = "float64" if dtype_of(emissions) == "float64" else "float32"
@@ -119,8 +118,7 @@ def _read_scores(
     )
 
 
-@execution.never_compile
-@failures.raised_at_end
+@backend.never_compile
 def crf_log_likelihood(
     emissions: Any,
     tags: Any,
@@ -155,15 +153,18 @@ def crf_log_likelihood(
     References:
         Lafferty, McCallum and Pereira, "Conditional random fields", 2001.
     """
-    checks = Checks("crf_log_likelihood")
-    ignored = parsers.parse(checks.owner, "ignore_class", ignore_class, ignored_ids)
-    scores = _read_scores(emissions, transitions, padding_mask, start_scores, end_scores, checks)
-    tags, scores = read_tags(tags, "tags", scores, parsers.as_tuple(ignored), checks)
-    found = scores.log_likelihood(tags)
-    return checks.mark(checks.enforce(ops.where(found < IMPOSSIBLE / 2, -math.inf, found)))
+    with Checks("crf_log_likelihood") as checks:
+        ignored = parsers.parse(checks.owner, "ignore_class", ignore_class, ignored_ids)
+        scores = _read_scores(
+            emissions, transitions, padding_mask, start_scores, end_scores, checks
+        )
+        tags, scores = read_tags(tags, "tags", scores, parsers.as_tuple(ignored), checks)
+        found = scores.log_likelihood(tags)
+        found = checks.enforce(ops.where(found < IMPOSSIBLE / 2, -math.inf, found))
+    return checks.mark(found)
 
 
-@execution.never_compile
+@backend.never_compile
 def crf_decode(
     emissions: Any,
     transitions: Any,

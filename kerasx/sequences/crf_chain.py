@@ -5,10 +5,11 @@ Scores are kept relative to the highest at each token, which keeps the digits of
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kerasx.core.convert import cast, dtype_of, keep
-from kerasx.runtime import Tensor, execution, gradients, ops
+from kerasx.backend import Tensor, backend, ops, per_backend
+from kerasx.base.tensors import cast, dtype_of, keep
 
 # Stands for a score of minus infinity, whose differences would be NaN.
 IMPOSSIBLE = -1e30
@@ -56,7 +57,7 @@ def _forward(emissions: Tensor, transitions: Tensor) -> tuple[Tensor, ...]:
         arriving = highest + ops.log(ops.sum(ops.exp(pairs - highest), 0))
         return arriving, (scores, shift, arriving)
 
-    return tuple(execution.scan(step, ops.zeros_like(emissions[0]), (emissions,))[1])
+    return tuple(scan(step, ops.zeros_like(emissions[0]), (emissions,))[1])
 
 
 def _best_scores(emissions: Tensor, transitions: Tensor) -> Tensor:
@@ -67,7 +68,7 @@ def _best_scores(emissions: Tensor, transitions: Tensor) -> Tensor:
         return ops.amax(scores[:, None] + transitions, 0), (scores,)
 
     relative = emissions - ops.amax(emissions, 1, keepdims=True)
-    return execution.scan(step, ops.zeros_like(relative[0]), (relative,))[1][0]
+    return scan(step, ops.zeros_like(relative[0]), (relative,))[1][0]
 
 
 def _backward(
@@ -85,9 +86,7 @@ def _backward(
         return (marginals, counts + pairs), (marginals,)
 
     start = ops.zeros_like(scores[0]), ops.zeros_like(transitions)
-    (_, counts), (marginals,) = execution.scan(
-        step, start, (scores, arriving, at_ends), reverse=True
-    )
+    (_, counts), (marginals,) = scan(step, start, (scores, arriving, at_ends), reverse=True)
     return marginals, counts
 
 
@@ -127,10 +126,10 @@ def _likelihood_gradient(saved: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
     return factor * (cast(is_tag, dtype) - marginals), factor * of_transitions
 
 
-@execution.compiled
+@backend.compiled
 def log_likelihood(chain: Chain, tags: Tensor) -> Tensor:
     """(batch,). `tags` is in range, padding included."""
-    return gradients.with_gradient(
+    return backend.with_gradient(
         _likelihood,
         _likelihood_gradient,
         _with_ends(chain),
@@ -139,7 +138,7 @@ def log_likelihood(chain: Chain, tags: Tensor) -> Tensor:
     )[0]
 
 
-@execution.compiled
+@backend.compiled
 def marginals(chain: Chain) -> Tensor:
     """(batch, length, tags): the probability of each tag at each token."""
     _, saved = _normalizers(
@@ -148,7 +147,7 @@ def marginals(chain: Chain) -> Tensor:
     return _batch_first(_backward(*saved)[0])
 
 
-@execution.compiled
+@backend.compiled
 def best_paths(chain: Chain) -> Tensor:
     """(batch, length), by Viterbi's algorithm. What stands at padding is no tag."""
     emissions, transitions = map(ops.stop_gradient, (_with_ends(chain), chain.transitions))
@@ -166,4 +165,20 @@ def best_paths(chain: Chain) -> Tensor:
         tag = ops.argmax(inputs[0] + ops.gather_rows(rows, row), -1)
         return firsts + tag, (tag,)
 
-    return _batch_first(execution.scan(step, firsts + count, (scores,), reverse=True)[1][0])
+    return _batch_first(scan(step, firsts + count, (scores,), reverse=True)[1][0])
+
+
+@per_backend
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, inputs: Any, *, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Runs `carry, outputs = step(carry, slices)` along the first axis of the tuple `inputs`.
+
+    Returns the last carry, and the tuple of the stacked outputs. That axis must not be empty.
+    Unlike Keras's `scan`, it takes an unknown length, and outputs that differ from the carry.
+    """
+    outputs, order = [], slice(None, None, -1 if reverse else 1)
+    for slices in list(zip(*inputs, strict=True))[order]:
+        carry, output = step(carry, slices)
+        outputs.append(output)
+    return carry, tuple(ops.stack(list(x)) for x in zip(*outputs[order], strict=True))

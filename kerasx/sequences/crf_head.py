@@ -5,11 +5,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import keep
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor, execution, ops
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.options import option, register
+from kerasx.base.tensors import keep
+from kerasx.checks import Checks
 from kerasx.sequences.crf import Scores, checked_paths
 from kerasx.sequences.crf_chain import IMPOSSIBLE
 from kerasx.sequences.crf_loss import CRFLoss
@@ -120,7 +120,7 @@ class CRFHead(Projection):
         """
         return CRFLoss(**options)
 
-    @execution.never_compile
+    @backend.never_compile
     def decode(self, outputs: Any) -> Tensor:
         """The best path of each sequence: int32 tag ids, `(batch, length)`, with -100 at padding.
 
@@ -130,7 +130,7 @@ class CRFHead(Projection):
         checks = Checks(self._owner, self.check_values)
         return checked_paths(self._unpacked(outputs, checks), checks)
 
-    @execution.never_compile
+    @backend.never_compile
     def marginals(self, outputs: Any) -> Tensor:
         """Each tag's probability at each token, `(batch, length, tags)`, with 0 at padding.
 

@@ -2,14 +2,14 @@
 
 from typing import Any, ClassVar
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import both, keep
-from kerasx.core.function_forms import as_function
-from kerasx.core.loss import Loss, Term
-from kerasx.core.options import register
-from kerasx.core.weights import has_valid_position, read_weighting
-from kerasx.runtime import ops
+from kerasx.backend import ops
+from kerasx.base import parsers
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Loss, Term
+from kerasx.base.options import register
+from kerasx.base.tensors import both, keep
+from kerasx.checks import Checks
+from kerasx.inputs.weights import align_weights, checked_weighting, has_valid_position
 from kerasx.sequences.crf import read_tags, require_whole_tokens, skipped_tags_option
 from kerasx.sequences.crf_chain import IMPOSSIBLE
 from kerasx.sequences.crf_outputs import unpacked
@@ -40,9 +40,8 @@ class CRFLoss(Loss):
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         scores = unpacked(y_pred, "y_pred", checks, self._sum_dtype)
         mask = scores.real
-        weighting = read_weighting(
-            scores.emissions, sample_weight, mask, None, -1, checks, self._sum_dtype
-        )
+        given = align_weights(scores.emissions, sample_weight, mask, -1, checks, self._sum_dtype)
+        weighting = checked_weighting(given, scores.emissions, self._sum_dtype, checks)
         if checks.enabled and sample_weight is not None:
             require_whole_tokens(weighting.by_position, checks)
         scores = scores._replace(real=both(mask, ops.squeeze(weighting.active, -1)))

@@ -9,11 +9,11 @@ column holds -1, by which they are recognised.
 import math
 from typing import Any
 
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, dtype_of, fixed_size, keep, shape_text, to_tensor
-from kerasx.core.labels.dense import is_class
-from kerasx.core.masks import attach_mask
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.backend.masks import attach_mask
+from kerasx.base.tensors import cast, dtype_of, fixed_size, keep, shape_text, to_tensor
+from kerasx.checks import Checks
+from kerasx.inputs.batch import is_class
 from kerasx.sequences.crf import Scores
 
 

@@ -3,14 +3,12 @@
 from typing import Any
 
 import keras
-from keras import ops
 
-from kerasx.core.checks import Checks
-from kerasx.core.convert import shape_text, sizes_agree, to_tensor
-from kerasx.core.masks import read_mask
-from kerasx.core.options import register
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.options import register
+from kerasx.base.tensors import shape_text, sizes_agree, to_tensor
+from kerasx.checks import Checks
 from kerasx.kernels.attention import Operands
-from kerasx.runtime import Tensor, execution
 from kerasx.sequences.attention import Attention
 from kerasx.sequences.cache import Cache, holds_segments, new_cache, read_cache, with_cached_keys
 from kerasx.sequences.score_masks import read_segments
@@ -72,7 +70,7 @@ class CrossAttention(Attention):
         shapes = {name: (None, None, x.kernel.shape[0]) for name, x in parts.items() if x.built}
         return {"shapes_dict": shapes} if self.built else None
 
-    @execution.never_compile
+    @backend.never_compile
     def init_cache(
         self,
         key_source: Any,
@@ -114,7 +112,7 @@ class CrossAttention(Attention):
         keys, values, real = self._keys_and_values(key_source, value_source, padding_mask, checks)
         return self._with_positions([keys], None, real, None, checks)[0], values, real
 
-    @execution.never_compile
+    @backend.never_compile
     def call(
         self,
         query: Tensor,
@@ -132,7 +130,7 @@ class CrossAttention(Attention):
     ) -> Any:
         checks, start = Checks(self._owner, self.check_values), None
         self._require_one_source(key_source, value_source, padding_mask, cache)
-        queries = self._queries(query, "query", read_mask(query))
+        queries = self._queries(query, "query", backend.mask_of(query))
         if cache is None:
             keys, values, real = self._read_sources(key_source, value_source, padding_mask, checks)
             if not sizes_agree(queries.shape[:1], keys.shape[:1]):

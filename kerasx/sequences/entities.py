@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasx.core.convert import cast
-from kerasx.runtime import Tensor, execution, ops
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.tensors import cast
 from kerasx.sequences.compaction import Compaction
 from kerasx.sequences.tag_schemes import tag_tables
 
@@ -52,7 +52,7 @@ def _starts_without(faults: Tensor, entities: _Entities) -> Tensor:
     return entities.starts & (ops.pick(per_entity, numbers) == 0)
 
 
-@execution.compiled
+@backend.compiled
 def count_entities(
     truth: Tensor,
     prediction: Tensor,

@@ -4,16 +4,16 @@ from typing import Any
 
 import keras
 
+from kerasx.backend import Tensor, ops
+from kerasx.backend.masks import attach_mask
+from kerasx.base import parsers
+from kerasx.base.options import option, register
+from kerasx.base.tensors import keep
+from kerasx.checks import Checks
 from kerasx.classification.crossentropy import (
     WeightedBinaryCrossentropy,
     WeightedCategoricalCrossentropy,
 )
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import keep
-from kerasx.core.masks import attach_mask
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor, ops
 from kerasx.sequences.padded_layer import PaddedSequenceLayer
 from kerasx.sequences.padding import sequence_width
 from kerasx.sequences.sequence_pooling import SequencePooling, pooling_mode

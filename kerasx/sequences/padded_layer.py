@@ -3,16 +3,13 @@
 from typing import Any, ClassVar
 
 import keras
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks, warn_of_ambiguity
-from kerasx.core.convert import cast, dtype_of, to_tensor
-from kerasx.core.layer import Layer, check_values_option
-from kerasx.core.masks import read_mask
-from kerasx.core.options import option
-from kerasx.runtime import Tensor
-from kerasx.runtime.backend import in_keras_scope
+from kerasx.backend import Tensor, backend, ops, private
+from kerasx.base import parsers
+from kerasx.base.layer import Layer, check_values_option
+from kerasx.base.options import option
+from kerasx.base.tensors import cast, dtype_of, to_tensor
+from kerasx.checks import Checks, warn_of_ambiguity
 from kerasx.sequences import pooling
 from kerasx.sequences.padding import one_per_token, read_padding, sequence_width
 
@@ -73,10 +70,10 @@ class PaddedSequenceLayer(Layer):
             return read_padding(padding_mask, "padding_mask", states, checks)
         if token_ids is not None:
             return self._between_pads(to_tensor(token_ids, "token_ids", checks), states, checks)
-        real = read_padding(read_mask(states), "the Keras mask of states", states, checks)
+        real = read_padding(backend.mask_of(states), "the Keras mask of states", states, checks)
         needs_padding = warn or self.pad_token_id is not None
         # While Keras infers the shapes of an enclosing layer, its inputs have lost their masks.
-        if real is None and needs_padding and not in_keras_scope(keras.SymbolicScope()):
+        if real is None and needs_padding and not private.in_symbolic_scope():
             if self.pad_token_id is not None:
                 raise checks.error(
                     f"pad_token_id is {self.pad_token_id}, but no token_ids came in which to find "

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from kerasx.core.checks import Checks, with_same_sizes
-from kerasx.core.convert import fixed_size, sizes_agree
-from kerasx.core.masks import read_flags
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor
+from kerasx.base.tensors import fixed_size, sizes_agree
+from kerasx.checks import Checks
+from kerasx.inputs.reader import with_same_sizes
+from kerasx.inputs.weights import read_flags
 
 
 def sequence_width(shape: Any, role: str, checks: Checks) -> int:

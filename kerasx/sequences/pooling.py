@@ -6,9 +6,9 @@ reaches neither value nor gradient, and a row of only padding gives zeros.
 
 import math
 
-from kerasx.core.arithmetic import ratio
-from kerasx.core.convert import cast, dtype_of, keep
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base.arithmetic import ratio
+from kerasx.base.tensors import cast, dtype_of, keep
 
 
 def _ranks(flags: Tensor) -> tuple[Tensor, Tensor]:

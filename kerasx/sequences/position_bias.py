@@ -8,12 +8,12 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import limits, parsers
-from kerasx.core.convert import cast, is_float
-from kerasx.core.layer import Layer
-from kerasx.core.options import option, register
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import limits, parsers
+from kerasx.base.layer import Layer
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, is_float
 from kerasx.kernels.attention.biases import diagonals, offsets
-from kerasx.runtime import Tensor, execution, ops
 
 
 class PositionBias(Layer):
@@ -40,7 +40,7 @@ class PositionBias(Layer):
     def _formula(self, offsets: Tensor) -> Tensor:
         raise NotImplementedError
 
-    @execution.never_compile
+    @backend.never_compile
     def call(self, offsets: Tensor) -> Tensor:
         if is_float(offsets):
             raise TypeError(

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import constant
-from kerasx.core.checks import Checks, require_finite
-from kerasx.core.convert import cast, dtype_of, fixed_size, is_float, merge_axes, to_tensor
-from kerasx.core.layer import Layer
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import constant
+from kerasx.base.layer import Layer
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, dtype_of, fixed_size, is_float, merge_axes, to_tensor
+from kerasx.checks import Checks, require_finite
 from kerasx.sequences.padding import one_per_token
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kerasx.core import limits
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, dtype_of, is_float, shape_text, sizes_agree, to_tensor
-from kerasx.core.masks import read_flags
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import limits
+from kerasx.base.tensors import cast, dtype_of, is_float, shape_text, sizes_agree, to_tensor
+from kerasx.checks import Checks
+from kerasx.inputs.weights import read_flags
 from kerasx.sequences.padding import one_per_token
 
 _AXES = "(batch, heads, queries, keys)"

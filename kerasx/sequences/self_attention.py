@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from keras import ops
-
-from kerasx.core import limits, parsers
-from kerasx.core.checks import Checks
-from kerasx.core.options import register
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import limits, parsers
+from kerasx.base.options import register
+from kerasx.checks import Checks
 from kerasx.kernels.attention import Operands
-from kerasx.runtime import Tensor, execution
 from kerasx.sequences.attention import Attention
 from kerasx.sequences.cache import (
     Cache,
@@ -86,7 +84,7 @@ class SelfAttention(Attention):
                 f"{self._owner}: a cache needs causal=True, since a step cannot see later tokens."
             )
 
-    @execution.never_compile
+    @backend.never_compile
     def call(
         self,
         inputs: Tensor,

@@ -3,13 +3,12 @@
 from typing import Any
 
 import keras
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, keep
+from kerasx.checks import Checks
 from kerasx.sequences import pooling
 from kerasx.sequences.padded_layer import PaddedSequenceLayer
 from kerasx.sequences.padding import sequence_width

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
+from kerasx.base import parsers
 
 # Each scheme's prefixes, as those of IOBES: begin, inside, end and single.
 _PREFIXES = {

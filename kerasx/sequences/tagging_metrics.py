@@ -6,16 +6,16 @@ from typing import Any, ClassVar, Self
 import keras
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import ratio
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep
-from kerasx.core.function_forms import as_function
-from kerasx.core.labels.decisions import DecisionOptions, read_decisions
-from kerasx.core.metric import Metric, Statistics
-from kerasx.core.options import option, register
-from kerasx.core.weights import has_valid_position
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import ratio
+from kerasx.base.function_forms import as_function
+from kerasx.base.metric import Metric, Statistics
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, keep
+from kerasx.checks import Checks
+from kerasx.inputs.decisions import DecisionOptions, read_decided
+from kerasx.inputs.weights import has_valid_position
 from kerasx.sequences.crf import require_whole_tokens, skipped_tags_option
 from kerasx.sequences.crf_outputs import best_path_rows
 from kerasx.sequences.entities import count_entities
@@ -116,7 +116,7 @@ class EntityF1Score(DecisionOptions, Metric):
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         if self._is_crf_output(y_true, y_pred):
             y_pred = best_path_rows(y_pred, checks)
-        labels = read_decisions(self, y_true, y_pred, sample_weight, checks)
+        labels = read_decided(self, y_true, y_pred, sample_weight, checks)
         # One id per row is read as having a channel axis, but is a sequence of one token.
         is_one_token = self.sparse_y_pred and not labels.position_shape
         if len(labels.position_shape) != 1 and not (is_one_token and len(np.shape(y_pred)) == 2):

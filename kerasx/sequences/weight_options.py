@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 
-from kerasx.core import parsers
-from kerasx.core.layer import Layer
-from kerasx.core.options import option
+from kerasx.base import parsers
+from kerasx.base.layer import Layer
+from kerasx.base.options import option
 
 
 def _known_to(get: Callable[[Any], Any], kind: str) -> parsers.Parser:

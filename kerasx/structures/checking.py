@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from kerasx.core import parsers
-from kerasx.core.nested import Path, map_leaves
-from kerasx.core.specs import TensorSpec, path_text, require_structure, spec_of
+from kerasx.base import parsers
+from kerasx.structures.nested import Path, map_leaves
+from kerasx.structures.specs import TensorSpec, path_text, require_structure, spec_of
 
 
 def infer_spec(structure: Any) -> Any:

@@ -6,10 +6,10 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from kerasx.core.nested import Path, is_tensor, leaves_by_path, map_leaves
-from kerasx.core.specs import (
+from kerasx.backend import backend, ops
+from kerasx.structures.nested import Path, is_tensor, leaves_by_path, map_leaves
+from kerasx.structures.specs import (
     TensorSpec,
     as_stored,
     extra_fields,
@@ -18,7 +18,6 @@ from kerasx.core.specs import (
     read_specs,
     require_structure,
 )
-from kerasx.runtime.ops import stored_dtype
 
 
 def _converted(leaf: Any, dtype: str | None) -> Any:
@@ -35,7 +34,7 @@ def _converted(leaf: Any, dtype: str | None) -> Any:
         dtype = "int32" if type(leaf) is int and abs(leaf) < 2**31 else array.dtype.name
         dtype = keras.config.floatx() if kind_of(dtype) == "float" else dtype
     with np.errstate(all="ignore"):
-        stored = np.require(array, dtype := stored_dtype(dtype), ["C", "W"])
+        stored = np.require(array, dtype := backend.stored_dtype(dtype), ["C", "W"])
         if kind_of(array.dtype.name) == kind_of(dtype) == "float":
             lost = np.isfinite(array) & ~np.isfinite(stored)
         else:

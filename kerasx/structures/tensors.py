@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from kerasx.core import convert
-from kerasx.core.nested import Leaf, Path, is_tensor, leaves_by_path, map_leaves
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor
+from kerasx.base import tensors
+from kerasx.structures.nested import Leaf, Path, is_tensor, leaves_by_path, map_leaves
 
 
 def has_tensors(structure: Any) -> bool:
@@ -38,7 +38,7 @@ def to_numpy(structure: Any) -> Any:
         >>> kerasx.to_numpy({"x": keras.ops.ones(2), "name": "scan"})
         {'x': array([1., 1.], dtype=float32), 'name': 'scan'}
     """
-    return map_leaves(lambda _, x: convert.to_numpy(x) if is_tensor(x) else x, structure)
+    return map_leaves(lambda _, x: tensors.to_numpy(x) if is_tensor(x) else x, structure)
 
 
 @dataclasses.dataclass(frozen=True)

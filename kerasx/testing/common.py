@@ -9,14 +9,17 @@ from typing import Any, TypeAlias
 
 import keras
 import numpy as np
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.convert import to_numpy
-from kerasx.runtime import Tensor, gradients
+from kerasx.backend import Tensor, backend, ops, per_backend
+from kerasx.base import parsers
+from kerasx.base.tensors import to_numpy
 
 Names: TypeAlias = str | Sequence[str]
 HALF_PRECISIONS = ("float16", "bfloat16")
+
+
+class NotApplicable(Exception):
+    """A check has nothing to try on this object, example or backend. Its message says why."""
 
 
 def run_checks(
@@ -26,8 +29,8 @@ def run_checks(
     skip: Names,
     subject: Any,
     *example: Any,
-) -> None:
-    """Runs the chosen checks, and raises one `AssertionError` that names all that failed."""
+) -> dict[str, str]:
+    """Raises one `AssertionError` for all checks that fail. Returns those that don't apply."""
 
     def names(role: str, given: Names) -> tuple[str, ...]:
         known = parsers.one_or_several(parsers.one_of(*checks))
@@ -40,9 +43,12 @@ def run_checks(
     if not chosen:
         raise ValueError(f"{caller}: only and skip leave no check to run.")
     failures: dict[str, Exception] = {}
+    not_applicable: dict[str, str] = {}
     for name in chosen:
         try:
             checks[name](subject, *example)
+        except NotApplicable as reason:
+            not_applicable[name] = str(reason)
         except Exception as error:
             failures[name] = error
     if failures:
@@ -50,6 +56,7 @@ def run_checks(
         lines.append("For a promise that the object does not make, pass the check's name in skip=.")
         message = "\n".join([f"{type(subject).__name__} failed {', '.join(failures)}:", *lines])
         raise AssertionError(message) from next(iter(failures.values()))
+    return not_applicable
 
 
 def assert_same(actual: Any, expected: Any, what: str, tolerance: float = 1e-5) -> None:
@@ -112,7 +119,7 @@ def tensor(array: Any) -> Tensor:
 
 def assert_gradient_matches_differences(function: Callable[[Tensor], Tensor], x: Any) -> None:
     """Compares with central differences, along the gradient's signs and along random ones."""
-    value, gradient = map(to_numpy, gradients.value_and_gradient(function, tensor(x)))
+    value, gradient = map(to_numpy, backend.value_and_gradient(function, tensor(x)))
     assert_finite(gradient, "the gradient")
     step = 2e-3 * max(float(np.std(x)), 0.25)
     for direction in np.sign(gradient), np.random.default_rng(0).choice([-1, 1], gradient.shape):
@@ -126,3 +133,21 @@ def assert_gradient_matches_differences(function: Callable[[Tensor], Tensor], x:
             raise AssertionError(
                 f"the gradient gives a slope of {claimed:.5g}, finite differences {measured:.5g}"
             )
+
+
+@per_backend
+def call_with_unknown_sizes(function: Callable[..., Any], *inputs: Tensor) -> Any:
+    """Calls `function` knowing only each input's last size."""
+    raise NotApplicable("only TensorFlow traces with unknown sizes")
+
+
+@per_backend
+def as_ragged(x: Tensor, real: Any) -> Any:
+    """`x` without the ends of its rows, where `real` is false."""
+    raise NotApplicable("only TensorFlow has ragged tensors")
+
+
+@per_backend
+def count_compilations(function: Callable[[], Any]) -> int:
+    """Calls `function`, and returns how often the backend compiled meanwhile."""
+    raise NotApplicable("only JAX compiles an eager call")

@@ -1,4 +1,4 @@
-"""Promises that only objects built on kerasx's base classes make. Any other passes these checks."""
+"""Promises that only objects built on kerasx's base classes make."""
 
 import contextlib
 import warnings
@@ -8,33 +8,48 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.loss_sums import Addable
-from kerasx.core.options import Configurable
-from kerasx.runtime import execution, ops
-from kerasx.testing.common import assert_same, rebuilt, tensor
+from kerasx.base import parsers
+from kerasx.base.loss_sums import Addable
+from kerasx.base.options import Configurable
+from kerasx.testing.common import (
+    NotApplicable,
+    as_ragged,
+    assert_same,
+    count_compilations,
+    rebuilt,
+    tensor,
+)
 from kerasx.testing.label_checks import VOID, Evaluate, Example
 
 # Any of these would single a channel out, or name all of them.
 _PER_CHANNEL = ("target_class_ids", "class_weights", "class_names", "positive_weight")
 
 
-def is_built_on_kerasx(subject: Any) -> bool:
-    return isinstance(subject, Configurable | Addable)
+def require_built_on_kerasx(subject: Any) -> None:
+    if not isinstance(subject, Configurable | Addable):
+        raise NotApplicable("it is not built on kerasx's classes")
 
 
-def has_positions(subject: Any, example: Example) -> bool:
+def require_channel_axis(subject: Any) -> None:
+    require_built_on_kerasx(subject)
+    if subject.get_config().get("channel_axis") != -1:
+        raise NotApplicable("it has no channel_axis of -1")
+
+
+def _require_positions(subject: Any, example: Example) -> None:
     y_true, y_pred = example
-    is_last = is_built_on_kerasx(subject) and subject.get_config().get("channel_axis") == -1
-    return is_last and y_pred.ndim > 2 and y_true.shape[: y_pred.ndim - 1] == y_pred.shape[:-1]
+    require_channel_axis(subject)
+    if y_pred.ndim <= 2 or y_true.shape[: y_pred.ndim - 1] != y_pred.shape[:-1]:
+        raise NotApplicable("the example's truth and prediction share no position axes")
 
 
 def check_wholly_ignored(evaluate: Evaluate, subject: Any, example: Example) -> None:
     """A sample whose labels are all ignored is left out, and not scored as an empty one."""
     y_true, y_pred = example
     config = subject.get_config()
-    if not has_positions(subject, example) or "ignore_class" not in config:
-        return
+    _require_positions(subject, example)
+    if "ignore_class" not in config:
+        raise NotApplicable("it has no ignore_class")
     changes: dict[str, Any] = {"ignore_class": [*parsers.as_tuple(config["ignore_class"]), VOID]}
     changes |= {"empty_score": 0.25} if "empty_score" in config else {}
     void = y_true.astype("float32")
@@ -46,23 +61,21 @@ def check_wholly_ignored(evaluate: Evaluate, subject: Any, example: Example) -> 
     elif example.has_ids or y_pred.shape[-1] == 1 or config.get("multilabel"):
         void[0] = VOID
     else:
-        return
+        raise NotApplicable("one-hot rows hold no id to ignore")
     variant = rebuilt(subject, **changes)
     expected = evaluate(variant, y_true[1:], y_pred[1:])
     assert_same(evaluate(variant, void, y_pred), expected, "with a wholly ignored sample")
 
 
 def check_ragged(evaluate: Evaluate, subject: Any, example: Example) -> None:
-    """Ragged labels give what a mask does, where the backend has such tensors."""
-    if not has_positions(subject, example):
-        return
+    """Ragged labels give what a mask does."""
+    _require_positions(subject, example)
     y_true, y_pred = example
     real = shortened(y_pred)
-    if (ragged := ops.as_ragged(tensor(y_true), real)) is not None:
-        expected = evaluate(subject, y_true, y_pred, mask=real)
-        assert_same(evaluate(subject, ragged, tensor(y_pred)), expected, "ragged y_true")
-        both = ragged, ops.as_ragged(tensor(y_pred), real)
-        assert_same(evaluate(subject, *both), expected, "ragged y_true and y_pred")
+    truth, prediction = (as_ragged(tensor(y), real) for y in example)
+    expected = evaluate(subject, y_true, y_pred, mask=real)
+    assert_same(evaluate(subject, truth, tensor(y_pred)), expected, "ragged y_true")
+    assert_same(evaluate(subject, truth, prediction), expected, "ragged y_true and y_pred")
 
 
 def shortened(batch: Any) -> Any:
@@ -74,9 +87,11 @@ def shortened(batch: Any) -> Any:
 
 def check_data_format(evaluate: Evaluate, subject: Any, example: Example) -> None:
     """Keras's `image_data_format` is followed, or a message names `channel_axis`."""
-    if has_positions(subject, example) and example.y_pred.ndim >= 4:
-        first = [np.moveaxis(y, -1, 1) if y.ndim == example.y_pred.ndim else y for y in example]
-        assert_follows_or_names(subject, lambda x: evaluate(x, *first), evaluate(subject, *example))
+    _require_positions(subject, example)
+    if example.y_pred.ndim < 4:
+        raise NotApplicable("the example holds no images")
+    first = [np.moveaxis(y, -1, 1) if y.ndim == example.y_pred.ndim else y for y in example]
+    assert_follows_or_names(subject, lambda x: evaluate(x, *first), evaluate(subject, *example))
 
 
 def assert_follows_or_names(subject: Any, run: Callable[[Any], Any], expected: Any) -> None:
@@ -107,7 +122,7 @@ def check_repeated_call(evaluate: Evaluate, subject: Any, example: Example) -> N
 
 
 def assert_compiles_once(subject: Any, run: Callable[[], Any]) -> None:
-    if is_built_on_kerasx(subject):
-        run()
-        if count := execution.count_compilations(run):
-            raise AssertionError(f"the same eager call again takes {count} more compilations")
+    require_built_on_kerasx(subject)
+    count_compilations(run)
+    if count := count_compilations(run):
+        raise AssertionError(f"the same eager call again takes {count} more compilations")

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
-from kerasx.core.convert import to_numpy
-from kerasx.core.masks import attach_mask
+from kerasx.backend import ops
+from kerasx.backend.masks import attach_mask
+from kerasx.base import parsers
+from kerasx.base.tensors import to_numpy
 from kerasx.testing.common import (
     HALF_PRECISIONS,
     assert_same,

@@ -4,17 +4,18 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from keras import ops
 
-from kerasx.core.convert import dtype_of, to_numpy
-from kerasx.runtime import Tensor, execution
-from kerasx.runtime import ops as runtime_ops
+from kerasx.backend import Tensor, ops
+from kerasx.base.tensors import dtype_of, to_numpy
 from kerasx.testing import invariants
 from kerasx.testing.common import (
     HALF_PRECISIONS,
     Names,
+    NotApplicable,
+    as_ragged,
     assert_gradient_matches_differences,
     assert_same,
+    call_with_unknown_sizes,
     rebuilt,
     run_checks,
     tensor,
@@ -72,9 +73,7 @@ def _jit(layer: Any, example: _Example) -> None:
 
 def _unknown_sizes(layer: Any, example: _Example) -> None:
     model = _model(layer, example, known_sizes=False)
-    actual = execution.call_with_unknown_sizes(
-        lambda *x: model(list(x)), *map(tensor, example.inputs)
-    )
+    actual = call_with_unknown_sizes(lambda *x: model(list(x)), *map(tensor, example.inputs))
     assert_same(actual, _call(layer, example.inputs), "with unknown sizes")
 
 
@@ -85,6 +84,8 @@ def _mixed_precision(layer: Any, example: _Example) -> None:
 
 
 def _gradient(layer: Any, example: _Example) -> None:
+    if not any(x.dtype.kind == "f" for x in example.inputs):
+        raise NotApplicable("the example has no float input")
     for index, x in enumerate(example.inputs):
 
         def projection(value: Tensor, at: int = index) -> Tensor:
@@ -105,7 +106,7 @@ def _batch_splits(layer: Any, example: _Example) -> None:
 
 def _ignored_content(layer: Any, example: _Example) -> None:
     if example.mask is None:
-        return
+        raise NotApplicable("the example has no mask")
     first, *others = example.inputs
     spoiled = first.copy()
     spoiled[~example.mask] = np.nan if first.dtype.kind == "f" else first.max()
@@ -127,18 +128,18 @@ def _ignored_content(layer: Any, example: _Example) -> None:
 
 def _ragged(layer: Any, example: _Example) -> None:
     first, *others = example.inputs
-    if not invariants.is_built_on_kerasx(layer) or example.mask is None or first.ndim < 3:
-        return
+    invariants.require_built_on_kerasx(layer)
+    if example.mask is None or first.ndim < 3:
+        raise NotApplicable("the example has no mask of positions")
     real = invariants.shortened(first)
-    if (ragged := runtime_ops.as_ragged(tensor(first), real)) is not None:
-        padded = first * real[(..., *[None] * (first.ndim - 2))]
-        expected = _call(layer, [padded, *others], real)
-        assert_same(layer(ragged, *map(tensor, others)), expected, "ragged input")
+    ragged = as_ragged(tensor(first), real)
+    padded = first * real[(..., *[None] * (first.ndim - 2))]
+    expected = _call(layer, [padded, *others], real)
+    assert_same(layer(ragged, *map(tensor, others)), expected, "ragged input")
 
 
 def _data_format(layer: Any, example: _Example) -> None:
-    if not invariants.is_built_on_kerasx(layer) or layer.get_config().get("channel_axis") != -1:
-        return
+    invariants.require_channel_axis(layer)
     first = _Example([np.moveaxis(x, -1, 1) for x in example.inputs], None)
     invariants.assert_follows_or_names(
         layer,
@@ -173,21 +174,25 @@ def check_layer(
     mask: Any = None,
     only: Names | None = None,
     skip: Names = (),
-) -> None:
+) -> dict[str, str]:
     """Holds a layer to kerasx's promises on the active backend, in inference mode.
 
     Args:
         layer: Any layer that is registered for saving.
         *inputs: An example of each positional argument, of at least two samples.
-        mask: A Keras mask for the first input. Without it, "ignored_content" has nothing to check.
+        mask: A Keras mask for the first input. Without it, "ignored_content" does not apply.
         only: The checks to run, out of `LAYER_CHECKS`; all by default.
         skip: Checks to leave out.
+
+    Returns:
+        The checks that do not apply to this object, example or backend, each with the reason.
 
     Raises:
         AssertionError: With every check that failed, and why.
 
     Examples:
         >>> kerasx.testing.check_layer(keras.layers.Dense(2), np.ones((3, 4)), only="config")
+        {}
     """
     if not isinstance(layer, keras.layers.Layer):
         raise TypeError(f"check_layer: layer must be a Layer instance; got {layer!r}.")
@@ -196,4 +201,4 @@ def check_layer(
         raise ValueError("check_layer: pass an example of each input, of at least 2 samples.")
     example = _Example(arrays, None if mask is None else to_numpy(mask).astype(bool))
     _call(layer, *example)
-    run_checks("check_layer", _CHECKS, only, skip, layer, example)
+    return run_checks("check_layer", _CHECKS, only, skip, layer, example)

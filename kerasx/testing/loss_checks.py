@@ -5,16 +5,16 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from kerasx.core.convert import to_numpy
-from kerasx.runtime import Tensor, execution, gradients
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.tensors import to_numpy
 from kerasx.testing import invariants, label_checks
 from kerasx.testing.common import (
     Names,
     assert_finite,
     assert_gradient_matches_differences,
     assert_same,
+    call_with_unknown_sizes,
     run_checks,
     tensor,
     through_file,
@@ -30,7 +30,7 @@ def _value_and_gradient(
     loss: Any, y_true: Any, y_pred: Any, sample_weight: Any = None, mask: Any = None
 ) -> tuple[Tensor, Tensor]:
     y_pred = y_pred if ops.is_tensor(y_pred) else tensor(y_pred)
-    value, gradient = gradients.value_and_gradient(
+    value, gradient = backend.value_and_gradient(
         lambda x: ops.sum(loss(y_true, masked(x, mask), sample_weight)), y_pred
     )
     # A mean over many positions has small gradients, which an absolute tolerance would miss.
@@ -46,7 +46,7 @@ def _file(loss: Any, example: Example) -> None:
 def _jit(loss: Any, example: Example) -> None:
     """One step of `fit()` logs the eager value, and moves the weights by the eager gradient."""
     y_true, y_pred = example
-    value, gradient = gradients.value_and_gradient(
+    value, gradient = backend.value_and_gradient(
         lambda x: ops.mean(loss(y_true, x)), tensor(y_pred)
     )
     channels = y_pred.shape[-1] if y_pred.ndim > 1 else 1
@@ -62,7 +62,7 @@ def _jit(loss: Any, example: Example) -> None:
 
 def _unknown_sizes(loss: Any, example: Example) -> None:
     function = functools.partial(_value_and_gradient, loss)
-    actual = execution.call_with_unknown_sizes(function, *map(tensor, example))
+    actual = call_with_unknown_sizes(function, *map(tensor, example))
     assert_same(actual, function(*example), "with unknown sizes", 1e-4)
 
 
@@ -102,7 +102,7 @@ def check_loss(
     *,
     only: Names | None = None,
     skip: Names = (),
-) -> None:
+) -> dict[str, str]:
     """Holds a loss to kerasx's promises on the active backend.
 
     Args:
@@ -113,13 +113,17 @@ def check_loss(
         only: The checks to run, out of `LOSS_CHECKS`; all by default.
         skip: Checks to leave out.
 
+    Returns:
+        The checks that do not apply to this object, example or backend, each with the reason.
+
     Raises:
         AssertionError: With every check that failed, and why.
 
     Examples:
         >>> kerasx.testing.check_loss(kerasx.DiceLoss(), only="config")
+        {}
     """
     if not isinstance(loss, keras.losses.Loss):
         raise TypeError(f"check_loss: loss must be a keras.losses.Loss instance; got {loss!r}.")
     example = read_example("check_loss", y_true, y_pred)
-    run_checks("check_loss", _CHECKS, only, skip, label_checks.channels_last(loss), example)
+    return run_checks("check_loss", _CHECKS, only, skip, label_checks.channels_last(loss), example)

@@ -7,10 +7,17 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasx.core.convert import to_numpy
-from kerasx.runtime import execution
+from kerasx.base.tensors import to_numpy
 from kerasx.testing import invariants, label_checks
-from kerasx.testing.common import Names, assert_same, rebuilt, run_checks, tensor, through_file
+from kerasx.testing.common import (
+    Names,
+    assert_same,
+    call_with_unknown_sizes,
+    rebuilt,
+    run_checks,
+    tensor,
+    through_file,
+)
 from kerasx.testing.label_checks import Example, masked, passing_model, read_example
 
 
@@ -66,7 +73,7 @@ def _unknown_sizes(metric: Any, example: Example) -> None:
     def update(y_true: Any, y_pred: Any) -> None:
         metric.update_state(y_true, y_pred)
 
-    execution.call_with_unknown_sizes(update, *map(tensor, example))
+    call_with_unknown_sizes(update, *map(tensor, example))
     assert_same(_result(metric), expected, "with unknown sizes")
 
 
@@ -138,7 +145,7 @@ def check_metric(
     *,
     only: Names | None = None,
     skip: Names = (),
-) -> None:
+) -> dict[str, str]:
     """Holds a metric to kerasx's promises on the active backend. It resets the metric.
 
     Args:
@@ -148,16 +155,22 @@ def check_metric(
         only: The checks to run, out of `METRIC_CHECKS`; all by default.
         skip: Checks to leave out.
 
+    Returns:
+        The checks that do not apply to this object, example or backend, each with the reason.
+
     Raises:
         AssertionError: With every check that failed, and why.
 
     Examples:
         >>> kerasx.testing.check_metric(kerasx.F1Score(), only="merging")
+        {}
     """
     if not isinstance(metric, keras.metrics.Metric):
         raise TypeError(f"check_metric: metric must be a Metric instance; got {metric!r}.")
     example = read_example("check_metric", y_true, y_pred)
     try:
-        run_checks("check_metric", _CHECKS, only, skip, label_checks.channels_last(metric), example)
+        return run_checks(
+            "check_metric", _CHECKS, only, skip, label_checks.channels_last(metric), example
+        )
     finally:
         metric.reset_state()

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import keras
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import to_tensor
-from kerasx.core.loss_sums import Addable, as_loss, serialized_loss, weights_for
-from kerasx.core.options import DEFAULT_CHANNEL_AXIS, image_channel_axis, register
-from kerasx.runtime import Tensor, execution, ops
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.loss_sums import Addable, as_loss, serialized_loss, weights_for
+from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis, register
+from kerasx.base.tensors import to_tensor
+from kerasx.checks import Checks
 
 
 @register
@@ -56,9 +56,8 @@ class DeepSupervisionLoss(Addable):
         self._channel_axis = axes.pop()
         super().__init__(name or "deep_supervision_loss", self.loss.reduction)
 
-    @execution.without_autograph
+    @backend.without_autograph
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
-        self._refuse_own_call()
         checks = Checks(type(self).__name__)
         like = to_tensor(y_pred, "y_pred", checks)
         y_true = self._shrunk(y_true, "y_true", like, checks)
@@ -67,7 +66,7 @@ class DeepSupervisionLoss(Addable):
         return self.loss(y_true, y_pred, weights_for(self.loss, y_true, y_pred, sample_weight))
 
     def _shrunk(self, given: Any, role: str, like: Tensor, checks: Checks) -> Any:
-        if ops.is_ragged(given):
+        if isinstance(given, backend.ragged_types):
             raise checks.error(f"{role} is ragged. Pad it with an id that the loss ignores.")
         x, rank = to_tensor(given, role, checks, self.loss.dtype), len(like.shape)
         channel = None if self._channel_axis is None else self._channel_axis % rank

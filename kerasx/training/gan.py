@@ -3,12 +3,11 @@
 from typing import Any, Self
 
 import keras
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.options import register
-from kerasx.core.specs import TensorSpec
-from kerasx.runtime import Tensor, trainer
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.options import register
+from kerasx.structures.specs import TensorSpec
 from kerasx.training.multi_optimizer import MultiOptimizerModel
 from kerasx.training.named_inputs import NamedBatch
 from kerasx.training.objectives import Objective
@@ -97,7 +96,7 @@ class GAN(MultiOptimizerModel):
     def _negative_log_likelihood(self, samples: Tensor, sign: int, training: bool) -> Tensor:
         """The discriminator's loss if `samples` are real (`sign` 1) or fake (`sign` -1)."""
         logits = ops.cast(self.discriminator(samples, training=training), self.variable_dtype)
-        return ops.mean(ops.softplus(-sign * logits)) / trainer.replica_count()
+        return ops.mean(ops.softplus(-sign * logits)) / backend.replica_count
 
     def get_config(self) -> dict[str, Any]:
         parts = {"generator": self.generator, "discriminator": self.discriminator}

@@ -6,14 +6,14 @@ from typing import Any, ClassVar, Self
 
 import keras
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, to_tensor
-from kerasx.core.function_forms import as_function
-from kerasx.core.loss_sums import WeightedSumLoss, as_loss, serialized_loss, weights_for
-from kerasx.core.metric import Metric, Statistics
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor, ops, trainer
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import parsers
+from kerasx.base.function_forms import as_function
+from kerasx.base.loss_sums import WeightedSumLoss, as_loss, serialized_loss, weights_for
+from kerasx.base.metric import Metric, Statistics
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, to_tensor
+from kerasx.checks import Checks
 from kerasx.training.deep_supervision import DeepSupervisionLoss
 
 
@@ -42,7 +42,7 @@ class MeanLoss(Metric):
         value = self.loss(y_true, y_pred, weights_for(self.loss, y_true, y_pred, sample_weight))
         samples = ops.cast(ops.shape(to_tensor(y_pred, "y_pred", checks))[0], self._sum_dtype)
         # Each replica's loss is only its share of the mean.
-        mean = cast(ops.stop_gradient(ops.mean(value)), self._sum_dtype) * trainer.replica_count()
+        mean = cast(ops.stop_gradient(ops.mean(value)), self._sum_dtype) * backend.replica_count
         return {"total": mean * samples, "weight": samples}
 
     def score(self, totals: Statistics) -> Tensor:

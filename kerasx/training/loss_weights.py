@@ -6,10 +6,11 @@ from typing import Any
 
 import keras
 
-from kerasx.core import parsers
-from kerasx.core.convert import to_numpy
-from kerasx.core.loss_sums import WeightedSumLoss
-from kerasx.runtime import trainer
+from kerasx.backend import backend
+from kerasx.base import parsers
+from kerasx.base.loss_sums import WeightedSumLoss
+from kerasx.base.tensors import to_numpy
+from kerasx.training import steps
 from kerasx.training.deep_supervision import DeepSupervisionLoss
 
 _OWNER = "LossWeightScheduler"
@@ -143,6 +144,6 @@ def _carry_weights(model: keras.Model, total: WeightedSumLoss) -> None:
             stacklevel=2,
         )
     total._has_fixed_trace = False
-    with trainer.variable_scope(model):
+    with backend.variable_scope(model):
         variable = total._as_variable()
-    trainer.pass_into_steps(model, variable, _OWNER)
+    steps.pass_into_steps(model, variable, _OWNER)

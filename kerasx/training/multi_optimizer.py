@@ -8,13 +8,13 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from kerasx.core.checks import Checks
-from kerasx.core.convert import to_numpy
-from kerasx.core.specs import TensorSpec, as_stored
-from kerasx.runtime import Tensor, execution, trainer
-from kerasx.runtime.backend import in_keras_scope
+from kerasx.backend import Tensor, backend, ops, private
+from kerasx.base.tensors import to_numpy
+from kerasx.checks import Checks
+from kerasx.checks.compiled import watch
+from kerasx.structures.specs import TensorSpec, as_stored
+from kerasx.training import steps
 from kerasx.training.named_inputs import NamedBatch, read_named_batch
 from kerasx.training.objectives import Evaluator, Objective, trained_variables
 from kerasx.training.optimizers import OptimizerSet, read_optimizers
@@ -63,8 +63,6 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
     """
 
     built: bool
-    train_function: Any
-    test_function: Any
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -94,7 +92,7 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
         return dict(self._plan.optimizers)
 
     def call(self, inputs: Any) -> Any:
-        if in_keras_scope(keras.SymbolicScope()):
+        if private.in_symbolic_scope():
             return inputs  # Keras tries a call if some layer is unused
         raise NotImplementedError(f"{type(self).__name__} must define call() to predict.")
 
@@ -210,6 +208,8 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
             jit_compile=jit_compile,
             auto_scale_loss=False,
         )
+        # Keras's own first look at the model does not run the objectives.
+        watch(self)
         vars(self._plan).update(
             loss_tracker=self.metrics[0],  # Keras's own
             objectives=objectives,
@@ -229,21 +229,13 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config), auto_scale_loss=False)
 
-    @execution.never_compile
+    @backend.never_compile
     def train_step(self, *arguments: Any) -> Any:
-        return trainer.run_step(self, functools.partial(self._step, training=True), *arguments)
+        return steps.run_step(self, functools.partial(self._step, training=True), *arguments)
 
-    @execution.never_compile
+    @backend.never_compile
     def test_step(self, *arguments: Any) -> Any:
-        return trainer.run_step(self, functools.partial(self._step, training=False), *arguments)
-
-    def make_train_function(self, force: bool = False) -> None:
-        super().make_train_function(force)
-        self.train_function = trainer.surviving_errors(self, self.train_function)
-
-    def make_test_function(self, force: bool = False) -> None:
-        super().make_test_function(force)
-        self.test_function = trainer.surviving_errors(self, self.test_function)
+        return steps.run_step(self, functools.partial(self._step, training=False), *arguments)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         with self._seeds_kept():
@@ -294,9 +286,9 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
                 self._plan.evaluator.terms, name, objective, variables, batch, training
             )
             learns = training and variables
-            total, named = trainer.descend(self, optimizer, variables, terms) if learns else terms()
+            total, named = steps.descend(self, optimizer, variables, terms) if learns else terms()
             values |= {"loss": values.get("loss", 0) + total, f"{name}_loss": total, **named}
-        samples, replicas = ops.shape(next(iter(batch.values())))[0], trainer.replica_count()
+        samples, replicas = ops.shape(next(iter(batch.values())))[0], backend.replica_count
         for tracker in (self._plan.loss_tracker, *self.trackers):
             if tracker.name in values:
                 tracker.update_state(ops.stop_gradient(values[tracker.name]) * replicas, samples)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
-from keras import ops
 
-from kerasx.core.checks import Checks, sizes_at_run_time
-from kerasx.core.convert import cast, dtype_of, shape_text
-from kerasx.core.specs import TensorSpec, kind_of, require_structure
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor, ops
+from kerasx.base.tensors import cast, dtype_of, shape_text
+from kerasx.checks import Checks
+from kerasx.inputs.reader import sizes_at_run_time
+from kerasx.structures.specs import TensorSpec, kind_of, require_structure
 
 NamedBatch: TypeAlias = dict[str, Tensor]
 

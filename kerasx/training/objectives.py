@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import keras
-from keras import ops
 
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, shape_text
-from kerasx.runtime import Tensor, trainer
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.tensors import cast, shape_text
+from kerasx.checks import Checks
 from kerasx.training.named_inputs import NamedBatch
 
 
@@ -91,6 +90,6 @@ class Evaluator(keras.layers.Layer):  # type: ignore[misc]
             len(added) - sum(x.regularizer is not None for x in self.model.trainable_weights) :
         ]
         added += [x.regularizer(x) for x in variables if x.regularizer is not None]
-        parts += [ops.sum(x) / trainer.replica_count() for x in added]
+        parts += [ops.sum(x) / backend.replica_count for x in added]
         first, *others = (cast(part, keras.config.floatx()) for part in parts)
         return sum(others, first), named

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import keras
 
+from kerasx.backend import private
+
 METRIC_ROLES = ("metrics", "weighted_metrics")
 
 
@@ -87,7 +89,7 @@ def score_alone(
     """Runs the loss, and copies of the metrics, of one output. It raises whatever they raise."""
     # The model's own metrics supply the classes and functions that are not registered.
     live = live_metrics(model)
-    known: list[Any] = [*map(type, live), *(getattr(metric, "_fn", None) for metric in live)]
+    known: list[Any] = [*map(type, live), *map(private.wrapped_function, live)]
     custom_objects = {x.__name__: x for x in known if hasattr(x, "__name__")}
     probe = keras.Model()
     if (loss := output.entry_of(model.loss)) is not None:

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.core import parsers
-from kerasx.core.checks import ROUNDING
-from kerasx.core.loss import Loss
-from kerasx.runtime import trainer
+from kerasx.backend import backend
+from kerasx.base import parsers
+from kerasx.base.loss import Loss
+from kerasx.checks import ROUNDING
 from kerasx.training.outputs import METRIC_ROLES, Output, live_metrics, paired_objects
 
 # Fewer logits than this can all lie between 0 and 1 by chance.
@@ -111,7 +111,7 @@ def review_background(
 
 def review_mask(output: Output, compiled: dict[str, Any]) -> Iterator[str]:
     """Advice for an output that has a Keras mask, if its metrics will not get it in training."""
-    if not trainer.drops_masks_in_training():
+    if not backend.drops_masks_in_training:
         return
     losses = keras.tree.flatten(output.entry_of(compiled.get("loss")))
     if any(isinstance(x, str) and _reads_masks(x) for x in losses):

@@ -10,13 +10,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasx.core import parsers
-from kerasx.core.batches import map_present
-from kerasx.core.checks import AmbiguousInputWarning
-from kerasx.core.convert import to_numpy
-from kerasx.core.masks import read_mask
-from kerasx.runtime import trainer
-from kerasx.runtime.findings import InvalidValuesError
+from kerasx.backend import backend
+from kerasx.base import parsers
+from kerasx.base.tensors import to_numpy
+from kerasx.checks import AmbiguousInputWarning, InvalidValuesError
+from kerasx.checks.compiled import watch
+from kerasx.inputs.batches import map_present
 from kerasx.training.outputs import Output, describe_outputs, paired_objects, score_alone
 from kerasx.training.pairing_checks import (
     refuse_shared_metrics,
@@ -64,8 +63,10 @@ def preflight(
     data, count = read_batches(x, y, sample_weight)
     progress = keras.utils.Progbar(count, unit_name="batch") if limit is None else None
     run = _Run(model)
+    # This builds the losses and metrics, so Keras will not trace them before its first step.
+    watch(model)
     ambiguity_raises = warnings.catch_warnings(action="error", category=AmbiguousInputWarning)
-    with trainer.variable_scope(model), _state_restored(model), ambiguity_raises:
+    with backend.variable_scope(model), _state_restored(model), ambiguity_raises:
         model.reset_metrics()
         for batch in itertools.islice(data, limit):
             run.add(batch)
@@ -142,7 +143,7 @@ class _Run:
                     "the loss is not finite, although the predictions are. Look at the labels of "
                     "losses from other libraries, and at regularizers and add_loss terms."
                 )
-            self.loss.update_state(loss * trainer.replica_count(), len(self.predictions[0]))
+            self.loss.update_state(loss * backend.replica_count, len(self.predictions[0]))
 
     def _review(self, output: Output, y_true: Any, y_pred: Any) -> None:
         objects = paired_objects(output, self.compiled)
@@ -155,7 +156,7 @@ class _Run:
         advice = [note for each in objects for note in review_logits(output, *each, values)]
         advice += review_probabilities(objects, values)
         advice += [note for each in objects for note in review_background(*each, values)]
-        if read_mask(y_pred) is not None:
+        if backend.mask_of(y_pred) is not None:
             advice += review_mask(output, self.compiled)
         self.notes += [f"output {output.name!r}: {note}" for note in advice]
         if any("max_val" in options for _, options in objects):

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasx.core.batches import batch_count, batches_in, in_slices, map_present
-from kerasx.runtime import ops
+from kerasx.backend import backend, ops
+from kerasx.inputs.batches import batch_count, batches_in, in_slices, map_present
 
 _BATCH_SIZE = 32
 
@@ -30,7 +30,9 @@ def read_batches(x: Any, y: Any, sample_weight: Any) -> tuple[Iterator[Any], int
 
 
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "shape") and (hasattr(value, "__len__") or ops.is_ragged(value))
+    return hasattr(value, "shape") and (
+        hasattr(value, "__len__") or isinstance(value, backend.ragged_types)
+    )
 
 
 def _require_equal_lengths(data: Any) -> None:

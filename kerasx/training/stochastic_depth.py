@@ -3,14 +3,13 @@
 from typing import Any
 
 import keras
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, keep, sizes_agree, with_trailing_axes
-from kerasx.core.layer import Layer
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.layer import Layer
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, keep, sizes_agree, with_trailing_axes
+from kerasx.checks import Checks
 
 
 @register

@@ -5,15 +5,14 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-from keras import ops
 
-from kerasx.core import parsers
-from kerasx.core.arithmetic import power, ratio
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, dtype_of, to_numpy, to_tensor
-from kerasx.core.kernel_wrapper import KernelWrapper
-from kerasx.core.options import option, register
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor, ops
+from kerasx.base import parsers
+from kerasx.base.arithmetic import power, ratio
+from kerasx.base.kernel_wrapper import KernelWrapper
+from kerasx.base.options import option, register
+from kerasx.base.tensors import cast, dtype_of, to_numpy, to_tensor
+from kerasx.checks import Checks
 
 _KERNEL_INITIALIZERS = ("kernel_initializer", "depthwise_initializer", "pointwise_initializer")
 

@@ -7,10 +7,12 @@ from sklearn import metrics
 from support import BACKEND, close
 
 import kerasx
-from kerasx.classification import counts
+from kerasx.classwise import count_metric
 from kerasx.kernels.confusion import confusion
 from kerasx.testing.common import tensor
 from kerasx.testing.label_checks import Example, masked, passing_model
+
+pytestmark = pytest.mark.each_backend
 
 TRUTH = np.array([0, 1, 2, 2, 1, 0], "int32")
 PREDICTED = np.array([0, 2, 2, 1, 1, 2])
@@ -20,7 +22,8 @@ SCORES = np.eye(3, dtype="float32")[PREDICTED]
 @pytest.fixture
 def as_in_a_model(monkeypatch):
     """Only a model's metrics share their counts."""
-    monkeypatch.setattr("kerasx.core.metric._is_building_step", lambda: True)
+    is_in_model = property(lambda _: True, lambda *_: None)
+    monkeypatch.setattr(kerasx.extend.Metric, "_is_in_model", is_in_model, raising=False)
 
 
 def model_output():
@@ -31,7 +34,7 @@ def model_output():
 @pytest.mark.skipif(BACKEND == "jax", reason="XLA merges the equal work itself")
 def test_three_metrics_take_one_argmax(monkeypatch):
     calls = []
-    monkeypatch.setattr(counts, "confusion", lambda *x: calls.append(x) or confusion(*x))
+    monkeypatch.setattr(count_metric, "confusion", lambda *x: calls.append(x) or confusion(*x))
     peers = {
         kerasx.F1Score(): metrics.f1_score,
         kerasx.Recall(): metrics.recall_score,

@@ -9,8 +9,9 @@ from sklearn import metrics as sk
 from support import BACKEND, close
 
 import kerasx
-from kerasx.runtime import execution
+from kerasx.backend import backend
 from kerasx.testing import label_pairs
+from kerasx.testing.common import count_compilations
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 SHAPES = [(), (3, 4)]
@@ -231,9 +232,10 @@ def test_ignore_empty_leaves_out_what_has_no_truth():
 
 @pytest.mark.skipif(BACKEND != "jax", reason="only JAX compiles for each size")
 @pytest.mark.skipif(
-    BACKEND == "jax" and not execution.on_cpu(), reason="padding would copy from the GPU"
+    BACKEND == "jax" and not backend.on_cpu(), reason="padding would copy from the GPU"
 )
 @pytest.mark.parametrize("options", [{}, {"per_sample": True, "ignore_class": 9}])
+@pytest.mark.each_backend
 def test_a_case_of_a_new_size_compiles_almost_nothing(options):
     def score(side):
         ids = np.random.default_rng(side).integers(0, 3, (2, 1, 9, side))
@@ -241,7 +243,7 @@ def test_a_case_of_a_new_size_compiles_almost_nothing(options):
         close(kerasx.dice_score(ids[0], np.eye(3)[ids[1]], **options), expected)
 
     score(21)
-    assert execution.count_compilations(lambda: score(22)) <= 3
+    assert count_compilations(lambda: score(22)) <= 3
 
 
 def test_each_of_many_classes_has_its_own_key():

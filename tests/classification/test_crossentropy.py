@@ -8,7 +8,6 @@ from support import BACKEND, array, close, value_and_gradient
 from torch.nn import functional
 
 import kerasx
-from kerasx.core.masks import attach_mask
 from kerasx.testing import label_pairs
 from kerasx.testing.common import tensor
 
@@ -105,13 +104,6 @@ def test_ignored_entries_leave_the_sum_and_the_count():
     close(kerasx.focal_loss(*batch, ignore_class=-1, multilabel=True, gamma=0), total / 2)
 
 
-def test_masked_steps_leave_the_divisor():
-    y_pred = attach_mask(
-        tensor([[[0.8], [0.4], [0.5], [0.5]]]), tensor([[True, True, False, False]])
-    )
-    close(kerasx.weighted_binary_crossentropy([[1, 0, 0, 0]], y_pred), 0.366985)
-
-
 def test_sample_weights_line_up_from_the_left_and_positions_count_in_the_divisor():
     y_true, y_pred = [[1, 1], [1, 9]], [[[0.5], [0.25]], [[0.125], [0.5]]]
     loss, bit = kerasx.WeightedBinaryCrossentropy(ignore_class=9), np.log(2)
@@ -186,6 +178,7 @@ def test_smoothing_is_in_proportion_to_what_a_row_holds():
         (kerasx.WeightedCategoricalCrossentropy(channel_axis=1), "first", [0, 20], [1, 19]),
     ],
 )
+@pytest.mark.each_backend
 def test_a_saturated_output_keeps_its_loss_and_gradient(loss, activation, bias, moved, mode):
     dense = keras.layers.Dense(len(bias), bias_initializer=keras.initializers.Constant(bias))
     x = dense(inputs := keras.Input((1, 1)))

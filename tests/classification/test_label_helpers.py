@@ -99,6 +99,7 @@ def test_a_negative_id_names_ignore_class():
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="only TensorFlow has ragged tensors")
+@pytest.mark.each_backend
 def test_ragged_labels_are_not_padded_with_class_0():
     import tensorflow as tf
 
@@ -110,6 +111,7 @@ def test_ragged_labels_are_not_padded_with_class_0():
 
 
 @pytest.mark.slow
+@pytest.mark.each_backend
 def test_labels_are_prepared_inside_tf_data():
     tf = pytest.importorskip("tensorflow")
     ids = tf.data.Dataset.from_tensors(np.int32([0, 0, 1, 1]))

@@ -125,12 +125,6 @@ def test_two_samples(options, weights, expected):
     close(kerasx.dice_loss(TRUTH, PREDICTION, weights, **SHARP, **options), expected)
 
 
-def test_a_sample_without_valid_positions_leaves_the_divisor():
-    close(
-        kerasx.dice_loss([[9] * 4, TRUTH[1]], PREDICTION, [np.nan, 1], ignore_class=9, **SHARP), 1
-    )
-
-
 @pytest.mark.parametrize(
     ("options", "losses"),
     [

@@ -145,6 +145,7 @@ def test_a_class_names_score_range_when_its_bins_are_too_coarse(cls, reference):
 
 
 @pytest.mark.slow
+@pytest.mark.each_backend
 def test_in_a_model_the_function_compiles_and_the_class_warns_once():
     scores = np.float32([5000, 5100, 5200, 5300])[:, None]
     exact = keras.metrics.MeanMetricWrapper(kerasx.auroc, "exact", from_logits=True)

@@ -10,8 +10,6 @@ from scipy.spatial.distance import cdist
 
 import kerasx
 
-pytestmark = pytest.mark.any_backend
-
 
 @st.composite
 def point_lists(draw):

@@ -45,6 +45,11 @@ def test_a_negative_at_the_positive_s_distance_is_not_semihard():
     close(kerasx.triplet_loss(labels, x), by_loops(labels, cdist(x, x), "semihard", 1))
 
 
+def test_ties_and_an_outlier_cost_no_digits():
+    close(kerasx.triplet_loss([0, 0, 1, 2, 3], [[0.0], [1], [2], [4], [7]]), 0.0)
+    close(kerasx.triplet_loss([0, 0, 1, 1, 2], [[0], [0.3], [0.5], [0.9], [1e4]]), 0.8)
+
+
 @given(LABELS, st.integers(0, 10**6))
 def test_supervised_contrastive_loss_follows_the_paper(labels, seed):
     x = np.random.default_rng(seed).normal(size=(8, 3))

@@ -30,7 +30,6 @@ def read(tmp_path):
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
     newline=st.sampled_from(["\n", "\r\n"]),
 )
-@pytest.mark.any_backend
 def test_what_a_csv_writer_wrote(tmp_path_factory, texts, quoted, separator, encoding, newline):
     texts = [f'"{text}"' if quoted else text for text in texts]
     content = io.StringIO()
@@ -55,29 +54,24 @@ def test_what_a_csv_writer_wrote(tmp_path_factory, texts, quoted, separator, enc
         PLAIN.replace("è", "e\u0300"),
     ],
 )
-@pytest.mark.any_backend
 def test_usual_forms(read, content):
     assert read(content)[:2] == EXPECTED
 
 
-@pytest.mark.any_backend
 def test_named_columns_and_encoding(read):
     content = "id;Отзыв;Тема\n1;Хороший матч;спорт\n".encode("cp1251")
     table = read(content, text_column="отзыв", label_column="Тема", encoding="cp1251")
     assert table == (["Хороший матч"], ["спорт"], [])
 
 
-@pytest.mark.any_backend
 def test_tabs_without_quoting(read):
     assert read('text\tlabel\n"Go" he said\ta\n').texts == ['"Go" he said']
 
 
-@pytest.mark.any_backend
 def test_spellings_of_one_label(read):
     assert read("text,label\na,law\nb,law.\nc,\uff4caw\n").labels == ["law"] * 3
 
 
-@pytest.mark.any_backend
 def test_what_is_assumed_is_said(read):
     table = read("text,label\né,Food\nb,food\nc,food\nd,\ne,1\nf,1.0\n")
     assert table.labels == ["food", "food", "food", "1", "1"]
@@ -101,14 +95,12 @@ def test_what_is_assumed_is_said(read):
         (b"PK\x03\x04\x14\0\xa9", "Save the table as CSV"),
     ],
 )
-@pytest.mark.any_backend
 def test_what_would_be_a_guess_is_refused(read, content, message):
     with pytest.raises(TableError, match=message):
         read(content)
 
 
 @pytest.mark.slow
-@pytest.mark.any_backend
 def test_no_text_is_both_learned_and_tested():
     from classify_text import distinct_examples, split
 
@@ -123,6 +115,7 @@ def test_no_text_is_both_learned_and_tested():
 
 
 @pytest.mark.slow
+@pytest.mark.in_turn
 def test_a_short_run_tells_food_from_sport(tmp_path, capsys):
     import classify_text
     from transformers import AutoModel, AutoTokenizer
@@ -147,7 +140,6 @@ def test_a_short_run_tells_food_from_sport(tmp_path, capsys):
     assert (tmp_path / "classify_text.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.any_backend
 @pytest.mark.parametrize("label_first", [False, True])
 def test_quotes_that_would_join_rows(read, label_first):
     rows = [("text", "label"), ('"so good', "a"), ("plain", "b"), ('a nail of 5"', "b")]
@@ -157,6 +149,5 @@ def test_quotes_that_would_join_rows(read, label_first):
         read("\n".join(map(",".join, rows)))
 
 
-@pytest.mark.any_backend
 def test_lines_that_quotes_join_are_noted(read):
     assert "lines 2 to 3" in read('text,label\n"a b,x\nd e",y\nf,z\ng,y').notes[0]

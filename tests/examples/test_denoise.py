@@ -6,6 +6,7 @@ import pytest
 
 @pytest.mark.slow
 @pytest.mark.large
+@pytest.mark.in_turn
 def test_a_short_run_beats_the_noisy_input(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(denoise, "PATCHES", 160)
     corner = denoise.data.chelsea()[:96, :96]

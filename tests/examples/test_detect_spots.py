@@ -5,6 +5,7 @@ import pytest
 
 
 @pytest.mark.slow
+@pytest.mark.in_turn
 def test_a_short_run_reaches_the_target(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(detect_spots, "HELD_OUT_IMAGES", 32)
     detect_spots.main(["--epochs", "2", "--output", str(tmp_path)])

@@ -4,6 +4,7 @@ from PIL import Image
 
 
 @pytest.mark.slow
+@pytest.mark.in_turn
 def test_trains_and_draws(tmp_path, capsys):
     gan_digits.main(["--epochs", "1", "--output", str(tmp_path)])
     printed = capsys.readouterr().out

@@ -5,6 +5,7 @@ import quantize_digits
 
 
 @pytest.mark.slow
+@pytest.mark.in_turn
 def test_training_for_two_bits_beats_rounding_afterwards(capsys):
     quantize_digits.main(["--bits", "2", "--epochs", "3", "--seeds", "1"])
     plain, rounded, trained = map(float, re.findall(r": (\S+)  \(", capsys.readouterr().out))

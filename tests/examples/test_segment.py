@@ -80,7 +80,6 @@ def run(root, *arguments):
         ("float.tif", tiff(GREY - np.float32(50)), GREY - 50.0),
     ],
 )
-@pytest.mark.any_backend
 def test_images_keep_their_values(tmp_path, name, write, expected):
     write(tmp_path / name)
     np.testing.assert_allclose(read_image(tmp_path / name), np.atleast_3d(expected), rtol=1e-6)
@@ -98,7 +97,6 @@ def test_images_keep_their_values(tmp_path, name, write, expected):
         ("float.tif", tiff(IDS.astype("float32")), IDS),
     ],
 )
-@pytest.mark.any_backend
 def test_masks_keep_their_ids(tmp_path, name, write, expected):
     write(tmp_path / name)
     np.testing.assert_array_equal(read_mask(tmp_path / name), expected)
@@ -113,7 +111,6 @@ def test_masks_keep_their_ids(tmp_path, name, write, expected):
         ([[3, 7], [26, 255]], ["3", "7", "26"], [[0, 1], [2, VOID]]),
     ],
 )
-@pytest.mark.any_backend
 def test_mask_values_are_read_across_the_folder(tmp_path, stored, class_names, labels):
     masks = {f"{i}.png": np.array([row], dtype="uint8") for i, row in enumerate(stored)}
     scans, names = load_folders(*write_folders(tmp_path, dict.fromkeys(masks, GREY[:1, :2]), masks))
@@ -121,7 +118,6 @@ def test_mask_values_are_read_across_the_folder(tmp_path, stored, class_names, l
     assert [scan.labels[0].tolist() for scan in scans] == labels
 
 
-@pytest.mark.any_backend
 @pytest.mark.parametrize(
     ("masks", "void", "second"),
     [
@@ -135,7 +131,6 @@ def test_palettes_and_void(tmp_path, masks, void, second):
     np.testing.assert_array_equal(scans[1].labels, second)
 
 
-@pytest.mark.any_backend
 def test_files_pair_by_stem_in_natural_order(tmp_path):
     def junk(path):
         path.write_text("not an image")
@@ -173,7 +168,6 @@ def test_files_pair_by_stem_in_natural_order(tmp_path):
         ({}, {}, "two labelled images are the minimum"),
     ],
 )
-@pytest.mark.any_backend
 def test_faults_end_in_one_line_that_names_the_file(tmp_path, images, masks, message):
     write_folders(tmp_path, {"a.png": GREY, **images}, {"a.png": IDS, **masks})
     with pytest.raises(SystemExit, match=message) as caught:
@@ -181,7 +175,6 @@ def test_faults_end_in_one_line_that_names_the_file(tmp_path, images, masks, mes
     assert "\n" not in str(caught.value)
 
 
-@pytest.mark.any_backend
 def test_missing_and_empty_folders_are_named(tmp_path):
     with pytest.raises(DataError, match=r"cannot open the folder .*nowhere"):
         load_folders(tmp_path / "nowhere", tmp_path)
@@ -189,7 +182,6 @@ def test_missing_and_empty_folders_are_named(tmp_path):
         load_folders(tmp_path, tmp_path)
 
 
-@pytest.mark.any_backend
 def test_an_unusable_output_folder_stops_the_run_before_training(tmp_path):
     write_folders(tmp_path, {"a.png": GREY, "b.png": GREY}, {"a.png": IDS, "b.png": IDS})
     (tmp_path / "out").touch()
@@ -197,13 +189,11 @@ def test_an_unusable_output_folder_stops_the_run_before_training(tmp_path):
         run(tmp_path)
 
 
-@pytest.mark.any_backend
 def test_the_held_out_block_has_a_gap_on_both_sides():
     assert split(range(50)) == ([*range(18), *range(32, 50)], [*range(20, 30)])
     assert split(range(2)) == ([0], [1])
 
 
-@pytest.mark.any_backend
 def test_patches_stay_aligned_and_are_padded_with_void():
     scan = Scan("narrow", IDS[..., None].astype("float32"), IDS)
     images, labels = random_patches([scan], side=4, count=16, seed=0)
@@ -212,7 +202,6 @@ def test_patches_stay_aligned_and_are_padded_with_void():
     assert (labels[:, 2:] == VOID).all()
 
 
-@pytest.mark.any_backend
 def test_white_matter_is_the_brightest_class_of_the_template():
     scans, class_names = load_brain_template()
     middle = scans[len(scans) // 2]
@@ -221,6 +210,7 @@ def test_white_matter_is_the_brightest_class_of_the_template():
     assert brightness == sorted(brightness)
 
 
+@pytest.mark.in_turn
 def test_a_whole_run_on_odd_sizes_prints_the_saved_models_score(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(segment, "STEPS_PER_EPOCH", 10)
     monkeypatch.setattr(segment, "PATCH_SIDE", 12)

@@ -5,6 +5,7 @@ import study
 
 
 @pytest.mark.slow
+@pytest.mark.in_turn
 def test_a_short_run_writes_the_comparison(tmp_path, capsys, monkeypatch):
     for name, value in {"PATCH": 8, "FILTERS": (2, 2, 2), "STEPS": 2, "BLOCK": 8}.items():
         monkeypatch.setattr(study, name, value)

@@ -9,7 +9,6 @@ from hub import pretrained
 PLAIN = "Ada\tB-PER\nLovelace\tI-PER\nwrote\tO\n\n#1\tO\nLondon\tB-LOC\n"
 
 
-@pytest.mark.any_backend
 @pytest.mark.parametrize(
     "text",
     [
@@ -31,7 +30,6 @@ def test_files_as_people_save_them(text, tmp_path):
     assert tag_ids(sentences) == (["O", "B-LOC", "I-LOC", "B-PER", "I-PER"], [[3, 4, 0], [0, 1]])
 
 
-@pytest.mark.any_backend
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -52,6 +50,7 @@ def test_faults_are_named(content, words, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.in_turn
 def test_a_whole_run_learns_a_repeated_text(tmp_path, capsys, monkeypatch):
     pretrained(transformers.AutoTokenizer, tag_entities.ENCODER)
     monkeypatch.setattr(tag_entities, "MAX_PIECES", 4)

@@ -11,8 +11,7 @@ from support import BACKEND, array, close
 import kerasx
 from kerasx.images.cell_overlaps import overlaps
 from kerasx.images.tiling import Tiling
-from kerasx.runtime import execution
-from kerasx.testing.common import tensor
+from kerasx.testing.common import call_with_unknown_sizes, tensor
 
 random = np.random.default_rng(0)
 SIDES = st.integers(1, 9)
@@ -131,12 +130,13 @@ def test_mistakes_are_explained(true_shape, options, words):
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="only TensorFlow traces with unknown sizes")
+@pytest.mark.each_backend
 def test_sizes_must_be_static_but_not_the_batch():
     import tensorflow as tf
 
     images = tensor(np.ones((2, 4, 4, 1)))
     with pytest.raises(ValueError, match="static"):
-        execution.call_with_unknown_sizes(lambda x: kerasx.area_error(x, x), images)
+        call_with_unknown_sizes(lambda x: kerasx.area_error(x, x), images)
     signature = [tf.TensorSpec((None, 4, 4, 1))]
     close(
         tf.function(lambda x: kerasx.area_error(x, 3 * x[:, 1:]), input_signature=signature)(

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from keras import ops
 from scipy import ndimage
 from scipy.special import expit
-from support import BACKEND, array, close
+from support import BACKEND, array, close, with_unknown_sizes
 
 import kerasx
-from kerasx.core.convert import dtype_of
-from kerasx.core.masks import attach_mask, read_mask
-from kerasx.runtime import execution
+from kerasx.backend import backend
+from kerasx.backend.masks import attach_mask
+from kerasx.base.tensors import dtype_of
 from kerasx.testing import check_layer
 from kerasx.testing.common import tensor, through_file
 
@@ -147,7 +147,7 @@ def test_padding_changes_nothing(kind, start, length, seed):
     expected[:1, spans[0]] = FORMULAS[kind](layer.get_weights(), *real)
     output = layer(*padded)
     close(output, expected, atol=1e-5)
-    close(read_mask(output), expected[..., 0] != 0)
+    close(backend.mask_of(output), expected[..., 0] != 0)
 
 
 @pytest.mark.parametrize("kind", [SE, CBAM])
@@ -191,6 +191,7 @@ def padded_signals(fill):
 
 
 @pytest.mark.slow
+@pytest.mark.each_backend
 def test_compiled_training_ignores_nan_under_the_mask():
     def trained(inputs, jit):
         keras.utils.set_random_seed(0)
@@ -210,6 +211,7 @@ def test_compiled_training_ignores_nan_under_the_mask():
 
 
 @pytest.mark.slow
+@pytest.mark.each_backend
 def test_masks_and_scores_survive_saving(tmp_path):
     model, inputs = stacked(keras.layers.Masking), padded_signals(0)
     output, scores = map(array, model([inputs[0][:1, :4], inputs[1][:1, :2]]))
@@ -236,6 +238,7 @@ def test_conformance(kind, shape):
 
 
 @pytest.mark.slow
+@pytest.mark.each_backend
 def test_channels_first_with_unknown_sizes():
     model = stacked(keras.layers.Identity, (4, None, None), (6, None, None), channel_axis=1)
     assert [x.shape for x in model.outputs] == [(None, 4, None, None), (None, 1, None, None)]
@@ -246,7 +249,7 @@ def test_channels_first_with_unknown_sizes():
     def run(*inputs):
         return model([ops.moveaxis(x, -1, 1) for x in inputs])
 
-    output, scores = execution.call_with_unknown_sizes(run, tensor(x), tensor(gating))
+    output, scores = with_unknown_sizes(run, tensor(x), tensor(gating))
     close(output, np.moveaxis(numpy_gate(gate, skip, gating), -1, 1))
     close(array(scores) * np.moveaxis(skip, -1, 1), array(output))
 

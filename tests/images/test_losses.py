@@ -8,8 +8,12 @@ from skimage import data
 from support import BACKEND, close, value_and_gradient
 
 import kerasx
-from kerasx.runtime import execution, gradients
-from kerasx.testing.common import assert_gradient_matches_differences, tensor
+from kerasx.backend import backend
+from kerasx.testing.common import (
+    assert_gradient_matches_differences,
+    call_with_unknown_sizes,
+    tensor,
+)
 
 random = np.random.default_rng(0)
 TRUTH = random.random((2, 36, 36, 2))
@@ -29,21 +33,19 @@ def test_the_hand_written_gradient_reaches_both_images(samples, multi_scale):
     else:
         expected = 1 - ssim(truth, prediction, 1)
     expected.backward()
-    value, gradient = gradients.value_and_gradient(
-        lambda pair: loss(pair[0], pair[1]), tensor(batch)
-    )
+    value, gradient = backend.value_and_gradient(lambda pair: loss(pair[0], pair[1]), tensor(batch))
     close(value, expected.item())
     close(gradient, theirs.grad.numpy(), atol=1e-7, rtol=1e-3)
 
 
 def test_second_derivatives():
     def penalty(x):
-        return gradients.value_and_gradient(lambda y: kerasx.ssim_loss(TRUTH, y), x)[1] ** 2
+        return backend.value_and_gradient(lambda y: kerasx.ssim_loss(TRUTH, y), x)[1] ** 2
 
     x = torch.tensor(PREDICTION, requires_grad=True)
     value = 1 - ssim(torch.tensor(TRUTH).movedim(-1, 1), x.movedim(-1, 1), 1)
     torch.autograd.grad(value, x, create_graph=True)[0].square().sum().backward()
-    _, gradient = gradients.value_and_gradient(
+    _, gradient = backend.value_and_gradient(
         lambda x: keras.ops.sum(penalty(x)), tensor(PREDICTION)
     )
     close(gradient, x.grad.numpy(), atol=1e-9, rtol=1e-3)
@@ -124,8 +126,9 @@ def test_charbonnier_and_gradient_difference_match_numpy():
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="only TensorFlow traces with unknown sizes")
+@pytest.mark.each_backend
 def test_an_image_that_is_too_small_only_at_run_time():
     with pytest.raises(Exception, match="a side of 36, but each side must be at least 161"):
-        execution.call_with_unknown_sizes(
+        call_with_unknown_sizes(
             lambda t, p: kerasx.ms_ssim_loss(t, p), tensor(TRUTH), tensor(TRUTH)
         )

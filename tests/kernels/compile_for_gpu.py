@@ -16,7 +16,7 @@ from label_cases import CASES, Case
 from triton.backends.compiler import GPUTarget
 
 import kerasx
-from kerasx.core.checks import Checks
+from kerasx.checks import Checks
 from kerasx.kernels import confusion, softmax_sums, triton_guard
 
 
@@ -67,9 +67,9 @@ def main():
         )
         batch = case.batch(case.scores().requires_grad_(), normalized=True)
         batch = batch._replace(measure=not case.channels_first)
-        sums, _ = triton_sums.run(batch, softmax_sums.Request(case.classes < 10_000, entropy))
+        sums, _ = triton_sums.run(batch, softmax_sums.SumsRequest(case.classes < 10_000, entropy))
         sums.entropy.sum().backward()
-        triton_counts.run(batch, confusion.Request(0.5, table=case.classes == 6))
+        triton_counts.run(batch, confusion.CountRequest(0.5, table=case.classes == 6))
 
     for dtype, size, weights, scales in (
         (torch.float32, 11, None, 1),

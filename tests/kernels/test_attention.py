@@ -7,10 +7,12 @@ import torch
 from kernel_support import agree, as_tensor, first_choice, in_float64, results_and_gradient, rounded
 from support import BACKEND, array
 
-from kerasx.core.convert import cast, dtype_of
+from kerasx.backend import switch
+from kerasx.base.tensors import cast, dtype_of
 from kerasx.kernels.attention import Operands, attend, blocks
-from kerasx.runtime import switch
 from kerasx.testing.common import tensor
+
+pytestmark = pytest.mark.each_backend
 
 # Padding on the left, on the right, and a row of nothing else.
 REAL = np.array([[0, 0, 1, 1, 0, 1, 1], [1, 1, 1, 1, 0, 0, 0], [0] * 7], bool)

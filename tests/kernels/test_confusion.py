@@ -10,10 +10,12 @@ from sklearn import metrics
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.core.convert import dtype_of
-from kerasx.kernels.confusion import Request, confusion
-from kerasx.runtime import switch
+from kerasx.backend import switch
+from kerasx.base.tensors import dtype_of
+from kerasx.kernels.confusion import CountRequest, confusion
 from kerasx.testing.common import tensor
+
+pytestmark = pytest.mark.each_backend
 
 
 def compare(case, request, path):
@@ -39,7 +41,7 @@ def compare(case, request, path):
 
 
 def request_for(case, **options):
-    return Request(0.25 if case.from_logits else 0.375, **options)
+    return CountRequest(0.25 if case.from_logits else 0.375, **options)
 
 
 @TUNED_PATHS

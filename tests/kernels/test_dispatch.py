@@ -6,8 +6,8 @@ from label_cases import Case
 from support import BACKEND, ROOT, close, run_python, value_and_gradient
 
 import kerasx
-from kerasx.kernels.softmax_sums import Request, softmax_sums
-from kerasx.runtime import switch
+from kerasx.backend import switch
+from kerasx.kernels.softmax_sums import SumsRequest, softmax_sums
 
 # The interpreter also computes masked lanes, and `pytest.warns` forgets whose warning that was.
 INTERPRETER_NOISE = "ignore:invalid value encountered:RuntimeWarning"
@@ -16,13 +16,11 @@ CASE = Case("ids", 3, (5,))
 
 
 @pytest.mark.slow
-@pytest.mark.any_backend
 def test_the_switch_is_read_from_the_environment():
-    code = "from kerasx.runtime import switch; print(switch.choice)"
+    code = "from kerasx.backend import switch; print(switch.choice)"
     assert run_python(code, KERASX_KERNELS="Reference").strip() == "reference"
 
 
-@pytest.mark.any_backend
 def test_an_unknown_choice_is_refused():
     with pytest.raises(ValueError, match="KERASX_KERNELS must be one of auto, reference, cpu, gpu"):
         switch.forced("cuda").__enter__()
@@ -55,7 +53,7 @@ def assert_one_warning_and_the_right_result(words):
     for value, gradient in results:
         close(value, expected[0])
         close(gradient, expected[1])
-    assert first_choice(softmax_sums, CASE.batch(CASE.scores()), Request()) == "indexed"
+    assert first_choice(softmax_sums, CASE.batch(CASE.scores()), SumsRequest()) == "torch_ids"
 
 
 class Broken:
@@ -99,7 +97,7 @@ def test_checkpointing_works_on_first_use_and_later():
         scores = CASE.scores().requires_grad_()
         checkpoint(lambda x: loss(labels, x * 1), scores, use_reentrant=False).backward()
         close(scores.grad, expected)
-    assert first_choice(softmax_sums, CASE.batch(CASE.scores()), Request()) == "triton_sums"
+    assert first_choice(softmax_sums, CASE.batch(CASE.scores()), SumsRequest()) == "triton_sums"
 
 
 WITHOUT_TRITON = """

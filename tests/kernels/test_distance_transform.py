@@ -4,9 +4,11 @@ from kernel_support import PATHS
 from scipy import ndimage
 from support import close
 
+from kerasx.backend import switch
 from kerasx.kernels.distance_transform import distance_to
-from kerasx.runtime import switch
 from kerasx.testing.common import tensor
+
+pytestmark = pytest.mark.each_backend
 
 
 @PATHS

@@ -18,10 +18,12 @@ from label_cases import CASES, Case, cases, extremes_as_numbers
 from support import BACKEND, array, close, value_and_gradient
 
 import kerasx
-from kerasx.core.convert import cast
-from kerasx.kernels.softmax_sums import Entropy, Request, softmax_sums
-from kerasx.runtime import switch
+from kerasx.backend import switch
+from kerasx.base.tensors import cast
+from kerasx.kernels.softmax_sums import Entropy, SumsRequest, softmax_sums
 from kerasx.testing.common import tensor
+
+pytestmark = pytest.mark.each_backend
 
 FASTEST = {"reference": "reference", "cpu": "indexed"}
 FASTEST["gpu"] = {"torch": "triton_sums", "jax": "reference", "tensorflow": "indexed"}[BACKEND]
@@ -32,9 +34,9 @@ def request_for(case, kind):
     weights = tuple(np.linspace(0.5, 2, case.classes).tolist())
     weighted = Entropy(0.1, weights, weights[::-1] if case.form == "labels" else None)
     return {
-        "all": Request(True, weighted),
-        "overlap": Request(),
-        "entropy": Request(False, Entropy()),
+        "all": SumsRequest(True, weighted),
+        "overlap": SumsRequest(),
+        "entropy": SumsRequest(False, Entropy()),
     }[kind]
 
 
@@ -70,7 +72,8 @@ def expected_of(case, request):
 def compare(case, request, path):
     expected, expected_extremes, expected_gradient = expected_of(case, request)
     with switch.forced(path):
-        assert first_choice(softmax_sums, case.batch(case.scores()), request) == FASTEST[path]
+        chosen = first_choice(softmax_sums, case.batch(case.scores()), request)
+        assert chosen == FASTEST[path] or (chosen, path) == ("torch_ids", "cpu")
         sums, extremes, gradient = evaluate(case, request, case.scores(), "float32")
     assert sums.keys() == expected.keys()
     for name, values in sums.items():
@@ -92,6 +95,24 @@ def test_sums_gradient_and_extremes_match_the_reference_in_float64(case, path):
 @pytest.mark.parametrize("case", [CASES[1], CASES[2], CASES[4], CASES[10]], ids=str)
 def test_only_a_part_is_asked_for(case, kind, path):
     compare(case, request_for(case, kind), path)
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("asked", [(True, Entropy()), (True, None), (False, Entropy())], ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("ids", 4, (5, 3), channels_first=True, id_dtype="int64"),
+        Case("ids", 3, (300,), from_logits=False),
+        Case("ids", 5, ()),
+    ],
+    ids=str,
+)
+def test_plain_ids_take_the_fewest_calls(case, asked):
+    with switch.forced("cpu"):
+        chosen = first_choice(softmax_sums, case.batch(case.scores()), SumsRequest(*asked))
+    assert chosen == "torch_ids"
+    compare(case, SumsRequest(*asked), "cpu")
 
 
 @ONLY_TORCH
@@ -174,10 +195,14 @@ def test_a_logit_that_is_not_finite_gives_nan(junk, check_values, path):
 
 @ONLY_TORCH
 @TUNED_PATHS
-@pytest.mark.parametrize("case", [Case("ids", 4, (6,), void=True), Case("rows", 3, (5,))], ids=str)
+@pytest.mark.parametrize(
+    "case", [Case("ids", 4, (6,), void=True), Case("ids", 4, (6,)), Case("rows", 3, (5,))], ids=str
+)
 def test_a_second_derivative_matches_the_reference(case, path):
     def curvature(scores, dtype):
-        sums, _ = softmax_sums(case.batch(scores.requires_grad_(), dtype), request_for(case, "all"))
+        is_plain = case.form == "ids" and not case.void
+        request = SumsRequest(True, Entropy()) if is_plain else request_for(case, "all")
+        sums, _ = softmax_sums(case.batch(scores.requires_grad_(), dtype), request)
         value = (sums.overlap / (sums.predicted + 1)).sum() + sums.entropy.sum()
         torch.autograd.grad(value, scores, create_graph=True)[0].square().sum().backward()
         return scores.grad

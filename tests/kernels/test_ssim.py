@@ -18,10 +18,12 @@ from skimage import data, metrics
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.core.checks import Checks
-from kerasx.core.convert import cast, with_position_axes
+from kerasx.backend import switch
+from kerasx.base.tensors import cast, with_position_axes
+from kerasx.checks import Checks
 from kerasx.kernels.ssim import similarity
-from kerasx.runtime import switch
+
+pytestmark = pytest.mark.each_backend
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,16 +8,16 @@ from keras import ops
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.core.convert import dtype_of
+from kerasx.backend import backend
+from kerasx.base.tensors import dtype_of
 from kerasx.quantization.levels import _round_near_ties_to_even
-from kerasx.runtime import gradients
 from kerasx.testing.common import tensor
 
 X = np.random.default_rng(0).normal(size=(3, 4, 5)).astype("float32")
 
 
 def gradient(function, x):
-    return array(gradients.value_and_gradient(lambda x: ops.sum(function(x)), tensor(x))[1])
+    return array(backend.value_and_gradient(lambda x: ops.sum(function(x)), tensor(x))[1])
 
 
 def torch_levels(x, low, high, bits, axis, unsigned, affine):
@@ -61,6 +61,7 @@ def test_ties_go_to_even():
 
 
 @pytest.mark.slow
+@pytest.mark.each_backend
 def test_a_grid_that_starts_on_a_tie_is_the_same_when_compiled():
     sizes = np.random.default_rng(0).uniform(0.1, 9, 64).astype("float32")
 
@@ -167,6 +168,7 @@ def test_a_grid_that_starts_within_rounding_of_a_tie_starts_on_the_even_level():
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="elsewhere Keras computes in float32")
+@pytest.mark.each_backend
 def test_double_precision_keeps_its_levels():
     x = ops.convert_to_tensor([1 - 1e-9], "float64")
     close(kerasx.fake_quantize(x, -1, 1, 32), [1 - 1e-9], atol=3e-10, rtol=0)

@@ -107,6 +107,7 @@ def test_mixed_precision_rounds_the_float32_master():
 
 
 @pytest.mark.parametrize("jit", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.each_backend
 def test_fit_moves_the_master_copy_and_the_range_and_both_are_saved(jit):
     dense = layers.Dense(
         2,

@@ -9,9 +9,9 @@ from support import BACKEND, array, close
 
 import kerasx
 from kerasx import testing
-from kerasx.core.convert import dtype_of
-from kerasx.core.masks import attach_mask, read_mask
-from kerasx.runtime import gradients
+from kerasx.backend import backend
+from kerasx.backend.masks import attach_mask
+from kerasx.base.tensors import dtype_of
 from kerasx.testing.common import tensor, through_file
 
 RANDOM = np.random.default_rng(0)
@@ -62,6 +62,7 @@ class Batches(keras.utils.PyDataset):
         return X[4 * index : 4 * index + 4], np.zeros((4, 3))
 
 
+@pytest.mark.each_backend
 def test_forms_of_data():
     forms = [X.tolist(), list(X), tensor(X), X.reshape(3, 4, 3), [X[:5], X[5:]], Batches()]
     forms += [list(map(tuple, X)), [(X[:5], X[:5] + 1), (X[5:], X[5:] + 1)]]
@@ -88,7 +89,7 @@ def test_constant_features_and_large_offsets():
 def test_gradient_where_a_plain_feature_has_no_logarithm():
     layer, x = adapted(), X.copy()
     x[:, 1] = -1
-    _, gradient = gradients.value_and_gradient(lambda x: keras.ops.sum(layer(x)), tensor(x))
+    _, gradient = backend.value_and_gradient(lambda x: keras.ops.sum(layer(x)), tensor(x))
     close(gradient, 1 / (1 + x * [1, 0, 1]) / SCALER.scale_)
 
 
@@ -105,7 +106,7 @@ def test_padding_is_not_checked_and_keeps_its_mask():
     x[~real] = -999
     output = adapted()(attach_mask(tensor(x), tensor(real)))
     close(output, EXPECTED.reshape(x.shape) * real[..., None])
-    close(read_mask(output), real)
+    close(backend.mask_of(output), real)
 
 
 @pytest.mark.slow
@@ -132,6 +133,7 @@ def test_a_model_is_adapted_after_it_is_built_and_keeps_that_state(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(BACKEND == "torch", reason="torch raises in compiled code too")
+@pytest.mark.each_backend
 def test_under_xla_a_failed_check_gives_nan():
     model = keras.Sequential([keras.Input((3,)), kerasx.LogNormalization([0, -1])])
     model.compile(jit_compile=True)

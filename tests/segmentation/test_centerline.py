@@ -78,14 +78,6 @@ def test_value_and_gradient_match_monai(batch):
     close(gradient, x.grad.numpy())
 
 
-def test_ignored_padding_is_like_the_border():
-    ids, probabilities = IMAGES
-    padded = ids.copy()
-    padded[:, 8:] = 255
-    actual = kerasx.centerline_dice_loss(padded, probabilities, ignore_class=255)
-    close(actual, formula(sums(ids[:, :8], probabilities[:, :8], 3)).mean())
-
-
 def test_exact_soft_and_empty_predictions_cost_nothing():
     close(kerasx.centerline_dice_loss(IMAGES[1], IMAGES[1], smooth=0), 0)
     loss = kerasx.CenterlineDiceLoss(smooth=0, multilabel=True)

@@ -7,8 +7,6 @@ from skimage import measure
 
 import kerasx
 
-pytestmark = pytest.mark.any_backend
-
 
 @given(arrays("uint8", (3, 4, 5), elements=st.integers(0, 2), fill=st.nothing()), st.integers(1, 3))
 def test_both_equal_scikit_image(ids, connectivity):

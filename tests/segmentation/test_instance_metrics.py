@@ -85,6 +85,7 @@ def test_large_neighbouring_ids_stay_apart(dtype, start):
     close(kerasx.panoptic_quality(*large, ignore_class=start + 2), expected)
 
 
+@pytest.mark.each_backend
 def test_large_ids_in_tensors():
     truth, prediction = maps()
     dtype, start = ("uint32", 2**32 - 9) if BACKEND == "jax" else ("int64", 2**62)
@@ -155,6 +156,7 @@ def test_float64_arrays_are_exact_and_checked():
 @pytest.mark.skipif(BACKEND == "jax", reason="JAX has no 64-bit tensors by default")
 @pytest.mark.parametrize("dtype", ["int64", "float64"])
 @pytest.mark.parametrize("channel_axis", [None, 1, -1])
+@pytest.mark.each_backend
 def test_ids_that_share_32_bits_stay_apart(dtype, channel_axis):
     truth, prediction = maps()
     large = [((x + 2**12) * 2**32 * (x > 0)).astype(dtype) for x in (truth, prediction)]
@@ -189,7 +191,6 @@ def test_ignore_empty_leaves_out_maps_without_an_object():
     close(kerasx.object_f1_score(truth, prediction, ignore_empty=True), 1)
 
 
-@pytest.mark.any_backend
 def test_a_long_chain_of_contested_objects():
     truth, prediction = (1 + (np.arange(300_000)[None, None] + shift) // 2 for shift in (0, 1))
     # Every true object gets one of the two beside it. The first and the last predicted are single.

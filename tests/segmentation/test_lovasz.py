@@ -99,6 +99,7 @@ def test_each_gradient_is_accurate_on_a_large_image():
     close(gradient, np.diff(jaccard, prepend=0) * (1 - 2 * truth), atol=1e-12, rtol=1e-4)
 
 
+@pytest.mark.each_backend
 def test_ties_go_to_the_earlier_position_on_every_backend():
     _, gradient = value_and_gradient(kerasx.lovasz_loss, [0, 0, 1, 0], [0.5] * 4)
     close(gradient, [1 / 2, 1 / 6, -1 / 3, 0])

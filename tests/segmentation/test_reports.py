@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score, matthews_corrcoef
 from support import BACKEND, close
 
 import kerasx
-from kerasx.runtime import execution
+from kerasx.testing.common import count_compilations
 
 IDS = {"sparse_y_pred": True, "num_classes": 3}
 QUIET = {"verbose": False}
@@ -82,6 +82,7 @@ def test_one_case_is_in_memory_at_a_time(capsys):
 
 
 @pytest.mark.skipif(BACKEND != "jax", reason="only JAX compiles for each shape")
+@pytest.mark.each_backend
 def test_new_sizes_compile_nothing():
     options = {"regions": {"organ": (1, 2)}, **IDS}
     metrics = [
@@ -91,7 +92,7 @@ def test_new_sizes_compile_nothing():
     ]
     kerasx.score_cases([case(0)], metrics, **QUIET)
     cases = map(case, range(1, 9))
-    assert not execution.count_compilations(lambda: kerasx.score_cases(cases, metrics, **QUIET))
+    assert not count_compilations(lambda: kerasx.score_cases(cases, metrics, **QUIET))
 
 
 def report_of(values, ids=None):
@@ -99,7 +100,6 @@ def report_of(values, ids=None):
     return kerasx.Report([{"case": n, "class": "$a_", "dice": float(x)} for n, x in pairs])
 
 
-@pytest.mark.any_backend
 def test_summary_and_comparison():
     random = np.random.default_rng(0)
     first = random.normal(0.8, 0.1, 200)
@@ -122,7 +122,6 @@ def test_summary_and_comparison():
         report_of([1]).compare(report_of([1], ["other"]))
 
 
-@pytest.mark.any_backend
 def test_text_stays_text(tmp_path):
     report = report_of([-0.5, np.nan, 1], ["=1+1", 'a,"b"\n', "\x1b[2J"])
     report.to_csv(tmp_path / "scores.csv")

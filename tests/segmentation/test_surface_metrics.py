@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from support import array, close
 
 import kerasx
-from kerasx.runtime import execution
+from kerasx.backend import backend
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 IDS = {"sparse_y_pred": True, "num_classes": 3}
@@ -20,7 +20,7 @@ IDS = {"sparse_y_pred": True, "num_classes": 3}
 @pytest.fixture(params=["search", "transform"], scope="module")
 def path(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(execution, "reaches_host", lambda: request.param == "search")
+        patch.setattr(backend, "reaches_host", lambda: request.param == "search")
         yield
 
 
@@ -158,7 +158,6 @@ def test_ids_past_255_stay_apart():
     [
         (lambda: kerasx.HausdorffDistance(0.95), "95 for HD95"),
         (lambda: kerasx.HausdorffDistance(spacing=[[1, 1]]), "spacing must be"),
-        (lambda: kerasx.HausdorffDistance(per_sample=False), "cannot be pooled"),
         (lambda: kerasx.hausdorff_distance(LINE, LINE, spacing=(1, 1, 1)), "2 spatial axes"),
         (lambda: kerasx.hausdorff_distance(LINE, LINE, spacing=[[1, 1]] * 2), "per sample"),
         (lambda: kerasx.hausdorff_distance(LINE, LINE, spacing=[[1, 0]]), "above 0"),

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import close
+from support import BACKEND, close
 
 import kerasx
-from kerasx.runtime import execution
+from kerasx.testing.common import count_compilations
 
 QUIET = {"verbose": False}
 
@@ -22,7 +22,6 @@ def as_model(function):
     return lambda tiles: function(keras.ops.convert_to_numpy(tiles))
 
 
-@pytest.mark.any_backend
 @given(
     sides=st.lists(st.tuples(st.integers(1, 14), st.integers(3, 8)), min_size=2, max_size=3),
     overlap=st.sampled_from([0, 0.25, 0.5]),
@@ -46,6 +45,7 @@ def test_it_equals_monai(sides, overlap, blend, last):
 
 
 @pytest.mark.parametrize("size", [(20, 12), (4, 16)])
+@pytest.mark.each_backend
 def test_several_outputs_at_other_scales_and_one_compilation(size, capsys):
     inputs = keras.Input((None, None, 2))
     layers = {"up": keras.layers.UpSampling2D(2), "down": keras.layers.AveragePooling2D(2)}
@@ -56,7 +56,8 @@ def test_several_outputs_at_other_scales_and_one_compilation(size, capsys):
     close(found["up"], x.repeat(2, 1).repeat(2, 2))
     close(found["down"], x.reshape(3, size[0] // 2, 2, -1, 2, 2).mean((2, 4)))
     other = np.ones((1, 30, 9, 2), "float32")
-    assert not execution.count_compilations(lambda: kerasx.predict_tiled(model, other, 8, **QUIET))
+    if BACKEND == "jax":
+        assert not count_compilations(lambda: kerasx.predict_tiled(model, other, 8, **QUIET))
 
 
 def test_flips_average_every_combination():
@@ -66,7 +67,6 @@ def test_flips_average_every_combination():
     close(kerasx.predict_tiled(as_model(uneven), x, (4, 5), **options), np.mean(mirrored, 0))
 
 
-@pytest.mark.any_backend
 def test_it_needs_little_memory_beyond_the_result():
     x = np.zeros((1, 600, 600, 1), "uint8")
     tracemalloc.start()

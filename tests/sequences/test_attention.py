@@ -12,11 +12,12 @@ from keras import ops
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.core.masks import read_mask
+from kerasx.backend import backend, switch
 from kerasx.kernels.attention import Operands, blocks
-from kerasx.runtime import gradients, switch
 from kerasx.testing.common import assert_gradient_matches_differences, tensor, through_file
 from kerasx.testing.label_checks import masked
+
+pytestmark = pytest.mark.each_backend
 
 random = np.random.default_rng(0)
 X = random.normal(size=(3, 7, 6)).astype("float32")
@@ -90,7 +91,7 @@ def test_values_and_gradients_with_everything_at_once():
     close(scores, expected_scores.detach())
     assert not array(scores)[2].any()
     for name, given_as in {"x": x, "bias": bias}.items():
-        _, gradient = gradients.value_and_gradient(
+        _, gradient = backend.value_and_gradient(
             lambda value, name=name: ops.sum(call(**{name: value}) * tensor(UPSTREAM)),
             tensor(given_as.detach()),
         )
@@ -219,7 +220,7 @@ def test_nan_under_the_mask_reaches_no_output_and_no_gradient():
             output, _ = layer.stateless_call([table, kernel, *others], [], x, padding_mask=REAL)
             return ops.sum(output * tensor(UPSTREAM))
 
-        return gradients.value_and_gradient(loss, tensor(array(query)))
+        return backend.value_and_gradient(loss, tensor(array(query)))
 
     for spoiled, clean in zip(outcome(np.nan), outcome(0), strict=True):
         assert np.isfinite(array(clean)).all()
@@ -264,7 +265,7 @@ def test_a_stack_keeps_its_masks_and_its_shared_bias_after_loading():
     assert len(loaded.weights) == len(model.weights) == 18
     output = loaded(IDS)
     close(output[:, :4], array(model(IDS[:, :4])))
-    close(read_mask(output), IDS > 0)
+    close(backend.mask_of(output), IDS > 0)
 
 
 @pytest.mark.slow
@@ -423,6 +424,7 @@ def test_a_shared_bias_stays_shared_without_a_file(tmp_path):
 
 @pytest.mark.parametrize("mode", ["int8", "int4"])
 @pytest.mark.filterwarnings("ignore:.*(quantiz|padding)")
+@pytest.mark.full_matrix
 def test_a_quantized_model_saves_and_loads(mode):
     x = keras.Input((None, 6))
     states = kerasx.CrossAttention(2, 4)(kerasx.SelfAttention(2, 4)(x), x)

@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.runtime import gradients
+from kerasx.backend import backend
 from kerasx.testing.common import tensor, through_file
 
 TAGS = ["O", "B-a", "I-a"]
@@ -96,7 +96,7 @@ def test_values_and_gradients_equal_pytorch_crf_in_float64(length):
         )
         return found[0] + 2 * found[1]
 
-    value, gradient = gradients.value_and_gradient(total, tensor(flat))
+    value, gradient = backend.value_and_gradient(total, tensor(flat))
     close(value, (expected[0] + 2 * expected[1]).item(), atol=1e-4)
     close(gradient[:-24], slopes[0].ravel(), atol=1e-4)
     close(

@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import BACKEND, array, close
+from support import BACKEND, array, close, with_unknown_sizes
 
 import kerasx
+from kerasx.backend import backend, switch
 from kerasx.kernels.attention import blocks
-from kerasx.runtime import execution, gradients, switch
 from kerasx.testing.common import tensor, through_file
+
+pytestmark = pytest.mark.each_backend
 
 LENGTH = 11
 X = np.random.default_rng(0).normal(size=(2, LENGTH, 5)).astype("float32")
@@ -144,7 +146,12 @@ PACKED = np.arange(2 * LENGTH).reshape(2, -1) // 4
 @pytest.mark.slow
 @pytest.mark.parametrize("path", ["cpu", "gpu"])
 @pytest.mark.parametrize(
-    ("window", "segments"), [(None, None), (3, None), (None, PACKED), (5, PACKED)]
+    ("window", "segments"),
+    [
+        *(pytest.param(*x, marks=pytest.mark.full_matrix) for x in ((3, None), (None, PACKED))),
+        (None, None),
+        (5, PACKED),
+    ],
 )
 def test_gradients_of_skipping_equal_those_of_the_formula(window, segments, path):
     bias = kerasx.RelativePositionBias(4)
@@ -153,12 +160,12 @@ def test_gradients_of_skipping_equal_those_of_the_formula(window, segments, path
 
     def gradient(x):
         given = {"segment_ids": segments, "attention_bias": np.cos(np.arange(LENGTH))}
-        return gradients.value_and_gradient(lambda x: keras.ops.sum(layer(x, **given) ** 2), x)[1]
+        return backend.value_and_gradient(lambda x: keras.ops.sum(layer(x, **given) ** 2), x)[1]
 
     with switch.forced("reference"):
         expected = array(gradient(tensor(X)))
     with switch.forced(path):
-        close(execution.call_with_unknown_sizes(gradient, tensor(X)), expected, atol=1e-4)
+        close(with_unknown_sizes(gradient, tensor(X)), expected, atol=1e-4)
         if BACKEND == "tensorflow" and path == "gpu":
             import tensorflow as tf
 

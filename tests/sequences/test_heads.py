@@ -146,6 +146,7 @@ def test_token_labels_of_minus_100_count_nowhere(classes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["padding_mask", "token_ids", "keras"])
+@pytest.mark.each_backend
 def test_the_token_mask_reaches_losses_and_metrics(source):
     head = built(kerasx.TokenClassificationHead(3, pad_token_id=0))
     if source == "keras":
@@ -173,6 +174,7 @@ def test_the_token_mask_reaches_losses_and_metrics(source):
 
 
 @pytest.mark.slow
+@pytest.mark.each_backend
 def test_nan_under_padding_does_not_change_training():
     head = built(kerasx.SequenceClassificationHead(3, pooling="attention", hidden_dim=6))
     model, start = model_of(head), head.get_weights()
@@ -192,16 +194,16 @@ def test_nan_under_padding_does_not_change_training():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", HEADS)
+@pytest.mark.each_backend
 def test_a_bad_mask_in_a_step_spares_the_weights(kind):
     head = built(kind(3, hidden_dim=6))
     model, start = model_of(head), head.get_weights()
     model.compile("sgd", "mse", jit_compile=JIT)
     batch = [STATES, REAL * 7], np.zeros(head.compute_output_shape(STATES.shape), "float32")
-    if JIT:
-        assert np.isnan(model.train_on_batch(*batch))
-    else:
-        with pytest.raises(ValueError, match="padding_mask holds 7"):
-            model.train_on_batch(*batch)
+    if BACKEND == "tensorflow":
+        assert model.train_on_batch(*batch) == np.inf  # This call is where kerasx meets the model.
+    with pytest.raises(ValueError, match="padding_mask holds 7"):
+        model.train_on_batch(*batch)
     for before, after in zip(start, head.get_weights(), strict=True):
         np.testing.assert_array_equal(after, before)
 
@@ -218,6 +220,7 @@ def test_conformance(kind):
 
 @pytest.mark.slow
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="SavedModel is TensorFlow's format")
+@pytest.mark.each_backend
 def test_saved_model_takes_any_batch_and_length(tmp_path):
     import tensorflow as tf
 

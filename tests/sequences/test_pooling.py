@@ -9,8 +9,8 @@ from scipy.special import softmax
 from support import array, close
 
 import kerasx
-from kerasx.core.masks import attach_mask, read_mask
-from kerasx.runtime import gradients
+from kerasx.backend import backend
+from kerasx.backend.masks import attach_mask
 from kerasx.testing import check_layer
 from kerasx.testing.common import tensor
 
@@ -53,7 +53,7 @@ def test_nan_under_padding_leaves_the_gradient_alone(mode):
     def gradient(filler):
         states = tensor(np.where(REAL[..., None], STATES, np.float32(filler)))
         total = lambda x: keras.ops.sum(layer(x, padding_mask=REAL))  # noqa: E731
-        return array(gradients.value_and_gradient(total, states)[1])
+        return array(backend.value_and_gradient(total, states)[1])
 
     clean = gradient(0)
     assert clean[REAL].any()
@@ -81,7 +81,7 @@ def test_padding_mask_beats_token_ids_which_beat_the_keras_mask():
     close(layer(states, padding_mask=REAL, token_ids=ids), reference("mean", REAL))
     close(layer(states, token_ids=ids), reference("mean", by_ids))
     close(layer(states), reference("mean", by_keras))
-    assert read_mask(layer(states)) is None
+    assert backend.mask_of(layer(states)) is None
 
 
 @pytest.mark.parametrize("mask", [REAL.astype("int64"), REAL.astype("float32"), REAL.tolist()])

@@ -1,6 +1,8 @@
 """Lists public signatures, and finds the changes that would break a program."""
 
 import inspect
+import re
+from pathlib import Path
 
 import keras
 
@@ -77,8 +79,17 @@ def broken_promises(listed, current):
     ]
 
 
+def unannounced(faults, changelog):
+    """A break is allowed if an item of the changelog's newest release names it."""
+    newest = changelog.split("\n## ")[1]
+    items = [set(re.findall(r"`(\w+)", item)) for item in newest.split("\n- ")]
+    named = {fault: re.match(r"\S*?(\w+): (\w+)", fault).groups() for fault in faults}
+    return [x for x in faults if not any({*named[x]} - {"is"} <= item for item in items)]
+
+
 def extend_listing(path, *modules):
     current = signatures(*modules)
-    if path.exists() and (faults := broken_promises(read_listing(path), current)):
+    faults = broken_promises(read_listing(path), current) if path.exists() else []
+    if faults := unannounced(faults, (Path(__file__).parents[2] / "CHANGELOG.md").read_text()):
         raise SystemExit("\n".join(faults))
     path.write_text("".join(f"{name}{current[name]}\n" for name in sorted(current)))

@@ -11,6 +11,8 @@ from support import close
 import kerasx
 import kerasx.testing
 
+pytestmark = pytest.mark.each_backend
+
 FILES = sorted(record.FOLDER.glob("*.keras"))
 
 
@@ -32,10 +34,20 @@ def test_no_public_name_or_argument_has_gone_and_all_are_listed():
         (None, ["f: is gone"]),
     ],
 )
-@pytest.mark.any_backend
 def test_a_break_is_found(new, faults):
     current = {"f": new} if new else {}
     assert signatures.broken_promises({"f": "(a, b=1, *, c=2)"}, current) == faults
+
+
+def test_only_what_the_newest_release_names_may_break():
+    changelog = "# Changelog\n## 2\n- `f` lost `a`.\n- `g` is gone.\n## 1\n- `f` lost `b`."
+    faults = [
+        "kerasx.f: a is gone",
+        "kerasx.g: is gone",
+        "kerasx.f: b is gone",
+        "kerasx.h: a is gone",
+    ]
+    assert signatures.unannounced(faults, changelog) == faults[2:]
 
 
 def test_the_files_hold_every_registered_object():

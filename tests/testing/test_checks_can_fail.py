@@ -7,7 +7,7 @@ from keras import ops
 
 import kerasx
 from kerasx import testing
-from kerasx.core.convert import dtype_of
+from kerasx.base.tensors import dtype_of
 
 random = np.random.default_rng(0)
 STATES, MASK = random.normal(size=(3, 5, 4)), np.arange(5) < np.array([[5], [3], [2]])
@@ -168,12 +168,24 @@ class CarelessLoss(kerasx.DiceLoss):
 
 
 @pytest.mark.parametrize("fault", INVARIANTS)
+@pytest.mark.each_backend
 def test_each_invariant_catches_its_fault(fault):
     if INVARIANTS[fault] not in (None, keras.config.backend()):
         pytest.skip(f"only {INVARIANTS[fault]} can have it")
     testing.check_loss(CarelessLoss(), only=fault)
     with pytest.raises(AssertionError, match=f"failed {fault}:"):
         testing.check_loss(CarelessLoss(fault=fault), only=fault)
+
+
+def test_a_check_that_cannot_apply_says_why():
+    only = ["config", "wholly_ignored"]
+    assert testing.check_loss(kerasx.DiceLoss(), only=only) == {}
+    assert testing.check_loss(FaultyLoss(), only=only) == {
+        "wholly_ignored": "it is not built on kerasx's classes"
+    }
+    assert testing.check_layer(FaultyLayer(), STATES, only="ignored_content") == {
+        "ignored_content": "the example has no mask"
+    }
 
 
 def test_an_objects_own_options_do_not_fail_it():

@@ -4,8 +4,6 @@ from hypothesis import find, given
 
 from kerasx import testing
 
-pytestmark = pytest.mark.any_backend
-
 
 @pytest.mark.parametrize("form", testing.LABEL_FORMS)
 def test_every_form_is_drawn_in_either_kind_of_score(form):

@@ -5,6 +5,8 @@ from support import close
 
 import kerasx
 
+pytestmark = pytest.mark.each_backend
+
 random = np.random.default_rng(0)
 IDS = random.choice([0, 1, 2, 255], (2, 8, 9))
 OPTIONS = {"from_logits": True, "ignore_class": 255}
@@ -12,6 +14,7 @@ OPTIONS = {"from_logits": True, "ignore_class": 255}
 
 @pytest.mark.parametrize("size", [(8, 9), (4, 3), (3, 5)])
 @pytest.mark.parametrize("axis", [-1, 1])
+@pytest.mark.full_matrix
 def test_labels_and_weights_shrink_by_pixel_centres(size, axis):
     rows, columns = (
         ((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(size, (8, 9), strict=True)

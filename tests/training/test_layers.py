@@ -7,6 +7,8 @@ from support import array, close
 import kerasx
 from kerasx.testing.common import through_file
 
+pytestmark = pytest.mark.each_backend
+
 X = np.random.default_rng(0).normal(2, 3, (6, 5, 5, 3)).astype("float32")
 
 

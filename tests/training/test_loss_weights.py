@@ -5,6 +5,8 @@ from support import BACKEND, close
 
 import kerasx
 
+pytestmark = pytest.mark.each_backend
+
 X, Y = np.ones((4, 1), "float32"), np.zeros((4, 1), "float32")
 TRACES = []
 

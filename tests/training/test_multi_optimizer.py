@@ -8,6 +8,8 @@ import kerasx
 from kerasx import Objective, TensorSpec
 from kerasx.testing.common import mixed_policy, through_file
 
+pytestmark = pytest.mark.each_backend
+
 random = np.random.default_rng(0)
 X = random.normal(size=(10, 3)).astype("float32")
 Y = (X[:, 0] > 0).astype("int64")

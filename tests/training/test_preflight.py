@@ -8,6 +8,8 @@ from support import BACKEND, array, close
 
 import kerasx
 
+pytestmark = pytest.mark.each_backend
+
 random = np.random.default_rng(0)
 X, IDS = random.normal(size=(64, 4, 2)).astype("float32"), random.integers(0, 3, (64, 4))
 LOGITS = {"from_logits": True}

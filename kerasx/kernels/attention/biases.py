@@ -3,10 +3,9 @@
 import functools
 import operator
 
-from kerasx.core.convert import cast, dtype_of
+from kerasx.backend import Tensor, ops, per_backend
+from kerasx.base.tensors import cast, dtype_of
 from kerasx.kernels.attention.contract import HIDDEN, Operands
-from kerasx.runtime import Tensor, ops
-from kerasx.runtime.backend import per_backend
 
 
 def offsets(queries: Tensor, keys: Tensor, start: Tensor | None = None) -> Tensor:

@@ -1,17 +1,16 @@
 """Attention a block of queries at a time, each block computed again for the gradient."""
 
 import functools
+from collections.abc import Callable, Sequence
 
-from keras import ops
+import numpy as np
 
-from kerasx.core.convert import cast, dtype_of, keep, merge_axes
+from kerasx.backend import Tensor, backend, ops, per_backend
+from kerasx.base.tensors import cast, dtype_of, keep, merge_axes
 from kerasx.kernels.attention import reference
 from kerasx.kernels.attention.biases import joint_bias, offsets_as_bias
 from kerasx.kernels.attention.contract import Operands
 from kerasx.kernels.attention.spans import key_spans
-from kerasx.runtime import Tensor, execution, gradients
-from kerasx.runtime.backend import per_backend
-from kerasx.runtime.ops import read, take
 
 _BLOCK = 128
 # Up to this many scores per head, recomputing them for the gradient saves too little memory.
@@ -24,16 +23,16 @@ _USUAL_BATCH = 8  # stands in for a batch size that is not known yet
 
 
 def supports(operands: Operands) -> bool:
-    if execution.is_sharded(operands.queries):
+    if backend.is_sharded(operands.queries):
         return False
     # JAX exports with sizes that are symbols, which cannot be cut into blocks.
     return all(isinstance(x.shape[2], int | None) for x in (operands.queries, operands.keys))
 
 
-@execution.compiled
+@backend.compiled
 def run(operands: Operands) -> Tensor:
     queries, keys = ops.shape(operands.queries)[2], ops.shape(operands.keys)[2]
-    few, on_cpu = _FEW_SCORES, execution.on_cpu(operands.queries)
+    few, on_cpu = _FEW_SCORES, backend.on_cpu(operands.queries)
     if not on_cpu and not operands.is_local:
         batch, heads = operands.queries.shape[:2]
         few = max(
@@ -59,6 +58,22 @@ def run(operands: Operands) -> Tensor:
 def attend_with_bias(operands: Operands, bias: Tensor | None) -> Tensor | None:
     """Attention under one `bias` for all masks, or None where the formula is as fast."""
     return None
+
+
+@per_backend
+def map_blocks(
+    functions: Sequence[Callable[[dict[str, Tensor]], Tensor]],
+    blocks: dict[str, Tensor],
+    shared: dict[str, Tensor],
+    dtype: str,
+) -> Tensor:
+    """Stacks a function of `shared` and each slice along the first axis of `blocks`.
+
+    If there are several `functions`, `blocks["choice"]` holds the index of each slice's own.
+    Slices run one at a time, and again for the gradient, so only the inputs are kept.
+    """
+    slices = (dict(zip(blocks, x, strict=True)) for x in zip(*blocks.values(), strict=True))
+    return np.stack([functions[x.get("choice", 0)]({**x, **shared}) for x in slices])
 
 
 def _attend_directly(operands: Operands) -> Tensor:
@@ -89,7 +104,9 @@ def _attend_in_blocks(operands: Operands, size: Tensor) -> Tensor:
             matrix = ops.broadcast_to(shared.pop(name), (batch, heads, queries, columns))
             blocks[name] = _split(matrix, count, size, padding_rows)
     if "query_segments" in shared:
-        blocks["query_segments"] = ops.moveaxis(take(shared.pop("query_segments"), rows, 1), 1, 0)
+        blocks["query_segments"] = ops.moveaxis(
+            ops.take(shared.pop("query_segments"), rows, 1), 1, 0
+        )
     if "seed" in shared:
         # The generator counts its calls in the second of a seed's two numbers.
         steps = ops.pad(ops.arange(count, dtype="int32")[:, None], [[0, 0], [0, 1]])
@@ -114,7 +131,7 @@ def _attend_in_blocks(operands: Operands, size: Tensor) -> Tensor:
         return _attend_directly(Operands(**parts, dropout=operands.dropout))
 
     functions = [functools.partial(attend_block, length) for length in lengths]
-    mixed = gradients.map_blocks(functions, blocks, shared, dtype_of(operands.values))
+    mixed = map_blocks(functions, blocks, shared, dtype_of(operands.values))
     return merge_axes(ops.moveaxis(mixed, 0, 2), 2, 4)[:, :, :queries]
 
 
@@ -127,9 +144,9 @@ def _narrowed(parts: dict[str, Tensor], first: Tensor, length: Tensor) -> dict[s
         if axis == 3 and x.shape[3] is None:
             # An axis of unknown size may turn out to be 1.
             columns = ops.minimum(first + ops.arange(length, dtype="int32"), ops.shape(x)[3] - 1)
-            narrowed[name] = take(x, columns, 3)
+            narrowed[name] = ops.take(x, columns, 3)
         elif x.shape[axis] != 1:
-            narrowed[name] = read(x, first, length, axis)
+            narrowed[name] = ops.read(x, first, length, axis)
     return narrowed
 
 

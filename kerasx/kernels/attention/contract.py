@@ -6,7 +6,7 @@ In every implementation but the reference, memory is linear in the length, for t
 
 from typing import NamedTuple
 
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor
 
 # The bias of a key that may not be seen. Being finite, it leaves no row without a softmax.
 HIDDEN = -1e30

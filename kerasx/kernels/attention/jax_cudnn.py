@@ -6,18 +6,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kerasx.core.convert import keep
+from kerasx.backend import Tensor, backend
+from kerasx.backend.jax import platform
+from kerasx.base.tensors import keep
 from kerasx.kernels.attention.contract import Operands
 from kerasx.kernels.attention.padding import padding_as_feature, sees_a_key, with_equal_widths
-from kerasx.runtime import Tensor
-from kerasx.runtime.jax import execution
 
 
 def supports(operands: Operands) -> bool:
     queries = operands.queries
     is_half = queries.dtype in (jnp.float16, jnp.bfloat16)
     is_plain = operands.is_structured and operands.seed is None and queries.size > 0
-    return bool(is_half and is_plain and not execution.on_cpu() and execution.platform() != "tpu")
+    return bool(is_half and is_plain and not backend.on_cpu() and platform() != "tpu")
 
 
 def run(operands: Operands) -> Tensor | None:
@@ -28,7 +28,7 @@ def run(operands: Operands) -> Tensor | None:
         operands = padding_as_feature(operands, sees)
     inputs = [x.swapaxes(1, 2) for x in with_equal_widths(operands)]
     # Under the switch, a CPU runs the same call with JAX's own formula behind it.
-    implementation = "xla" if execution.platform() == "cpu" else "cudnn"
+    implementation = "xla" if platform() == "cpu" else "cudnn"
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs)
     if not _is_accepted(shapes, operands.causal, implementation):
         return None

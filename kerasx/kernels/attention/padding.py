@@ -1,10 +1,8 @@
 """Fits attention to fused kernels, which want equal widths, and take a causal flag or a mask."""
 
-from keras import ops
-
-from kerasx.core.convert import cast, dtype_of
+from kerasx.backend import Tensor, ops
+from kerasx.base.tensors import cast, dtype_of
 from kerasx.kernels.attention.contract import Operands
-from kerasx.runtime import Tensor
 
 _WIDTH_STEP = 8
 

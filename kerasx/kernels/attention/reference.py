@@ -1,12 +1,9 @@
 """Attention by its formula, with the whole matrix of scores."""
 
-from keras import ops
-
-from kerasx.core.convert import cast, dtype_of, keep
+from kerasx.backend import Tensor, ops
+from kerasx.base.tensors import cast, dtype_of, keep
 from kerasx.kernels.attention.biases import joint_bias
 from kerasx.kernels.attention.contract import Operands
-from kerasx.runtime import Tensor
-from kerasx.runtime.ops import uniform
 
 
 def run(operands: Operands) -> Tensor:
@@ -34,7 +31,7 @@ def probabilities(operands: Operands, bias: Tensor | None) -> Tensor:
 
 def mix(scores: Tensor, operands: Operands) -> Tensor:
     if operands.seed is not None:
-        kept = uniform(scores, operands.seed) >= operands.dropout
+        kept = ops.uniform(scores, operands.seed) >= operands.dropout
         scores = keep(scores / (1 - operands.dropout), kept)
     values = operands.values
     return _by_head(_by_group(cast(scores, dtype_of(values)), values.shape[1]) @ values, scores)

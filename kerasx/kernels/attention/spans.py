@@ -6,9 +6,9 @@ holds its stretch.
 
 from typing import NamedTuple
 
-from kerasx.core.convert import cast
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.tensors import cast
 from kerasx.kernels.attention.contract import Operands
-from kerasx.runtime import Tensor, execution, ops
 
 # More lengths would skip more of a causal triangle, but each is compiled on its own.
 _CAUSAL_LENGTHS = 8
@@ -28,7 +28,7 @@ def key_spans(operands: Operands, rows: Tensor) -> Spans | None:
     keys = ops.shape(operands.keys)[2]
     lengths = _lengths(operands, ops.shape(rows)[1], keys)
     # On torch's meta device, nothing can be chosen by value.
-    if not lengths or (execution.is_traced(rows) and not execution.is_tracing()):
+    if not lengths or (backend.is_traced(rows) and not backend.is_tracing()):
         return None
     places = rows if operands.start is None else rows + operands.start
     first, stop = 0 * rows[:, 0], 0 * rows[:, 0] + keys
@@ -56,12 +56,12 @@ def _lengths(operands: Operands, size: Tensor, keys: Tensor) -> list[Tensor]:
     if not (isinstance(size, int) and isinstance(keys, int)):
         # XLA cannot differentiate a branch on unknown sizes.
         longest = ops.minimum(longest, keys)
-        if has_segments and not execution.is_fused():
+        if has_segments and not backend.is_fused():
             return [ops.minimum(2**step * size, longest) for step in range(1, 5)] + [longest]
         return [longest] * (operands.window is not None)
     longest, shorter = min(longest, keys), []
     # Eager code on a GPU waits for the device to choose, which only segments are worth.
-    is_cheap = execution.on_cpu(operands.queries) or execution.is_fused()
+    is_cheap = backend.on_cpu(operands.queries) or backend.is_fused()
     if has_segments:
         shorter = [size << step for step in range((longest // size).bit_length())]
     elif operands.causal and longest == keys and is_cheap:

@@ -6,14 +6,13 @@ from typing import Any
 
 import torch
 
-from kerasx.core.convert import keep
+from kerasx.backend import Tensor, backend
+from kerasx.backend.torch import recomputed_gradients, seed_number
+from kerasx.base.tensors import keep
 from kerasx.kernels.attention import reference
 from kerasx.kernels.attention.biases import offsets_as_bias
 from kerasx.kernels.attention.contract import Operands
 from kerasx.kernels.attention.padding import padding_as_feature, sees_a_key, with_equal_widths
-from kerasx.runtime import Tensor, execution
-from kerasx.runtime.torch.gradients import recomputed_gradients
-from kerasx.runtime.torch.ops import seed_number
 
 
 def supports(operands: Operands) -> bool:
@@ -21,9 +20,9 @@ def supports(operands: Operands) -> bool:
     queries = operands.queries
     if not queries.numel() or not operands.keys.numel() or operands.is_local:
         return False
-    if execution.is_sharded(queries) and queries.is_cpu:
+    if backend.is_sharded(queries) and queries.is_cpu:
         return False
-    if execution.on_cpu(queries):
+    if backend.on_cpu(queries):
         return operands.seed is None and (operands.is_structured or _bias_is_a_view(operands))
     is_fused = (queries.is_cuda or queries.is_cpu) and queries.dtype != torch.float64
     return bool(is_fused and operands.is_structured)
@@ -58,7 +57,7 @@ def _with_bias_by_offset(operands: Operands) -> Tensor:
 
 def scaled_dot_product(operands: Operands, mask: Tensor | None) -> Tensor:
     """Takes the tensors, dropout and causal flag from `operands`, and all else from `mask`."""
-    on_cpu, width = execution.on_cpu(operands.queries), operands.values.shape[-1]
+    on_cpu, width = backend.on_cpu(operands.queries), operands.values.shape[-1]
     queries, keys, values = (
         with_equal_widths(operands, 1) if on_cpu else with_equal_widths(operands)
     )
@@ -118,7 +117,7 @@ class _TwiceDifferentiable(torch.autograd.Function):  # type: ignore[misc]
         return mixed.view_as(mixed)
 
     @staticmethod
-    @execution.never_compile
+    @backend.never_compile
     def backward(context: Any, upstream: Tensor) -> Any:
         if not torch.is_grad_enabled():
             return upstream, *[None] * 5

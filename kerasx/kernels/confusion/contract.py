@@ -1,4 +1,4 @@
-"""`confusion(batch: Batch, request: Request) -> tuple[Tensor, Extremes]`.
+"""`confusion(batch: Batch, request: CountRequest) -> tuple[Tensor, Extremes]`.
 
 The tensor is (4, samples, classes): true positives, false positives, false negatives and true
 negatives of each class against the rest. It is int32, unless weights enter it. Of equal scores the
@@ -7,11 +7,11 @@ first wins. Ids out of range and NaN at positions that do not count are safe.
 
 from typing import NamedTuple
 
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.decisions import Cutoff
+from kerasx.inputs.batch import Batch
+from kerasx.inputs.decisions import Cutoff
 
 
-class Request(NamedTuple):
+class CountRequest(NamedTuple):
     """How to decide, and what to count."""
 
     cutoff: Cutoff

@@ -1,28 +1,25 @@
 """Counts mutually exclusive classes by their ids, in time that does not grow with the classes."""
 
-from kerasx.core.convert import cast, dtype_of, is_float, keep
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.labels.decisions import decide
-from kerasx.core.labels.dense import is_class
-from kerasx.core.labels.extremes import Extremes
-from kerasx.kernels.confusion.contract import Request
-from kerasx.runtime import Tensor, execution, ops
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.tensors import cast, dtype_of, is_float, keep
+from kerasx.inputs.batch import Batch, Extremes, Labels, is_class
+from kerasx.inputs.decisions import decide
+from kerasx.kernels.confusion.contract import CountRequest
 
 _FEW_CELLS = 4096  # stands in for a number of positions that is not known yet
 # Up to here, fused comparisons with each class beat a scatter on a GPU, whose threads collide.
 _FEW_CLASSES = 512
 
 
-def supports(batch: Batch, request: Request) -> bool:
+def supports(batch: Batch, request: CountRequest) -> bool:
     if batch.yes_no:
         return False
-    if execution.on_cpu(batch.prediction) or not execution.is_fused():
+    if backend.on_cpu(batch.prediction) or not backend.is_fused():
         return True
     return request.table or batch.classes > _FEW_CLASSES
 
 
-def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
+def run(batch: Batch, request: CountRequest) -> tuple[Tensor, Extremes]:
     labels, extremes = decide(batch, request.cutoff)
     labels = labels.pooled() if request.pooled else labels
     return count(labels, table=request.table, weighted=request.is_weighted(batch)), extremes

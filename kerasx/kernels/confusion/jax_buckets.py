@@ -4,24 +4,23 @@ import math
 
 import numpy as np
 
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.extremes import Extremes
-from kerasx.core.weights import GivenWeights
+from kerasx.backend import Tensor, backend, switch
+from kerasx.inputs.batch import Batch, Extremes
+from kerasx.inputs.weights import GivenWeights
 from kerasx.kernels.confusion import indexed, reference
-from kerasx.kernels.confusion.contract import Request
-from kerasx.runtime import Tensor, execution, switch
+from kerasx.kernels.confusion.contract import CountRequest
 
 # Smaller batches are all padded to about this many scores.
 _LEAST_SCORES = 1 << 14
 
 
-def supports(batch: Batch, request: Request) -> bool:
-    is_eager = switch.choice == "auto" and not execution.is_tracing()
+def supports(batch: Batch, request: CountRequest) -> bool:
+    is_eager = switch.choice == "auto" and not backend.is_tracing()
     has_positions = len(batch.prediction.shape) > 2 or request.pooled
-    return is_eager and has_positions and execution.on_cpu(batch.prediction)
+    return is_eager and has_positions and backend.on_cpu(batch.prediction)
 
 
-def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
+def run(batch: Batch, request: CountRequest) -> tuple[Tensor, Extremes]:
     weights = GivenWeights(*(None if x is None else np.asarray(x) for x in batch.weights))
     batch = batch._replace(
         truth=np.asarray(batch.truth), prediction=np.asarray(batch.prediction), weights=weights
@@ -29,7 +28,7 @@ def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
     batch = batch.as_one_sample() if batch.prediction.ndim == 2 else batch
     samples, positions = len(batch.prediction), math.prod(batch.prediction.shape[1:-1])
     least = _LEAST_SCORES // max(samples * batch.classes, 1)
-    size = execution.padded_length(max(positions, least, 1))
+    size = backend.padded_length(max(positions, least, 1))
 
     def padded(x: Tensor) -> Tensor:
         flat = x.reshape(samples, positions, x.shape[-1])
@@ -46,7 +45,7 @@ def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
     return _count(batch, request)
 
 
-@execution.compiled
-def _count(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
+@backend.compiled
+def _count(batch: Batch, request: CountRequest) -> tuple[Tensor, Extremes]:
     count = indexed.run if indexed.supports(batch, request) else reference.run
     return count(batch, request)

@@ -1,17 +1,14 @@
 """The counts by their definitions. XLA fuses this form, so it is XLA's on a GPU for few classes."""
 
-from kerasx.core.arithmetic import count_true, sum_positions
-from kerasx.core.convert import both, cast, dtype_of
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.labels.decisions import decide
-from kerasx.core.labels.dense import is_class
-from kerasx.core.labels.extremes import Extremes
-from kerasx.kernels.confusion.contract import Request
-from kerasx.runtime import Tensor, ops
+from kerasx.backend import Tensor, ops
+from kerasx.base.arithmetic import count_true, sum_positions
+from kerasx.base.tensors import both, cast, dtype_of
+from kerasx.inputs.batch import Batch, Extremes, Labels, is_class
+from kerasx.inputs.decisions import decide
+from kerasx.kernels.confusion.contract import CountRequest
 
 
-def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
+def run(batch: Batch, request: CountRequest) -> tuple[Tensor, Extremes]:
     labels, extremes = decide(batch, request.cutoff)
     labels = labels.pooled() if request.pooled else labels
     return count(labels, table=request.table, weighted=request.is_weighted(batch)), extremes

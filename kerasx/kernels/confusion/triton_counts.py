@@ -10,12 +10,11 @@ import torch
 import triton
 import triton.language as tl
 
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.cleaning import Labels
-from kerasx.core.labels.extremes import Extremes
+from kerasx.backend import Tensor
+from kerasx.inputs.batch import Batch, Extremes, Labels
 from kerasx.kernels import triton_labels
 from kerasx.kernels.confusion import indexed
-from kerasx.kernels.confusion.contract import Request
+from kerasx.kernels.confusion.contract import CountRequest
 from kerasx.kernels.triton_guard import launch
 from kerasx.kernels.triton_labels import (
     POSITIONS,
@@ -30,15 +29,14 @@ from kerasx.kernels.triton_labels import (
     weights_of,
     with_tile,
 )
-from kerasx.runtime import Tensor
 
 
-def supports(batch: Batch, request: Request) -> bool:
+def supports(batch: Batch, request: CountRequest) -> bool:
     return triton_labels.takes(batch) and not isinstance(request.cutoff, tuple)
 
 
 @torch.no_grad()
-def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
+def run(batch: Batch, request: CountRequest) -> tuple[Tensor, Extremes]:
     weighted = request.is_weighted(batch)
     if request.pooled and batch.prediction.ndim == 2:
         batch = batch.as_one_sample()
@@ -71,7 +69,7 @@ def run(batch: Batch, request: Request) -> tuple[Tensor, Extremes]:
 
 
 def trial(run: Any, device: torch.device) -> list[Tensor]:
-    counts, extremes = run(triton_labels.trial_batch(device), Request(0.0))
+    counts, extremes = run(triton_labels.trial_batch(device), CountRequest(0.0))
     return [counts, extremes.prediction.finite, extremes.true_ids.rounded.high.float()]
 
 

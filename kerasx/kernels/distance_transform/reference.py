@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from kerasx.runtime import Tensor, execution, ops
+from kerasx.backend import Tensor, backend, ops
 
 
-@execution.compiled
+@backend.compiled
 def run(targets: Tensor, axes: Sequence[int], spacing: Sequence[Tensor]) -> Tensor:
     return along_each_axis(_lowest_parabola, targets, axes, spacing)
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from kerasx.backend import Tensor, backend, ops
 from kerasx.kernels.distance_transform.reference import along_each_axis
-from kerasx.runtime import Tensor, execution, ops
 
 
 def supports(targets: Tensor, axes: Sequence[int], spacing: Sequence[Tensor]) -> bool:
-    return execution.on_cpu(targets) or not execution.is_fused()
+    return backend.on_cpu(targets) or not backend.is_fused()
 
 
-@execution.compiled
+@backend.compiled
 def run(targets: Tensor, axes: Sequence[int], spacing: Sequence[Tensor]) -> Tensor:
     return along_each_axis(_lowest_parabola, targets, axes, spacing)
 

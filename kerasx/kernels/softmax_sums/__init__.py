@@ -2,9 +2,9 @@
 
 from kerasx.kernels.dispatch import Kernel
 from kerasx.kernels.softmax_sums import reference
-from kerasx.kernels.softmax_sums.contract import Entropy, Request, Sums
+from kerasx.kernels.softmax_sums.contract import Entropy, Sums, SumsRequest
 from kerasx.kernels.softmax_sums.indexed import true_log_probability
 
-softmax_sums = Kernel(reference.run, "triton_sums", "indexed")
+softmax_sums = Kernel(reference.run, "triton_sums", "torch_ids", "indexed")
 
-__all__ = ["Entropy", "Request", "Sums", "softmax_sums", "true_log_probability"]
+__all__ = ["Entropy", "Sums", "SumsRequest", "softmax_sums", "true_log_probability"]

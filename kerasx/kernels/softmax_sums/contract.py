@@ -1,4 +1,4 @@
-"""`softmax_sums(batch: Batch, request: Request) -> tuple[Sums, Extremes]`.
+"""`softmax_sums(batch: Batch, request: SumsRequest) -> tuple[Sums, Extremes]`.
 
 Ids out of range and NaN at positions that do not count are safe, for the gradient too. Position
 weights enter every sum. Sample weights do not, and the sums of a sample of weight 0 are finite but
@@ -7,7 +7,7 @@ mean nothing.
 
 from typing import NamedTuple
 
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor
 
 # A probability counts as at least this under a logarithm, as in Keras.
 LEAST_PROBABILITY = 1e-7
@@ -21,7 +21,7 @@ class Entropy(NamedTuple):
     no_weights: tuple[float, ...] | None = None  # of a no, if yes/no channels have class weights
 
 
-class Request(NamedTuple):
+class SumsRequest(NamedTuple):
     """Which sums are wanted."""
 
     overlap: bool = True

@@ -1,9 +1,9 @@
 """Cross-entropy and its focal form per position, and the sums that follow from it."""
 
-from kerasx.core.arithmetic import constant, power, sum_classes, sum_positions
-from kerasx.core.labels.cleaning import Labels, count_valid
+from kerasx.backend import Tensor, ops
+from kerasx.base.arithmetic import constant, power, sum_classes, sum_positions
+from kerasx.inputs.batch import Labels, count_valid
 from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY, Entropy, Sums
-from kerasx.runtime import Tensor, ops
 
 
 def floored_log(probability: Tensor) -> Tensor:

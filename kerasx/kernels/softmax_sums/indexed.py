@@ -7,36 +7,32 @@ position axes, since XLA neither vectorises nor works in place when it has to re
 import math
 from typing import Any
 
-from kerasx.core.arithmetic import only_channel, sum_classes, sum_positions
-from kerasx.core.convert import cast, dtype_of, flatten_positions, merge_axes, with_position_axes
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.cleaning import Labels, clean_batch
-from kerasx.core.labels.dense import dense_truth
-from kerasx.core.labels.extremes import Extremes
+from kerasx.backend import BACKEND, Tensor, backend, ops, per_backend
+from kerasx.base.arithmetic import only_channel, sum_classes, sum_positions
+from kerasx.base.tensors import cast, dtype_of, flatten_positions, merge_axes, with_position_axes
+from kerasx.inputs.batch import Batch, Extremes, Labels, clean_batch, dense_truth
 from kerasx.kernels.dispatch import allows_fast_forms
-from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY, Request, Sums
+from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY, Sums, SumsRequest
 from kerasx.kernels.softmax_sums.entropy import floored_log, log_probabilities, with_entropy
 from kerasx.kernels.softmax_sums.reference import limits_overlap
-from kerasx.runtime import BACKEND, Tensor, execution, gradients, ops
-from kerasx.runtime.backend import per_backend
 
 
-def supports(batch: Batch, request: Request) -> bool:
+def supports(batch: Batch, request: SumsRequest) -> bool:
     return is_fastest(batch.prediction)
 
 
 def is_fastest(scores: Tensor) -> bool:
     """Whether this form beats the reference, which compilers prefer, except XLA on a CPU."""
-    return not execution.is_fused() or (BACKEND != "torch" and execution.on_cpu(scores))
+    return not backend.is_fused() or (BACKEND != "torch" and backend.on_cpu(scores))
 
 
-def run(batch: Batch, request: Request) -> tuple[Sums, Extremes]:
+def run(batch: Batch, request: SumsRequest) -> tuple[Sums, Extremes]:
     labels, extremes = clean_batch(batch)
     with_log = request.entropy is not None
     overlap = predicted = support = None
     if labels.has_ids:
         overlap, predicted, log_probability = against_ids(labels, request.overlap)
-        if labels.from_logits and execution.is_fused():
+        if labels.from_logits and backend.is_fused():
             # This spares XLA the pass over the logits that `clean_batch` would have made.
             from_all_logits = predicted if request.overlap else log_probability
             extremes = extremes._replace(prediction=ops.bounds(from_all_logits))
@@ -67,7 +63,7 @@ def _against_rows(labels: Labels, log_probability: Tensor | None) -> Any:
         probability = ops.sigmoid(probability) if labels.yes_no else ops.softmax(probability, -1)
     weights = [] if labels.weights is None else [labels.unflatten(labels.weights)]
     truth = labels.unflatten(labels.truth)
-    return gradients.with_gradient(
+    return backend.with_gradient(
         _rows_forward, _rows_backward, truth, probability, constants=weights
     )
 
@@ -109,7 +105,7 @@ def against_ids(labels: Labels, with_overlap: bool) -> tuple[Tensor, Tensor, Ten
     if weights is None:
         weights = ops.ones_like(labels.truth, dtype_of(labels.prediction))
     prediction, *constants = map(labels.unflatten, (labels.prediction, labels.truth, weights))
-    overlap, predicted, log_probability = gradients.with_gradient(
+    overlap, predicted, log_probability = backend.with_gradient(
         forward, backward, prediction, constants=constants
     )
     sums = (overlap, predicted) if with_overlap else (None, None)
@@ -146,7 +142,7 @@ def _class_gradient(by_class: Tensor, factor: Tensor | None, *by_position: Tenso
 
 def _dot_classes(values: Tensor, by_class: Tensor) -> Tensor:
     """Like `sum_classes`, as a batch of products without a reshape, which XLA does fastest."""
-    if not execution.is_fused():
+    if not backend.is_fused():
         return sum_classes(values, by_class)
     shape = tuple(ops.shape(values))
     vectors = ops.broadcast_to(
@@ -158,7 +154,7 @@ def _dot_classes(values: Tensor, by_class: Tensor) -> Tensor:
 def _logits_forward(logits: Tensor, ids: Tensor, weights: Tensor) -> Any:
     shift = ops.stop_gradient(ops.highest(logits))
     exponentials = ops.exp(logits - shift[..., None])
-    if execution.is_fused():
+    if backend.is_fused():
         # It is 0, or NaN for a logit that is not finite, which then shows in every result.
         exponentials = exponentials + ops.stop_gradient(logits - logits)
     total = sum_classes(exponentials)

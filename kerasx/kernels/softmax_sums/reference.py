@@ -2,17 +2,21 @@
 
 import dataclasses
 
-from kerasx.core.arithmetic import sum_positions
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.cleaning import Labels, clean_batch
-from kerasx.core.labels.dense import dense_probabilities, dense_truth
-from kerasx.core.labels.extremes import Extremes
-from kerasx.kernels.softmax_sums.contract import Request, Sums
+from kerasx.backend import Tensor, ops
+from kerasx.base.arithmetic import sum_positions
+from kerasx.inputs.batch import (
+    Batch,
+    Extremes,
+    Labels,
+    clean_batch,
+    dense_probabilities,
+    dense_truth,
+)
+from kerasx.kernels.softmax_sums.contract import Sums, SumsRequest
 from kerasx.kernels.softmax_sums.entropy import log_probabilities, with_entropy
-from kerasx.runtime import Tensor, ops
 
 
-def run(batch: Batch, request: Request) -> tuple[Sums, Extremes]:
+def run(batch: Batch, request: SumsRequest) -> tuple[Sums, Extremes]:
     labels, extremes = clean_batch(batch)
     by_class = class_sums(labels) if request.overlap else (None, None, None)
     labels = dataclasses.replace(labels, truth=dense_truth(labels))

@@ -6,32 +6,31 @@ from typing import Any
 import torch
 import triton
 
-from kerasx.core.arithmetic import constant
-from kerasx.core.labels.batch import Batch
-from kerasx.core.labels.extremes import Extremes
-from kerasx.core.weights import GivenWeights
+from kerasx.backend import Tensor, backend
+from kerasx.backend.torch import recomputed_gradients
+from kerasx.base.arithmetic import constant
+from kerasx.inputs.batch import Batch, Extremes
+from kerasx.inputs.weights import GivenWeights
 from kerasx.kernels import triton_labels
 from kerasx.kernels.softmax_sums import reference, triton_programs
-from kerasx.kernels.softmax_sums.contract import Entropy, Request, Sums
+from kerasx.kernels.softmax_sums.contract import Entropy, Sums, SumsRequest
 from kerasx.kernels.softmax_sums.triton_programs import ROW_STATISTICS, Wanted
 from kerasx.kernels.triton_guard import attempt, launch
-from kerasx.runtime import Tensor, execution
-from kerasx.runtime.torch.gradients import recomputed_gradients
 
 
-def supports(batch: Batch, request: Request) -> bool:
+def supports(batch: Batch, request: SumsRequest) -> bool:
     learns_truth = batch.truth.requires_grad and torch.is_grad_enabled()
     return triton_labels.takes(batch) and not learns_truth
 
 
-def run(batch: Batch, request: Request) -> tuple[Sums, Extremes]:
+def run(batch: Batch, request: SumsRequest) -> tuple[Sums, Extremes]:
     *sums, partial_extremes = _SoftmaxSums.apply(batch.prediction, batch, request)
     return Sums(*sums), triton_labels.extremes_of(partial_extremes, batch, decides=False)
 
 
 def trial(run: Any, device: torch.device) -> list[Tensor]:
     batch = triton_labels.trial_batch(device)
-    sums, extremes = run(batch, Request(True, Entropy(0.1, (1.0, 2.0, 3.0, 4.0, 5.0))))
+    sums, extremes = run(batch, SumsRequest(True, Entropy(0.1, (1.0, 2.0, 3.0, 4.0, 5.0))))
     value = (sums.overlap / sums.predicted).sum() + sums.entropy.mean()
     gradient = torch.autograd.grad(value, batch.prediction)[0]
     return [*sums, gradient, extremes.prediction.finite, extremes.true_ids.rounded.high.float()]
@@ -40,7 +39,9 @@ def trial(run: Any, device: torch.device) -> list[Tensor]:
 class _Launches:
     """The arguments that the forward and the backward pass share."""
 
-    def __init__(self, batch: Batch, request: Request, statistics: Tensor | None = None) -> None:
+    def __init__(
+        self, batch: Batch, request: SumsRequest, statistics: Tensor | None = None
+    ) -> None:
         self.source, self.form = triton_labels.source_of(batch)
         self.scores, entropy = self.source[0], request.entropy
         self.samples, self.positions, classes = self.scores.shape
@@ -128,7 +129,7 @@ class _Launches:
 
 class _SoftmaxSums(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, scores: Tensor, batch: Batch, request: Request) -> Any:
+    def forward(context: Any, scores: Tensor, batch: Batch, request: SumsRequest) -> Any:
         launches = _Launches(batch, request)
         results = launches.forward()
         # Tensors go through `save_for_backward` alone, so that torch frees them after the backward
@@ -142,7 +143,7 @@ class _SoftmaxSums(torch.autograd.Function):  # type: ignore[misc]
         return results
 
     @staticmethod
-    @execution.never_compile
+    @backend.never_compile
     def backward(context: Any, *upstream: Tensor) -> Any:
         scores, truth, statistics, *weights = context.saved_tensors
         batch = context.batch._replace(

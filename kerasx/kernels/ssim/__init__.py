@@ -2,8 +2,8 @@
 
 from kerasx.kernels.dispatch import Kernel
 from kerasx.kernels.ssim import reference
-from kerasx.kernels.ssim.contract import Request, Similarity, Window
+from kerasx.kernels.ssim.contract import Similarity, Window, WindowRequest
 
 similarity = Kernel(reference.run, "triton_windows", "separable")
 
-__all__ = ["Request", "Similarity", "Window", "similarity"]
+__all__ = ["Similarity", "Window", "WindowRequest", "similarity"]

@@ -1,4 +1,4 @@
-"""`similarity(images: RawImages, request: Request) -> tuple[Similarity, PixelExtremes]`.
+"""`similarity(images: RawImages, request: WindowRequest) -> tuple[Similarity, PixelExtremes]`.
 
 Only windows that fit count. With position weights, a window's moments are over its positions of a
 weight above 0, and the window counts with the weight of its centre. NaN at positions that do not
@@ -7,13 +7,13 @@ count is safe. The values of a sample of weight 0 are finite but mean nothing.
 
 from typing import NamedTuple
 
-from kerasx.runtime import Tensor
+from kerasx.backend import Tensor
 
 # Per spatial axis, the weights of a separable window.
 Window = tuple[tuple[float, ...], ...]
 
 
-class Request(NamedTuple):
+class WindowRequest(NamedTuple):
     """The window, Wang's constants, and which results are wanted."""
 
     window: Window

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
+from kerasx.backend import Tensor, per_backend
 from kerasx.kernels.ssim.windows import shifted_sum
-from kerasx.runtime import Tensor
-from kerasx.runtime.backend import per_backend
 
 
 @per_backend
@@ -15,7 +14,7 @@ def filter_axis(x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Te
 
 @per_backend
 def convolve_axis(x: Tensor, taps: Sequence[float], axis: int, padding: int) -> Tensor:
-    """`filter_axis` for (batch, rows, columns, planes), if `execution.sums_by_matmul`."""
+    """`filter_axis` for (batch, rows, columns, planes), if `backend.sums_by_matmul`."""
     return filter_axis(x, taps, axis, padding)
 
 

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from kerasx.core.arithmetic import ratio
-from kerasx.core.convert import cast, dtype_of
-from kerasx.core.pixels import Images
+from kerasx.backend import Tensor, ops
+from kerasx.base.arithmetic import ratio
+from kerasx.base.tensors import cast, dtype_of
+from kerasx.inputs.pixels import Images
 from kerasx.kernels.ssim.contract import Window
 from kerasx.kernels.ssim.planes import Planes
 from kerasx.kernels.ssim.windows import centres, halve
-from kerasx.runtime import Tensor, ops
 
 
 class CentredPair(NamedTuple):

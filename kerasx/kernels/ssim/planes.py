@@ -3,11 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
-from kerasx.core.arithmetic import sum_positions
-from kerasx.core.convert import merge_axes
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.arithmetic import sum_positions
+from kerasx.base.tensors import merge_axes
 from kerasx.kernels.ssim.contract import Window
 from kerasx.kernels.ssim.filters import convolve_axis, filter_axis
-from kerasx.runtime import Tensor, execution, gradients, ops
 
 # A depthwise convolution vectorises across planes, and crawls with fewer than these.
 _PLANES_TO_CONVOLVE = 4
@@ -23,7 +23,7 @@ class Planes(NamedTuple):
     def for_images(cls, images: Tensor) -> "Planes":
         samples, channels = images.shape[0], images.shape[-1]
         many = samples is None or samples * channels >= _PLANES_TO_CONVOLVE
-        return cls(len(images.shape) - 2, many and execution.sums_by_matmul(images))
+        return cls(len(images.shape) - 2, many and backend.sums_by_matmul(images))
 
     @property
     def axes(self) -> range:
@@ -83,10 +83,10 @@ class Planes(NamedTuple):
 
     def window_means(self, x: Tensor, window: Window) -> Tensor:
         """`filter`, with a gradient that is as fast as the filter itself."""
-        return gradients.with_gradient(*_linear_filter(self, window), x)[0]
+        return backend.with_gradient(*_linear_filter(self, window), x)[0]
 
 
-@execution.memoized
+@backend.memoized
 def _linear_filter(planes: Planes, window: Window) -> tuple[Any, Any]:
     """Cached, so that JAX sees the same functions again and compiles them once."""
     return (

@@ -1,14 +1,14 @@
 """SSIM by Wang's formula. `torch.compile` fuses this form."""
 
-from kerasx.core.arithmetic import ratio, sum_positions
-from kerasx.core.convert import cast, dtype_of, with_position_axes
-from kerasx.core.pixels import PixelExtremes, RawImages, clean_images
-from kerasx.kernels.ssim.contract import Request, Similarity, Window
+from kerasx.backend import Tensor, ops
+from kerasx.base.arithmetic import ratio, sum_positions
+from kerasx.base.tensors import cast, dtype_of, with_position_axes
+from kerasx.inputs.pixels import PixelExtremes, RawImages, clean_images
+from kerasx.kernels.ssim.contract import Similarity, Window, WindowRequest
 from kerasx.kernels.ssim.windows import centres, halve, shifted_sum
-from kerasx.runtime import Tensor, ops
 
 
-def run(raw: RawImages, request: Request) -> tuple[Similarity, PixelExtremes]:
+def run(raw: RawImages, request: WindowRequest) -> tuple[Similarity, PixelExtremes]:
     images, extremes = clean_images(raw)
     window, axes = request.window, range(1, 1 + images.spatial_rank)
     weights = ops.ones_like(images.truth[..., :1]) if images.weights is None else images.weights
@@ -33,7 +33,7 @@ def run(raw: RawImages, request: Request) -> tuple[Similarity, PixelExtremes]:
 
 
 def _luminance_and_structure(
-    pair: list[Tensor], levels: list[Tensor], inside: Tensor, request: Request
+    pair: list[Tensor], levels: list[Tensor], inside: Tensor, request: WindowRequest
 ) -> tuple[Tensor, Tensor]:
     """Both are written as `1 - difference / total`, so that equal images give exactly 1."""
     coverage = _filter(inside, request.window)

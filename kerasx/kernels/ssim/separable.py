@@ -12,21 +12,21 @@ difference, so equal images score exactly 1.
 import functools
 from typing import Any
 
-from kerasx.core.pixels import PixelExtremes, RawImages, clean_images
-from kerasx.kernels.ssim.contract import Request, Similarity, Window
+from kerasx.backend import BACKEND, Tensor, backend
+from kerasx.inputs.pixels import PixelExtremes, RawImages, clean_images
+from kerasx.kernels.ssim.contract import Similarity, Window, WindowRequest
 from kerasx.kernels.ssim.filters import subtract_product
 from kerasx.kernels.ssim.local_statistics import CentredPair
 from kerasx.kernels.ssim.planes import Planes
 from kerasx.kernels.ssim.windows import centres
-from kerasx.runtime import BACKEND, Tensor, execution, gradients
 
 
-def supports(raw: RawImages, request: Request) -> bool:
+def supports(raw: RawImages, request: WindowRequest) -> bool:
     # torch.compile derives its own gradient, and does so better from the reference.
-    return BACKEND != "torch" or not execution.is_fused()
+    return BACKEND != "torch" or not backend.is_fused()
 
 
-def run(raw: RawImages, request: Request) -> tuple[Similarity, PixelExtremes]:
+def run(raw: RawImages, request: WindowRequest) -> tuple[Similarity, PixelExtremes]:
     images, extremes = clean_images(raw)
     pair, window = CentredPair.of(images), request.window
     if request.as_map:
@@ -44,11 +44,11 @@ def run(raw: RawImages, request: Request) -> tuple[Similarity, PixelExtremes]:
     return Similarity(*zip(*by_scale, strict=True)), extremes
 
 
-def _by_window(pair: CentredPair, request: Request, with_luminance: bool) -> Tensor:
+def _by_window(pair: CentredPair, request: WindowRequest, with_luminance: bool) -> Tensor:
     """The value of each window, in the pair's layout."""
     constants = [pair.true_mean + pair.predicted_mean, pair.true_mean - pair.predicted_mean]
     factor = pair.renormalization(request.window)
-    return gradients.with_gradient(
+    return backend.with_gradient(
         *_passes(pair.planes, request.window, request.c1, request.c2, with_luminance),
         pair.truth,
         pair.prediction,
@@ -126,7 +126,7 @@ def _passes(
 
         through_s, through_d = s * spread_back(of_s_square), d * spread_back(of_d_square)
         of_truth = None
-        if gradients.needs_gradient(truth):
+        if backend.needs_gradient(truth):
             of_truth = _add_into(spread_back(of_s + of_d), through_s, through_d)
         of_prediction = _add_into(spread_back(of_s - of_d), through_s)
         of_prediction -= through_d

@@ -5,23 +5,22 @@ from typing import Any
 import torch
 import triton
 
-from kerasx.core.pixels import PixelExtremes, RawImages
-from kerasx.core.weights import Weighting
+from kerasx.backend import Bounds, Tensor, backend, ops
+from kerasx.backend.torch import recomputed_gradients
+from kerasx.inputs.pixels import PixelExtremes, RawImages
+from kerasx.inputs.weights import Weighting
 from kerasx.kernels.ssim import reference, triton_programs
-from kerasx.kernels.ssim.contract import Request, Similarity
+from kerasx.kernels.ssim.contract import Similarity, WindowRequest
 from kerasx.kernels.ssim.triton_programs import LANES, STRIP, Form
 from kerasx.kernels.ssim.windows import make_window
 from kerasx.kernels.triton_guard import attempt, is_readable, launch, trial_values
-from kerasx.runtime import Tensor, execution, ops
-from kerasx.runtime.findings import Bounds
-from kerasx.runtime.torch.gradients import recomputed_gradients
 
 # A thread keeps four values in registers for each row of the window.
 _MOST_TAPS = 15
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8, torch.int16, torch.int32)
 
 
-def supports(raw: RawImages, request: Request) -> bool:
+def supports(raw: RawImages, request: WindowRequest) -> bool:
     learns_truth = raw.truth.requires_grad and torch.is_grad_enabled()
     return (
         is_readable(raw.truth, raw.prediction, raw.weighting.by_sample)
@@ -34,7 +33,7 @@ def supports(raw: RawImages, request: Request) -> bool:
     )
 
 
-def run(raw: RawImages, request: Request) -> tuple[Similarity, PixelExtremes]:
+def run(raw: RawImages, request: WindowRequest) -> tuple[Similarity, PixelExtremes]:
     truth, prediction, values, extremes = raw.truth, raw.prediction, [], []
     for scale in range(request.scales):
         if scale:
@@ -59,12 +58,12 @@ def trial(run: Any, device: torch.device) -> list[Tensor]:
     truth, noise = (trial_values((2, 20, 23, 3), device, seed) for seed in (0, 1))
     prediction = (truth + noise / 4).requires_grad_()
     raw = RawImages(truth, prediction, Weighting(None, None, None, None), "float32", True, 0.0, 1.0)
-    scales, extremes = run(raw, Request(make_window((11, 11), (1.5, 1.5)), 1e-4, 9e-4))
+    scales, extremes = run(raw, WindowRequest(make_window((11, 11), (1.5, 1.5)), 1e-4, 9e-4))
     gradient = torch.autograd.grad(100 * scales.values[0].sum(), prediction)[0]
     return [scales.values[0], gradient, extremes.prediction.finite, extremes.spans.high]
 
 
-def _halved(images: Tensor, request: Request) -> Tensor:
+def _halved(images: Tensor, request: WindowRequest) -> Tensor:
     sizes = [2 if len(taps) > 1 else 1 for taps in request.window]
     planes = images.float().permute(0, 3, 1, 2)
     return torch.nn.functional.avg_pool2d(planes, sizes, ceil_mode=True).permute(0, 2, 3, 1)
@@ -116,7 +115,7 @@ class _MeanSSIM(torch.autograd.Function):  # type: ignore[misc]
         return totals.sum(1).div_(rows * columns), extremes
 
     @staticmethod
-    @execution.never_compile
+    @backend.never_compile
     def backward(context: Any, upstream: Tensor, _: None) -> Any:
         (prediction, truth, weights, slopes), (form, constants) = (
             context.saved_tensors,
@@ -157,7 +156,9 @@ class _MeanSSIM(torch.autograd.Function):  # type: ignore[misc]
             # An infinite c1 makes the luminance term 1.
             c1 = constants[0] if form.with_luminance else torch.inf
             return list(
-                reference.run(raw, Request((form.down, form.across), c1, constants[1]))[0].values
+                reference.run(raw, WindowRequest((form.down, form.across), c1, constants[1]))[
+                    0
+                ].values
             )
 
         gradient = None if torch.is_grad_enabled() else attempt(__name__, by_kernel)

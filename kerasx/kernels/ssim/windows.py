@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from kerasx.core.convert import shifted
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base.tensors import shifted
 from kerasx.kernels.ssim.contract import Window
-from kerasx.runtime import Tensor, execution, ops
 
 
-@execution.memoized
+@backend.memoized
 def make_window(sizes: tuple[int, ...], sigmas: tuple[float, ...] | None) -> Window:
     """The taps of a Gaussian window along each axis, or of a uniform one without `sigmas`."""
     window = []

@@ -1,0 +1,1 @@
+"""Options, and the base classes of losses, metrics and layers."""

@@ -1,0 +1,125 @@
+"""Makes the snake_case function of a loss or metric class, such as `dice_loss` of `DiceLoss`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Self
+
+import keras
+
+from kerasx.backend import Tensor, backend, private
+from kerasx.base.loss import Loss
+from kerasx.base.loss_sums import Addable
+from kerasx.base.metric import Metric
+from kerasx.base.options import register
+
+
+@functools.cache
+def as_function(cls: type[Loss] | type[Metric]) -> Callable[..., Tensor]:
+    """Returns `function(y_true, y_pred, sample_weight=None, **options)` for a loss or metric class.
+
+    The function has the class's name in snake_case. It saves with a model if the class is
+    registered, and under the same package.
+
+    Args:
+        cls: A subclass of `Loss` or `Metric`.
+
+    Returns:
+        A function that gives the loss, or the metric's score, of one batch.
+
+    Examples:
+        >>> class MissRate(kerasx.extend.CountMetric):
+        ...     def formula(self, counts):
+        ...         return counts.fn / (counts.tp + counts.fn)
+        >>> miss_rate = kerasx.extend.as_function(MissRate)
+        >>> float(miss_rate([1, 1], [0.9, 0.6], threshold=0.7))
+        0.5
+    """
+    if not (inspect.isclass(cls) and issubclass(cls, Loss | Metric)):
+        raise TypeError(
+            f"as_function: cls must be a subclass of kerasx.extend.Loss or Metric; got {cls!r}."
+        )
+    return LossFunction(cls, cls._default_name) if issubclass(cls, Loss) else _metric_function(cls)
+
+
+@register
+class LossFunction(Addable):
+    """The function form of a loss class.
+
+    It is a `Loss` object, because Keras would wrap a plain function and drop its masks, position
+    weights and single channel.
+    """
+
+    def __init__(self, loss_class: type[Loss], name: str) -> None:
+        super().__init__(name)
+        self.loss_class = loss_class
+        summary = f"Computes `{loss_class.__name__}(**options)(y_true, y_pred, sample_weight)`."
+        _describe(self, loss_class, name, summary)
+
+    @backend.never_compile
+    def __call__(
+        self, y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any
+    ) -> Tensor:
+        return self.loss_class(**options)(y_true, y_pred, sample_weight)
+
+    def __repr__(self) -> str:
+        return f"<function {self.__module__.partition('.')[0]}.{self.name}>"
+
+    def get_config(self) -> dict[str, Any]:
+        return {"loss_class": keras.saving.get_registered_name(self.loss_class), "name": self.name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        loss_class = keras.saving.get_registered_object(config["loss_class"])
+        if loss_class is None:
+            raise ValueError(
+                f"{config['name']}: its class {config['loss_class']!r} is not registered. Import "
+                "the module that defines it before loading, or pass it in custom_objects."
+            )
+        return cls(loss_class, config["name"])
+
+
+def _metric_function(cls: type[Metric]) -> Callable[..., Tensor]:
+    @backend.never_compile
+    def function(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any) -> Tensor:
+        is_wrapped, weights = private.wrapper_call()
+        for name in options.keys() & {*cls._not_for_function, *cls._dropped_options}:
+            if not is_wrapped:
+                raise TypeError(f"{function.__name__}: it has no option {name}. Leave it out.")
+            del options[name]  # A saved wrapper passes whatever it was made with.
+        score = cls._for_function(options)._score_batch(y_true, y_pred, sample_weight)
+        if weights is not None and sum(n != 1 for n in getattr(weights, "shape", ())) > len(
+            score.shape
+        ):
+            raise ValueError(
+                f"{function.__name__}: Keras cannot apply sample weights or a mask to this "
+                f"function's result. Pass {cls.__name__}() to compile() instead."
+            )
+        return score
+
+    summary = f"Computes `{cls.__name__}` of one batch. In `compile(metrics=)`, use the class."
+    _describe(function, cls, cls._default_name, summary)
+    function.metric_class = cls  # type: ignore[attr-defined]
+    package, is_registered, _ = keras.saving.get_registered_name(cls).partition(">")
+    if is_registered:
+        keras.saving.register_keras_serializable(package)(function)
+    return function
+
+
+def _describe(function: Any, cls: type, name: str, summary: str) -> None:
+    """Gives `function` its name, and the signature and docstring that follow from `cls`."""
+    positional = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    tensors = [
+        inspect.Parameter("y_true", positional),
+        inspect.Parameter("y_pred", positional),
+        inspect.Parameter("sample_weight", positional, default=None),
+    ]
+    options = [
+        x if x.kind is x.VAR_KEYWORD else x.replace(kind=x.KEYWORD_ONLY)
+        for x in inspect.signature(cls).parameters.values()
+        if x.name not in getattr(cls, "_not_for_function", ())
+    ]
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = cls.__module__
+    function.__signature__ = inspect.Signature(tensors + options)
+    function.__doc__ = f"{summary}\n\n{cls.__doc__}"

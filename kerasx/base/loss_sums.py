@@ -1,0 +1,250 @@
+"""Weighted sums of losses, and the operators that make them."""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from kerasx.backend import Tensor, backend, ops, private
+from kerasx.base import parsers
+from kerasx.base.options import register
+from kerasx.base.tensors import cast, dtype_of, keep, shape_text, to_tensor
+from kerasx.checks import Checks
+from kerasx.checks.compiled import is_in_step
+
+UNREDUCED = (None, "none")
+
+
+class Addable(keras.losses.Loss):  # type: ignore[misc]
+    """Gives a loss `+`, `*` and `/` by a number, and `sum()`."""
+
+    # Makes a NumPy scalar on the left of `*` defer to `__rmul__`.
+    __array_ufunc__ = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "call" in vars(cls):
+            raise TypeError(
+                f"{cls.__name__}: its call() would never run, since a kerasx loss reads, weights "
+                "and reduces in one step. Override terms() or formula(), as kerasx.extend "
+                "describes; to scale a loss, multiply it by a number."
+            )
+
+    def __add__(self, other: Any) -> "WeightedSumLoss":
+        return _combine((self, 1.0), (other, 1.0))
+
+    def __radd__(self, other: Any) -> "WeightedSumLoss":
+        if isinstance(other, int) and other == 0:
+            return _combine((self, 1.0))
+        return _combine((other, 1.0), (self, 1.0))
+
+    def __mul__(self, factor: Any) -> "WeightedSumLoss":
+        return _combine(
+            (self, parsers.parse(type(self).__name__, "a factor", factor, parsers.signed_factor))
+        )
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "WeightedSumLoss":
+        divisor = parsers.parse(type(self).__name__, "a divisor", divisor, parsers.positive)
+        return _combine((self, 1 / divisor))
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        """The same as calling the loss, which reads, weights and reduces in one step."""
+        return self(y_true, y_pred)
+
+
+@register
+class WeightedSumLoss(Addable):
+    """The weighted sum of several losses, as made by `+`, `*` and `sum()`.
+
+    Each term reads the labels, checks them and reduces by its own options.
+    `LossWeightScheduler` changes the weights during training.
+
+    Args:
+        losses: Whatever `compile()` takes as a loss: objects, functions or Keras's names.
+        weights: One number per loss; 1 each by default.
+        name: The name in logs.
+
+    Call arguments:
+        y_true: In a shape that every term takes.
+        y_pred: Likewise.
+        sample_weight: Passed to every term.
+
+    Returns:
+        A scalar tensor, or `(batch,)` if every term has `reduction=None`.
+
+    Examples:
+        >>> loss = kerasx.DiceLoss() + 0.5 * kerasx.FocalLoss()
+        >>> loss.weights
+        (1.0, 0.5)
+    """
+
+    def __init__(self, losses: Any, weights: Any = None, *, name: str | None = None) -> None:
+        owner = type(self).__name__
+        self.losses = parsers.parse(owner, "losses", losses, parsers.sequence(as_loss))
+        weights = [1.0] * len(self.losses) if weights is None else weights
+        self._weights: tuple[float, ...] = parsers.parse(
+            owner, "weights", weights, parsers.sequence(parsers.signed_factor)
+        )
+        self._variable: keras.Variable | None = None
+        self._has_fixed_trace = False  # whether some compiled step holds the weights as constants
+        if len(self.weights) != len(self.losses):
+            raise ValueError(
+                f"{owner}: got {len(self.weights)} weights for {len(self.losses)} losses."
+            )
+        if len({loss.reduction in UNREDUCED for loss in self.losses}) > 1:
+            raise ValueError(f"{owner}: pass reduction=None to every term or to none.")
+        super().__init__(name or "weighted_sum_loss", self.losses[0].reduction)
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        """The current weight of each term."""
+        return self._weights
+
+    def _as_variable(self) -> keras.Variable:
+        """Moves the weights into a variable, so that steps traced from now on see them change."""
+        if self._variable is None:
+            dtype = keras.backend.result_type("float32", *(loss.dtype for loss in self.losses))
+            self._variable = keras.Variable(
+                np.array(self._weights), dtype=dtype, trainable=False, autocast=False
+            )
+        return self._variable
+
+    def _set_weights(self, weights: Sequence[float]) -> None:
+        self._as_variable().assign(np.array(weights))
+        self._weights = tuple(weights)
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        # A loss's function form has no options of its own, and always checks.
+        if any(getattr(x, "check_values", isinstance(x, Addable)) for x in self.losses):
+            return self._checked_sum(y_true, y_pred, sample_weight)
+        return self._sum(y_true, y_pred, sample_weight)
+
+    @backend.never_compile
+    def _checked_sum(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        """All terms share one wait for the device."""
+        with Checks(type(self).__name__):
+            return self._sum(y_true, y_pred, sample_weight)
+
+    def _sum(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        values, passed = self._values(y_true, y_pred, sample_weight)
+        if len({len(value.shape) for value in values}) > 1:
+            raise ValueError(
+                f"{type(self).__name__}: the terms have the shapes "
+                f"{', '.join(map(shape_text, values))}, which cannot be added. Reduce them."
+            )
+        dtype = keras.backend.result_type("float32", *map(dtype_of, values))
+        weights = self._weights_in_step(values[0], dtype)
+        first, *others = (cast(v, dtype) * w for v, w in zip(values, weights, strict=True))
+        total = sum(others, first)
+        # A weight of 0 or less would turn a failed term's infinity into NaN, or into the best loss.
+        return total if passed is None else ops.where(passed, total, math.inf)
+
+    def _values(self, y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[list[Tensor], Tensor]:
+        """Each term's value, and whether all passed their checks: None if a failure has raised."""
+        own = {
+            at: loss(y_true, y_pred, sample_weight)
+            for at, loss in enumerate(self.losses)
+            if isinstance(loss, Addable)
+        }
+        passed = None
+        if own and backend.defers_failures and is_in_step():
+            passed = ~ops.any(ops.stack([ops.any(x == math.inf) for x in own.values()]))
+            # Labels that have failed a check would give Keras's losses a gradient of NaN.
+            if len(own) < len(self.losses):
+                y_true, sample_weight = (_zero_unless(passed, x) for x in (y_true, sample_weight))
+
+        def of_keras(loss: keras.losses.Loss) -> Tensor:
+            return loss(y_true, y_pred, weights_for(loss, y_true, y_pred, sample_weight))
+
+        return [own[at] if at in own else of_keras(x) for at, x in enumerate(self.losses)], passed
+
+    def _weights_in_step(self, like: Tensor, dtype: str) -> Sequence[Tensor]:
+        if self._variable is None:
+            if backend.is_traced(like) and not private.in_symbolic_scope():
+                self._has_fixed_trace = True
+            return self._weights
+        weights = ops.convert_to_tensor(self._variable)
+        if backend.is_traced(like) and backend.is_compiled_in(weights):
+            # JAX would compile in a variable that is not among the model's own, as in a second
+            # model that shares this loss. That one asks the host for the current weights.
+            weights = backend.on_host(lambda _: self._weights, weights.shape, dtype, like)
+        return list(ops.unstack(cast(weights, dtype)))
+
+    def get_config(self) -> dict[str, Any]:
+        losses = list(map(serialized_loss, self.losses))
+        return {"losses": losses, "weights": self.weights, "name": self.name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        losses = [keras.saving.deserialize_keras_object(loss) for loss in config["losses"]]
+        return cls(**{**config, "losses": losses})
+
+
+def _zero_unless(passed: Tensor, x: Any) -> Any:
+    return keep(x, passed) if ops.is_tensor(x) and backend.is_traced(x) else x
+
+
+class _FunctionTerm(keras.losses.Loss):  # type: ignore[misc]
+    """A plain function of `(y_true, y_pred)`. Keras's own wrapper is not public."""
+
+    def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__(getattr(function, "__name__", type(function).__name__))
+        self.function = function
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        # Without this, a single channel would be broadcast against the other's last axis.
+        if len(y_true.shape) + 1 == len(y_pred.shape) and y_pred.shape[-1] == 1:
+            y_true = y_true[..., None]
+        elif len(y_pred.shape) + 1 == len(y_true.shape) and y_true.shape[-1] == 1:
+            y_pred = y_pred[..., None]
+        return self.function(y_true, y_pred)
+
+
+def as_loss(value: Any) -> Any:
+    """The parser of an option that takes whatever `compile()` takes as a loss."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            value = keras.losses.get(value)
+    if isinstance(value, keras.losses.Loss):
+        return value
+    is_metric = isinstance(value, keras.metrics.Metric) or hasattr(value, "metric_class")
+    if is_metric or isinstance(value, type) or not callable(value):
+        raise TypeError('a Loss instance, a loss function or its name, such as DiceLoss() or "mae"')
+    return _FunctionTerm(value)
+
+
+def serialized_loss(loss: keras.losses.Loss) -> Any:
+    return keras.saving.serialize_keras_object(
+        loss.function if isinstance(loss, _FunctionTerm) else loss
+    )
+
+
+def _combine(*parts: tuple[Any, float]) -> WeightedSumLoss:
+    terms = []
+    for loss, factor in parts:
+        if isinstance(loss, WeightedSumLoss):
+            terms += [
+                (term, factor * weight)
+                for term, weight in zip(loss.losses, loss.weights, strict=True)
+            ]
+        else:
+            terms.append((loss, factor))
+    return WeightedSumLoss(*zip(*terms, strict=True))
+
+
+def weights_for(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
+    """Adds axes to the weights for one of Keras's losses, which broadcast from the right."""
+    if sample_weight is None or isinstance(loss, Addable):
+        return sample_weight
+    checks = Checks(WeightedSumLoss.__name__)
+    weights = to_tensor(sample_weight, "sample_weight", checks)
+    first = [cast(to_tensor(y, "a label", checks)[:1], loss.dtype) for y in (y_true, y_pred)]
+    if len(weights.shape) >= len(first[1].shape) - 1:
+        return weights
+    missing_axes = len(loss.call(*first).shape) - len(weights.shape)
+    return weights[(..., *[None] * missing_axes)]

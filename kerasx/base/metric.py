@@ -1,0 +1,273 @@
+"""The base class of metrics, whose state is a set of exact sums that can be merged."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, ClassVar, Self, TypeAlias
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from kerasx.backend import Tensor, backend, ops, private
+from kerasx.base import log_keys, parsers
+from kerasx.base.exact_sum import add_pairs, add_values
+from kerasx.base.options import CommonOptions, option
+from kerasx.base.tensors import cast, to_numpy
+from kerasx.checks import Checks, InvalidValuesError, compiled
+from kerasx.checks.call import raise_waiting_failures
+
+# Sums by name. Every metric has the scalar "weight", which is 0 until something has counted.
+Statistics: TypeAlias = dict[str, Tensor]
+# A batch's sums, and the failure of its checks if they could not raise.
+Measured: TypeAlias = tuple[Statistics, Tensor | None]
+
+# Unlike a dict, such a mapping is neither tracked nor saved by Keras.
+_NO_TOTALS: Mapping[str, keras.Variable] = MappingProxyType({})
+_RECOMPILE = "Call compile() again before the next try"
+
+
+ignore_empty_option = functools.partial(
+    option,
+    False,
+    doc="Leave out whatever has no truth, whether or not something is predicted there: a sample's "
+    "absent class, or a sample without any object.",
+    parser=parsers.flag,
+)
+
+
+def totals_in(metric: keras.metrics.Metric) -> list[keras.Variable]:
+    """All of any metric's variables but the record of its first failure."""
+    return [variable for variable in metric.variables if variable.name != compiled.RECORD_NAME]
+
+
+def on_host(
+    checks: Checks, function: Callable[..., Any], shape: Sequence[Any], dtype: str, *inputs: Tensor
+) -> Tensor:
+    """Like `backend.on_host`, but raises a clear error where the host cannot be reached."""
+    if not backend.reaches_host():
+        raise checks.error(
+            "it runs NumPy code on the host, which a step that TensorFlow compiles with XLA cannot "
+            "call. Pass jit_compile=False to compile() or tf.function (with a GPU, Keras's default "
+            "is XLA), or call update_state on the output of predict()."
+        )
+    raise_waiting_failures()
+    return backend.on_host(function, shape, dtype, *inputs)
+
+
+class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
+    """The base of any streaming metric. A subclass defines `measure` and `score`.
+
+    It brings options, saving, checks, exact state and `merge_state`. Set `direction` to `"up"` or
+    `"down"` in the subclass, so that Keras's callbacks know which way the score improves.
+
+    Examples:
+        >>> class MeanConfidence(kerasx.extend.LabelOptions, kerasx.extend.Metric):
+        ...     def measure(self, y_true, y_pred, sample_weight, checks):
+        ...         labels = kerasx.extend.read_labels(self, y_true, y_pred, sample_weight, checks)
+        ...         top = keras.ops.max(labels.probabilities, axis=-1, keepdims=True)
+        ...         weights = labels.total_weights
+        ...         return {"top": keras.ops.sum(top * weights), "weight": keras.ops.sum(weights)}
+        ...
+        ...     def score(self, totals):
+        ...         return totals["top"] / totals["weight"]
+        >>> float(MeanConfidence()([0, 1], [[1.0, 0.0], [0.5, 0.5]]))
+        0.75
+    """
+
+    direction: ClassVar[str | None] = None
+    # Options of the streaming state, which the function form does not take.
+    _not_for_function: ClassVar[tuple[str, ...]] = ()
+
+    _result_doc: ClassVar[str] = """
+    Returns:
+        A scalar tensor.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if vars(cls).get("direction") is not None:
+            ways = parsers.one_of("up", "down")
+            private.set_direction(
+                cls, parsers.parse(cls.__name__, "direction", cls.direction, ways)
+            )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        keras.metrics.Metric.__init__(self, self.dtype, self.name)
+        self._record: compiled.Record | None = None
+        self._totals: Mapping[str, keras.Variable] = _NO_TOTALS
+        # Whether a model's steps update this metric, and a number for the output that they pass.
+        self._is_in_model, self._output = False, 0
+
+    def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+        """Returns a dict of sums over one batch, which are added to the totals of the same names.
+
+        Each sum keeps its shape from batch to batch. One must be the scalar `"weight"`, which is
+        above 0 once anything has counted.
+
+        Args:
+            y_true: As the caller passed it: a tensor, an array or a list.
+            y_pred: Likewise.
+            sample_weight: Likewise, or None.
+            checks: The checks of this call.
+        """
+        raise NotImplementedError(f"{self._owner} must define measure().")
+
+    def score(self, totals: Statistics) -> Tensor:
+        """Returns the result. While the total `"weight"` is 0, the metric reports 0 instead.
+
+        Args:
+            totals: The sums from `measure`, added up over all batches.
+        """
+        raise NotImplementedError(f"{self._owner} must define score().")
+
+    def _as_logged(self, score: Tensor, totals: Statistics | None) -> Any:
+        """The result as Keras logs it. `totals` is None before the first update."""
+        return score
+
+    @backend.never_compile
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        """Adds a batch. Inside `fit()`, only `weighted_metrics=` get a `sample_weight`."""
+        is_symbolic = private.in_symbolic_scope()
+        if is_symbolic or backend.is_tracing():
+            self._is_in_model, self._output = True, id(y_pred)
+            log_keys.start_step()
+        try:
+            statistics, failure = self._statistics_to_add(y_true, y_pred, sample_weight)
+        except (TypeError, ValueError) as error:
+            if is_symbolic:
+                error.add_note(f"{_RECOMPILE}, since Keras builds metrics only once.")
+            raise
+        self._make_state([{name: tuple(sums.shape) for name, sums in statistics.items()}])
+        if is_symbolic:
+            # torch would keep sums from its meta device, and fail on them if Keras tries again.
+            return
+        add_values([(variable, statistics[name]) for name, variable in self._totals.items()])
+        if self._record is not None and failure is not None:
+            self._record.add(failure)
+
+    @backend.never_compile
+    def result(self) -> Any:
+        """The score of everything since the last reset; 0 before any data.
+
+        It raises if a check has failed since then in a compiled step, where it could not raise.
+        """
+        if self._record and not compiled.is_in_step() and (message := self._record.message()):
+            raise InvalidValuesError(message)
+        if not self._totals:
+            return self._as_logged(ops.zeros((), self._sum_dtype), None)
+        totals = {
+            name: cast(ops.sum(pair, 0), self._sum_dtype)
+            for name, pair in self._state_pairs().items()
+        }
+        result = self._as_logged(self._score_or_zero(totals), totals)
+        if self._is_in_model and (backend.is_tracing() or private.in_symbolic_scope()):
+            log_keys.note_result(self, self._output, result)
+        return result
+
+    def merge_state(self, others: "Metric | Iterable[Metric]") -> None:
+        """Adds what other metrics have seen to this one's state. They stay as they are.
+
+        Args:
+            others: One metric or several, of the same class and options.
+        """
+        others = [others] if isinstance(others, keras.metrics.Metric) else list(others)
+        for other in others:
+            if type(other) is not type(self):
+                raise TypeError(
+                    f"{self._owner}: cannot merge a {type(other).__name__}. Pass metrics of the "
+                    "same class."
+                )
+            ours, theirs = self.get_config(), other.get_config()
+            for key in ours.keys() - {"name", "check_values"}:
+                if ours[key] != theirs[key]:
+                    raise ValueError(
+                        f"{self._owner}: cannot merge {other.name!r}, which has "
+                        f"{key}={theirs[key]!r} where this one has {ours[key]!r}."
+                    )
+        self._add([other._state_pairs() for other in others if other.variables])
+
+    def __reduce__(self) -> Any:
+        """Keras's copy has no variables yet, so it would lose the state."""
+        pairs = {name: to_numpy(pair).copy() for name, pair in self._state_pairs().items()}
+        return _with_state, (super().__reduce__(), pairs)
+
+    def _checked_statistics(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Measured:
+        with Checks(self._owner, self.check_values) as checks:
+            sums = self.measure(y_true, y_pred, sample_weight, checks)
+            are_tensors = isinstance(sums, dict) and all(map(ops.is_tensor, sums.values()))
+            if not are_tensors or "weight" not in sums or len(sums["weight"].shape):
+                raise checks.error(
+                    'measure() must return a dict of tensors, with the scalar sum "weight".'
+                )
+            weight = checks.enforce(cast(sums["weight"], self._sum_dtype))
+        return {**sums, "weight": checks.mark(weight)}, checks._failure
+
+    # What `update_state` adds to the state. Count metrics take it from a cache if they can.
+    _statistics_to_add = _checked_statistics
+
+    def _score_or_zero(self, totals: Statistics) -> Tensor:
+        """The score, but 0 before any data, and NaN if the total weight is negative or NaN."""
+        weight = totals["weight"]
+        return ops.where(weight > 0, self.score(totals), weight**0.5)
+
+    @classmethod
+    def _for_function(cls, options: dict[str, Any]) -> Self:
+        return cls(**options)
+
+    def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        """The result of the function form. It needs no variable, so it works in compiled code."""
+        statistics, _ = self._checked_statistics(y_true, y_pred, sample_weight)
+        return self._score_or_zero({key: cast(x, self._sum_dtype) for key, x in statistics.items()})
+
+    def _state_pairs(self) -> Statistics:
+        """Each total as the pair of floats in which `exact_sum` keeps it."""
+        return {name: ops.convert_to_tensor(variable) for name, variable in self._totals.items()}
+
+    def _exact_total(self, name: str) -> NDArray[np.float64]:
+        total: NDArray[np.float64] = to_numpy(self._state_pairs()[name]).sum(
+            axis=0, dtype=np.float64
+        )
+        return total
+
+    def _add(self, additions: list[Statistics]) -> None:
+        """Adds other states, as `exact_sum` pairs, or nothing if one of them does not fit."""
+        self._make_state(
+            [{name: tuple(x.shape[1:]) for name, x in pairs.items()} for pairs in additions]
+        )
+        for name, variable in self._totals.items():
+            for pairs in additions:
+                variable.assign(add_pairs(ops.convert_to_tensor(variable), pairs[name]))
+
+    def _make_state(self, shapes: list[dict[str, tuple[int, ...]]]) -> None:
+        """Makes the variables on first use, and raises unless sums of these `shapes` fit them."""
+        if self._totals:
+            shapes.insert(0, {name: x.shape[1:] for name, x in self._totals.items()})
+        for other in shapes[1:]:
+            if other != shapes[0]:
+                raise ValueError(
+                    f"{self._owner}: the number of classes has changed (state of shapes "
+                    f"{shapes[0]}, then {other}). Use one metric object per output."
+                )
+        if shapes and not self._totals:
+            if private.in_stateless_scope() and not private.in_symbolic_scope():
+                raise ValueError(
+                    f"{self._owner}: a stateless update needs state, which the first ordinary "
+                    f"update makes. If fit() failed before: {_RECOMPILE.lower()}."
+                )
+            new = functools.partial(self.add_variable, initializer="zeros", dtype=self.dtype)
+            self._totals = MappingProxyType(
+                {name: new((2, *shape), name=name) for name, shape in sorted(shapes[0].items())}
+            )
+            if backend.defers_failures:
+                named = functools.partial(new, dtype="float32", name=compiled.RECORD_NAME)
+                self._record = compiled.Record(named)
+
+
+def _with_state(reduced: Any, pairs: dict[str, NDArray[Any]]) -> Metric:
+    rebuild, arguments = reduced
+    metric: Metric = rebuild(*arguments)
+    if pairs:
+        metric._add([{name: ops.convert_to_tensor(x, metric.dtype) for name, x in pairs.items()}])
+    return metric

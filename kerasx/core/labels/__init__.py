@@ -1,1 +1,0 @@
-"""Reads `y_true` and `y_pred` in every label form, for all class-wise losses and metrics."""

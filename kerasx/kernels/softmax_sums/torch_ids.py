@@ -72,7 +72,6 @@ class _SumsOfIds(torch.autograd.Function):  # type: ignore[misc]
             return *recomputed_gradients(by_formula, [scores], upstream), None, None
         of_overlap, of_predicted, _, of_entropy = upstream
         of_log = None if of_entropy is None else of_entropy.neg().view(-1, 1, 1)
-        gradient = gradient_against_ids(
-            batch.classes, None, *saved, of_overlap, of_predicted, of_log
-        )
+        slopes = of_overlap, of_predicted, of_log
+        gradient = gradient_against_ids(batch.classes, None, *saved, *slopes)
         return gradient.view(scores.shape), None, None

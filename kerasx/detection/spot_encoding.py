@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kerasx.base import limits, parsers
 from kerasx.checks import ROUNDING, Checks
-from kerasx.detection.point_reader import read_finite_array, read_points
+from kerasx.detection.point_matching import read_finite_array, read_points
 from kerasx.detection.spot_reader import NOT_A_PROBABILITY, cell_sizes, is_single_grid, per_axis
 
 

@@ -12,8 +12,7 @@ from kerasx.base.options import option, register
 from kerasx.base.tensors import cast, keep, to_tensor
 from kerasx.checks import Checks, nan_unless_finite, require_finite
 from kerasx.detection.matching_metric import MatchingMetric
-from kerasx.detection.point_matching import count_spots
-from kerasx.detection.point_reader import require_point_list, require_same_dimension
+from kerasx.detection.point_matching import count_spots, require_point_list, require_same_dimension
 from kerasx.detection.spot_encoding import is_present, locate, probabilities
 from kerasx.detection.spot_reader import SpotGridOptions, cell_sizes, per_axis, read_spot_grids
 from kerasx.inputs.weights import align_weights, checked_weighting

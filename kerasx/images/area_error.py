@@ -17,10 +17,10 @@ from kerasx.images.area_integrals import (
     to_cells,
     within_image,
 )
+from kerasx.images.cell_overlaps import Tiling, lattice, read_tiling, refuse_two_hexagonal
 from kerasx.images.image_loss import ImageLoss
 from kerasx.images.image_metric import ImageMetric
 from kerasx.images.psnr import max_psnr_option, peak_signal_to_noise
-from kerasx.images.tiling import Tiling, lattice, read_tiling, refuse_two_hexagonal
 from kerasx.inputs.images import ImageOptions, image_layout
 from kerasx.inputs.pixels import Images, checked_images, clean_with_separate_masks
 from kerasx.inputs.reader import Layout, Shape, read_pair

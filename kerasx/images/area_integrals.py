@@ -7,8 +7,7 @@ import numpy as np
 
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base.tensors import dtype_of, merge_axes
-from kerasx.images.cell_overlaps import overlaps
-from kerasx.images.tiling import Tiling
+from kerasx.images.cell_overlaps import Tiling, overlaps
 
 _MOST_PASSES = 12
 

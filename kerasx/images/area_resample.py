@@ -9,7 +9,7 @@ from kerasx.base.options import DEFAULT_CHANNEL_AXIS
 from kerasx.base.tensors import cast, to_tensor
 from kerasx.checks import Checks
 from kerasx.images.area_integrals import cell_areas, integrate
-from kerasx.images.tiling import lattice, read_tiling, refuse_two_hexagonal
+from kerasx.images.cell_overlaps import lattice, read_tiling, refuse_two_hexagonal
 from kerasx.inputs.images import ImageOptions, require_images, with_channel_axis
 from kerasx.inputs.reader import channels_last, warn_of_data_format
 

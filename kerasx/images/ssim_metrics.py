@@ -10,8 +10,7 @@ from kerasx.base.tensors import with_position_axes
 from kerasx.checks import Checks
 from kerasx.images.image_metric import with_image_weights
 from kerasx.images.restoration import RestorationMetric
-from kerasx.images.ssim_options import MultiScaleOptions, SSIMOptions
-from kerasx.images.ssim_scores import checked_similarity
+from kerasx.images.ssim_options import MultiScaleOptions, SSIMOptions, checked_similarity
 from kerasx.inputs.images import with_channel_axis
 from kerasx.inputs.pixels import RawImages
 

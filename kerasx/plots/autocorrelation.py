@@ -7,15 +7,13 @@ import numpy as np
 
 from kerasx.base import parsers
 from kerasx.checks import Checks
-from kerasx.plots.figures import add_legend, finish, new_figure
+from kerasx.plots.figures import MOST_CURVES, add_legend, finish, new_figure
 from kerasx.scientific.autocorrelation import integrated_times, read_chains
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FEWEST_DRAWS = 20
-# Past this number of curves their colours repeat, and a legend would mislead.
-_MOST_WITH_NAMES = 10
 
 
 def plot_autocorrelation_time(
@@ -74,7 +72,7 @@ def plot_autocorrelation_time(
         label = f"draws / {least:g}"
         limit = axes.plot(lengths, lengths / least, "--", color="grey", linewidth=1, label=label)
         axes.legend(handles=limit, loc="lower right", frameon=False)
-    if (len(names) > 1 or parameter_names is not None) and len(names) <= _MOST_WITH_NAMES:
+    if (len(names) > 1 or parameter_names is not None) and len(names) <= MOST_CURVES:
         add_legend(figure, [(n, line.get_color()) for n, line in zip(names, lines, strict=True)])
     return finish(figure, path)
 

@@ -7,15 +7,12 @@ import numpy as np
 
 from kerasx.checks import Checks
 from kerasx.classification.calibration import CalibrationError
-from kerasx.plots.figures import add_legend, finish, new_figure
-from kerasx.plots.metric_source import read_metric
+from kerasx.plots.figures import MOST_CURVES, add_legend, finish, new_figure, read_metric
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MEASURES = {"l1": "Expected", "l2": "Root mean square", "max": "Maximum"}
-# Past this number of curves their colours repeat, and a legend would mislead.
-_MOST_WITH_NAMES = 10
 
 
 def plot_calibration(
@@ -61,6 +58,6 @@ def plot_calibration(
     shares.set(xlabel="Confidence", ylabel="Share")
     if metric.average is not None:
         curves.set_title(f"{_MEASURES[metric.norm]} calibration error {float(metric.result()):.3f}")
-    if 1 < len(entries) <= _MOST_WITH_NAMES:
+    if 1 < len(entries) <= MOST_CURVES:
         add_legend(figure, entries)
     return finish(figure, path)

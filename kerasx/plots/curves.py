@@ -7,15 +7,11 @@ import numpy as np
 
 from kerasx.checks import Checks
 from kerasx.classification.ranking import AUROC, AveragePrecision, RankingMetric
-from kerasx.plots.figures import add_legend, finish, new_figure
-from kerasx.plots.metric_source import read_metric
+from kerasx.plots.figures import MOST_CURVES, add_legend, finish, new_figure, read_metric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-# Past this number of curves their colours repeat, and a legend would mislead.
-_MOST_WITH_NAMES = 10
 
 
 def plot_roc(
@@ -102,6 +98,6 @@ def _unit_square(across: str, up: str, checks: Checks) -> tuple["Figure", "Axes"
 
 
 def _with_legend(figure: "Figure", entries: list[tuple[str, Any]], path: Any) -> "Figure":
-    if len(entries) <= _MOST_WITH_NAMES:
+    if len(entries) <= MOST_CURVES:
         add_legend(figure, entries)
     return finish(figure, path)

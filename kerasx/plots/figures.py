@@ -4,16 +4,19 @@ import functools
 import io
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
 from kerasx.base import parsers
 from kerasx.base.files import write_whole
+from kerasx.base.metric import Metric
 from kerasx.base.tensors import read_array
 from kerasx.checks import Checks
+
+Kind = TypeVar("Kind", bound=Metric)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
 
 # Text properties under which "$" and TeX's special characters stand for themselves.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+# Past this number of curves their colours repeat, and a legend would mislead.
+MOST_CURVES = 10
 # Past this number of rows or columns their names would overlap.
 _MOST_WITH_NAMES = 60
 
@@ -133,3 +138,30 @@ def read_names(class_names: Any, classes: int, checks: Checks) -> list[str]:
             "class, the background too."
         )
     return list(names)
+
+
+def read_metric(
+    kind: type[Kind],
+    make: Callable[..., Kind],
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any,
+    options: dict[str, Any],
+    checks: Checks,
+) -> Kind:
+    """`y_true` itself if it is of this `kind`, and otherwise `make(**options)` after one update."""
+    if isinstance(y_true, kind):
+        if y_pred is not None or sample_weight is not None or options:
+            raise checks.error(
+                f"a {type(y_true).__name__} has its own data and options, so pass nothing else "
+                "but path."
+            )
+        return y_true
+    if y_pred is None:
+        raise TypeError(
+            f"{checks.owner}: pass a kerasx.{make.__name__}, or both y_true and y_pred; got only "
+            f"a {type(y_true).__name__}."
+        )
+    metric = make(**options)
+    metric.update_state(y_true, y_pred, sample_weight)
+    return metric

@@ -15,13 +15,35 @@ from kerasx.base.options import option, register
 from kerasx.base.tensors import cast, fixed_size, keep, read_array, to_numpy, to_tensor
 from kerasx.checks import Checks
 from kerasx.inputs.batches import batches_in, is_endless, is_record
-from kerasx.scientific.moments import RunningMoments
 
 _LEAST_RANK = 2  # A batch has an axis of samples and one of features.
 _NOT_ADAPTED = "it is not adapted yet. Call layer.adapt(data) first, or load adapted weights."
 _NO_LOGARITHM = (
     "but log(1 + x) needs x above -1. Shift that feature, or leave it out of log_features."
 )
+
+
+class RunningMoments:
+    """Chan's running mean and variance, which stay accurate for values far from 0."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._origin: Any = 0.0
+        self._mean: Any = 0.0
+        self._squares: Any = 0.0
+
+    def add(self, rows: NDArray[np.float64]) -> None:
+        if self.count == 0:
+            # Measured from a value that occurs, a constant feature has a variance of exactly 0.
+            self._origin = rows[0].copy()
+        rows = rows - self._origin
+        self.count += len(rows)
+        step, share = rows.mean(axis=0) - self._mean, len(rows) / self.count
+        self._mean += share * step
+        self._squares += len(rows) * (rows.var(axis=0) + (1 - share) * step**2)
+
+    def mean_and_deviation(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        return self._origin + self._mean, np.sqrt(self._squares / self.count)
 
 
 @register

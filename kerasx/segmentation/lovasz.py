@@ -4,11 +4,18 @@ from typing import Any
 
 from kerasx.backend import Tensor, ops
 from kerasx.base import parsers
-from kerasx.base.arithmetic import constant, magnitude, sum_positions
+from kerasx.base.arithmetic import (
+    constant,
+    descending_order,
+    magnitude,
+    ratio,
+    reorder,
+    sum_positions,
+)
 from kerasx.base.function_forms import as_function
 from kerasx.base.loss import Loss, Term
 from kerasx.base.options import option, register
-from kerasx.base.tensors import both, cast, keep, merge_axes
+from kerasx.base.tensors import both, cast, dtype_of, keep, merge_axes
 from kerasx.checks import Checks
 from kerasx.classwise.averaging import ClassOptions, Selection, mean_over_classes
 from kerasx.classwise.class_maps import as_channels, as_probabilities, labelled_channels
@@ -16,7 +23,6 @@ from kerasx.classwise.loss import average_option, must_pool, per_sample_option
 from kerasx.inputs.batch import Labels
 from kerasx.inputs.labels import read_scores
 from kerasx.inputs.weights import has_valid_position
-from kerasx.segmentation.lovasz_extension import lovasz_extension
 
 
 @register
@@ -102,3 +108,31 @@ class LovaszLoss(ClassOptions, Loss):
 
 
 lovasz_loss = as_function(LovaszLoss)
+
+
+def lovasz_extension(errors: Tensor, truth: Tensor, weights: Tensor | None) -> Tensor:
+    """Along the last axis: each error, times what it adds to the Jaccard loss of all larger ones.
+
+    Only `errors` get a gradient.
+    """
+    order = descending_order(errors)
+    missed = reorder(ops.stop_gradient(truth), order)
+    false_alarms = 1 - missed
+    if weights is not None:
+        weights = reorder(weights, order)
+        missed, false_alarms = missed * weights, false_alarms * weights
+    return ops.sum(reorder(errors, order) * _jaccard_steps(missed, false_alarms), axis=-1)
+
+
+def _jaccard_steps(missed: Tensor, false_alarms: Tensor) -> Tensor:
+    """How far `intersection / union` falls with each further mistake.
+
+    It uses a closed form, since on a large image the ratio's differences are mostly rounding error.
+    """
+    support = ops.sum(missed, axis=-1, keepdims=True)
+    intersection = ops.maximum(support - ops.cumsum(missed, axis=-1), 0)
+    unions = ops.cumsum(ops.concatenate([support, false_alarms], axis=-1), axis=-1)
+    before, after = unions[..., :-1], unions[..., 1:]
+    # With nothing true, the first false alarm takes the ratio from 1 to 0.
+    first_alarm = cast(false_alarms > 0, dtype_of(false_alarms))
+    return ratio(missed + false_alarms * ratio(intersection, after), before, first_alarm)

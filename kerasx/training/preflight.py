@@ -10,12 +10,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from kerasx.backend import backend
+from kerasx.backend import backend, ops
 from kerasx.base import parsers
 from kerasx.base.tensors import to_numpy
 from kerasx.checks import AmbiguousInputWarning, InvalidValuesError
 from kerasx.checks.compiled import watch
-from kerasx.inputs.batches import map_present
+from kerasx.inputs.batches import batch_count, batches_in, in_slices, map_present
 from kerasx.training.outputs import Output, describe_outputs, paired_objects, score_alone
 from kerasx.training.pairing_checks import (
     refuse_shared_metrics,
@@ -25,7 +25,8 @@ from kerasx.training.pairing_checks import (
     review_probabilities,
     review_range,
 )
-from kerasx.training.preflight_data import read_batches
+
+_BATCH_SIZE = 32
 
 
 def preflight(
@@ -247,3 +248,45 @@ def _unwrapped(error: Exception) -> Exception:
     """Returns the error that a loss raised, which Keras wraps in one of its own."""
     cause = error.__cause__
     return cause if isinstance(cause, ValueError) and str(cause).strip() in str(error) else error
+
+
+def read_batches(x: Any, y: Any, sample_weight: Any) -> tuple[Iterator[Any], int | None]:
+    """Returns batches of `(x, y, sample_weight)` as tensors, and their number if it is known."""
+    leaves = keras.tree.flatten(x) if isinstance(x, list | tuple | dict) else [x]
+    count: int | None
+    if all(map(_is_array, leaves)):
+        _require_equal_lengths((x, y, sample_weight))
+        batches, count = in_slices((x, y, sample_weight), _BATCH_SIZE)
+    elif y is None and sample_weight is None:
+        batches, count = map(keras.utils.unpack_x_y_sample_weight, batches_in(x)), batch_count(x)
+    else:
+        raise ValueError(
+            "preflight: x is not an array, so it must be a dataset that yields the labels and "
+            "weights itself. Leave out y and sample_weight."
+        )
+    return (map_present(_to_backend, batch) for batch in batches), count
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "shape") and (
+        hasattr(value, "__len__") or isinstance(value, backend.ragged_types)
+    )
+
+
+def _require_equal_lengths(data: Any) -> None:
+    arrays = [leaf for leaf in keras.tree.flatten(data) if leaf is not None]
+    if not all(map(_is_array, arrays)):
+        raise TypeError("preflight: y and sample_weight must be arrays, as for fit().")
+    sizes = sorted({array.shape[0] for array in arrays})
+    if len(sizes) > 1:
+        raise ValueError(f"preflight: the arrays have different numbers of samples: {sizes}.")
+
+
+def _to_backend(value: Any) -> Any:
+    if ops.is_tensor(value):
+        return value
+    # A dataset may be of another framework than the backend.
+    array = np.array(value.numpy() if hasattr(value, "numpy") else value)
+    if array.dtype.kind in "OUS":
+        return array
+    return ops.convert_to_tensor(array, keras.config.floatx() if array.dtype == float else None)

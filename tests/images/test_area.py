@@ -1,39 +1,17 @@
-import math
-
 import keras
 import numpy as np
 import pytest
-import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from references import clipped_areas
 from support import BACKEND, array, close
 
 import kerasx
-from kerasx.images.cell_overlaps import overlaps
-from kerasx.images.tiling import Tiling
+from kerasx.images.cell_overlaps import Tiling, overlaps
 from kerasx.testing.common import call_with_unknown_sizes, tensor
 
 random = np.random.default_rng(0)
 SIDES = st.integers(1, 9)
-
-
-def clipped_areas(rows, columns, height, width):
-    """(hexagons, pixels), by polygon clipping."""
-    r = max(width / (2 * columns - 1), height / (math.sqrt(3) * (rows - 0.5)))
-    big_r = 2 * r / math.sqrt(3)
-    left, top = (
-        (width - (2 * columns + 1) * r) / 2,
-        (height - 2 * big_r - 1.5 * big_r * (rows - 1)) / 2,
-    )
-    angles = np.radians(30 + 60 * np.arange(6))
-    corners = big_r * np.stack([np.cos(angles), np.sin(angles)], -1)
-    centres = [
-        (left + r * (1 + 2 * j + i % 2), top + big_r + 1.5 * big_r * i)
-        for i, j in np.ndindex(rows, columns)
-    ]
-    hexagons = shapely.polygons(np.array(centres)[:, None] + corners)
-    pixels = np.array([shapely.box(x, y, x + 1, y + 1) for y, x in np.ndindex(height, width)])
-    return shapely.area(shapely.intersection(hexagons[:, None], pixels))
 
 
 def dense(source, target):

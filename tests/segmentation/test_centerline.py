@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from references import skeleton
 from scipy import ndimage
 from support import close, value_and_gradient
 
@@ -19,16 +20,6 @@ def blobs(shape):
 
 
 IMAGES, VOLUMES = blobs((2, 12, 13)), blobs((2, 5, 6, 7))
-
-
-def skeleton(x, iterations):
-    cross, result = ndimage.generate_binary_structure(x.ndim, 1), 0
-    for _ in range(iterations + 1):
-        eroded = ndimage.grey_erosion(x, footprint=cross, mode="nearest")
-        ridge = np.maximum(x - ndimage.grey_dilation(eroded, 3, mode="nearest"), 0)
-        result = 1 - (1 - result) * (1 - ridge)
-        x = eroded
-    return result
 
 
 def sums(ids, probabilities, iterations):

@@ -72,6 +72,8 @@ class _SumsOfIds(torch.autograd.Function):  # type: ignore[misc]
             return *recomputed_gradients(by_formula, [scores], upstream), None, None
         of_overlap, of_predicted, _, of_entropy = upstream
         of_log = None if of_entropy is None else of_entropy.neg().view(-1, 1, 1)
-        slopes = of_overlap, of_predicted, of_log
-        gradient = gradient_against_ids(batch.classes, None, *saved, *slopes)
+        softmax, at_id, index = saved
+        gradient = gradient_against_ids(
+            batch.classes, None, softmax, at_id, index, of_overlap, of_predicted, of_log
+        )
         return gradient.view(scores.shape), None, None

@@ -28,7 +28,7 @@ test: lint docs
 		$(BACKENDS:%=test-%) test-flower
 
 $(BACKENDS:%=test-%): test-%: .venv/installed
-	OMP_NUM_THREADS=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(SHARE) $(ARGS)
+	OMP_NUM_THREADS=1 MALLOC_ARENA_MAX=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(SHARE) $(ARGS)
 
 # Every test on every backend, with new examples in each run.
 test-full:

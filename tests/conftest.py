@@ -24,6 +24,8 @@ import keras
 import pytest
 from hypothesis import HealthCheck, settings
 
+from kerasx.backend import backend
+
 # Each new shape costs JAX a compilation, so examples are few unless asked for.
 settings.register_profile(
     "kerasx",
@@ -63,8 +65,9 @@ def pytest_collection_modifyitems(config, items):
     def is_in_share(item):
         if item.get_closest_marker("in_turn"):
             return next(turns) == BACKEND
-        can_differ = item.get_closest_marker("each_backend") is not None
-        return BACKEND == "torch" or (can_differ and not item.get_closest_marker("full_matrix"))
+        if any(BACKEND in (x.args or TURNS[1:]) for x in item.iter_markers("full_matrix")):
+            return False
+        return BACKEND == "torch" or item.get_closest_marker("each_backend") is not None
 
     items[:] = filter(is_in_share, items)
 
@@ -114,6 +117,23 @@ def _torch_tensors_are_not_arrays():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_autotuning_of_datasets():
+    """Freeing an iterator that has not ended would wait up to a minute for the tuning thread."""
+    if BACKEND != "tensorflow":
+        yield
+        return
+    import tensorflow as tf
+
+    options, prefetch = tf.data.Options(), tf.data.Dataset.prefetch
+    options.autotune.enabled = False
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            tf.data.Dataset, "prefetch", lambda *x, **y: prefetch(*x, **y).with_options(options)
+        )
+        yield
+
+
 def pytest_sessionstart():
     # Keras puts its tensors on a GPU if it sees one.
     device = str(getattr(keras.ops.zeros(1), "device", "")).lower()
@@ -131,6 +151,7 @@ def pytest_collection_finish():
 def _frozen_after_each_file():
     """So would the compiled code that earlier tests leave in caches, and Keras collects often."""
     yield
+    backend.forget_compilations()
     gc.collect()
     gc.freeze()
 

@@ -22,8 +22,8 @@ from kerasx.testing.common import assert_same
 
 # The other backends have no unknown sizes or ragged tensors, and compile no eager call.
 ONLY_ON = {"unknown_sizes": "tensorflow", "ragged": "tensorflow", "repeated_call": "jax"}
-# These try the same operations as the others, on new shapes that JAX would have to compile.
-SAME_ON_ALL = {"batch_splits", "merging", "wholly_ignored", "data_format"}
+# These vary the input's form or size, which the same code handles on every backend.
+SAME_ON_ALL = {"batch_splits", "merging", "wholly_ignored", "data_format", "label_forms"}
 KINDS = {
     keras.losses.Loss: (testing.check_loss, testing.LOSS_CHECKS),
     keras.metrics.Metric: (testing.check_metric, testing.METRIC_CHECKS),

@@ -1,5 +1,7 @@
 """Every class in a compiled model, and after loading it. One model holds a whole family of them."""
 
+import os
+
 import keras
 import numpy as np
 import pytest
@@ -33,12 +35,10 @@ def by_family(names):
 
 
 SCORERS, LAYERS = by_family(EXAMPLES), by_family(LAYER_EXAMPLES)
-# With checks on, the base classes keep losses and metrics out of torch's graph, so a few families
-# show what torch.compile does with all.
-BY_FAMILY = [
-    pytest.param(x, marks=[pytest.mark.outside_torch_graph] * (x not in ("base", "sequences")))
-    for x in SCORERS
-]
+# torch.compile takes seconds for each layer, and leaves losses and metrics out of its graph. So a
+# few families show what it does, and the others only in `make test-full`, which sets this.
+UNTRACED = [] if os.environ.get("RANDOM_SEEDS") else pytest.mark.outside_torch_graph
+BY_FAMILY = [pytest.param(x, marks=[] if x in ("base", "sequences") else UNTRACED) for x in SCORERS]
 
 
 @keras.saving.register_keras_serializable("tests")
@@ -122,7 +122,9 @@ def test_losses_and_metrics_load_with_their_model(family):
 
 
 @pytest.mark.parametrize("jit", MODES)
-@pytest.mark.parametrize("family", LAYERS)
+@pytest.mark.parametrize(
+    "family", [pytest.param(x, marks=[] if x == "images" else UNTRACED) for x in LAYERS]
+)
 def test_layers_load_and_predict_what_an_eager_call_gives(family, jit):
     inputs, arrays, outputs, expected = [], [], {}, {}
     for name in LAYERS[family]:

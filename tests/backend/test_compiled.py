@@ -232,6 +232,7 @@ except ModuleNotFoundError as error:
 """
 
 
+@pytest.mark.full_matrix
 def test_importing_loads_nothing_optional():
     optional = {"tensorflow", "jax", "torch", "matplotlib", "hypothesis", "scipy"} - {BACKEND}
     assert not optional & set(run_python(IMPORTS).split())

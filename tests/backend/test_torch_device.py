@@ -19,6 +19,7 @@ from kerasx.testing.common import tensor
 
 pytestmark = pytest.mark.skipif(BACKEND != "torch", reason="the others run through XLA")
 LOSSES = [name for name in EXAMPLES if issubclass(getattr(kerasx, name), keras.losses.Loss)]
+ONE_PER_BASE = {"DiceCrossentropyLoss", "FocalLoss", "SSIMLoss", "SpotLoss", "PinballLoss"}
 # These copy the batch to NumPy, as the manual says.
 ON_HOST = {*NEED_HOST, "HausdorffDistance", "AverageSurfaceDistance", "SurfaceDice"}
 # The result's size or value must reach the host; `lift_fresh` is a copy of a list or an array.
@@ -107,7 +108,9 @@ def step_of(name, *, weighted=True, **changes):
     return lambda: subject(y_true, y_pred, weights)
 
 
-@pytest.fixture(params=["triton", "no triton"])
+@pytest.fixture(
+    params=["triton", pytest.param("no triton", marks=pytest.mark.full_matrix("torch"))]
+)
 def gpu_path(request, monkeypatch):
     if request.param == "no triton":
         monkeypatch.setattr(triton_guard, "_is_installed", lambda: False)
@@ -179,7 +182,13 @@ def test_the_watch_sees_each_kind_of_fault():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(set(LOSSES) - {"AreaErrorLoss"}))  # NumPy makes its tables
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name in ONE_PER_BASE else pytest.mark.full_matrix("torch"))
+        for name in sorted(set(LOSSES) - {"AreaErrorLoss"})  # NumPy makes its tables
+    ],
+)
 def test_a_loss_without_checks_is_one_compiled_graph(name):
     loss, (y_true, y_pred) = made(name, check_values=False), map(tensor, EXAMPLES[name][1])
     y_pred.requires_grad_()

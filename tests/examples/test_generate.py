@@ -11,7 +11,6 @@ from support import BACKEND, array
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.in_turn
 def test_a_layer_matches_on_a_long_left_padded_batch():
     options = {"dtype": "float32", "num_hidden_layers": 1}
     checkpoint = pretrained(transformers.LlamaForCausalLM, generate.MODEL, **options)

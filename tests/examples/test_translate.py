@@ -25,7 +25,6 @@ def assert_matches(actual, expected):
     assert np.abs(array(actual) - expected).max() <= 1e-4 * np.abs(expected).max()
 
 
-@pytest.mark.in_turn
 def test_each_kind_of_attention_matches_on_long_padded_batches(checkpoint, model):
     random = np.random.default_rng(0)
     # The source is long enough to go in blocks, and both pass max_distance.

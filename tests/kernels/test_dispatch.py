@@ -117,7 +117,9 @@ def test_triton_is_never_required():
 
 @ONLY_TORCH
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize(
+    "architecture", [pytest.param(80, marks=pytest.mark.full_matrix("torch")), 90]
+)
 def test_every_triton_program_compiles(architecture, tmp_path):
     script = ROOT / "tests/kernels/compile_for_gpu.py"
     code = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"

@@ -124,6 +124,7 @@ def test_any_combination_of_options(case, kind, path):
 
 @ONLY_TORCH
 @pytest.mark.slow
+@pytest.mark.full_matrix("torch")
 def test_a_vocabulary_of_256k():
     random = np.random.default_rng(0)
     ids, logits = np.array([[262_143, -100]]), rounded_logits(random, (1, 2, 262_144))

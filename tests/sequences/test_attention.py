@@ -269,7 +269,11 @@ def test_a_stack_keeps_its_masks_and_its_shared_bias_after_loading():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("jit", "path"), [(False, "direct"), (True, "blocks")], indirect=["path"])
+@pytest.mark.parametrize(
+    ("jit", "path"),
+    [(False, "direct"), pytest.param(True, "blocks", marks=pytest.mark.full_matrix("torch"))],
+    indirect=["path"],
+)
 def test_trains_on_batches_of_unknown_length(jit, path):
     def batches():
         for length in (7, 5):

@@ -148,8 +148,10 @@ PACKED = np.arange(2 * LENGTH).reshape(2, -1) // 4
 @pytest.mark.parametrize(
     ("window", "segments"),
     [
-        *(pytest.param(*x, marks=pytest.mark.full_matrix) for x in ((3, None), (None, PACKED))),
-        (None, None),
+        *(
+            pytest.param(*x, marks=pytest.mark.full_matrix)
+            for x in ((None, None), (3, None), (None, PACKED))
+        ),
         (5, PACKED),
     ],
 )

@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BACKEND ?= tensorflow
 BACKENDS := jax tensorflow torch
-JOBS ?= 3
+JOBS ?= 2
 SHARE ?= --share
 
 DEV := .venv/bin
 DEMO := .venv-$(BACKEND)/bin
+PYTEST = OMP_NUM_THREADS=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(SHARE) $(ARGS)
+EVERY_CLASS := tests/test_conformance.py tests/test_families.py tests/stability
 # Flower's pins conflict with the others, so it has an environment of its own, with JAX.
 FLOWER := KERAS_BACKEND=jax FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 .venv-flower/bin
 # READY=python runs the GPU targets with that interpreter, and installs nothing.
@@ -23,12 +25,19 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test test-full quick lint demo federated bench bench-gpu addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
 
 # Everything that CI runs.
-test: lint docs
-	$(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync \
-		$(BACKENDS:%=test-%) test-flower
+test: .venv/installed .venv-flower/installed
+	$(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync lint \
+		rest-tensorflow test-torch rest-jax classes-jax classes-tensorflow test-flower docs
 
 $(BACKENDS:%=test-%): test-%: .venv/installed
-	OMP_NUM_THREADS=1 MALLOC_ARENA_MAX=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(SHARE) $(ARGS)
+	$(PYTEST)
+
+# XLA never frees all that it has compiled, so its backends take their tests in two processes.
+classes-%: .venv/installed
+	$(PYTEST) $(EVERY_CLASS)
+
+rest-%: .venv/installed
+	$(PYTEST) $(EVERY_CLASS:%=--ignore=%)
 
 # Every test on every backend, with new examples in each run.
 test-full:

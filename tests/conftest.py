@@ -24,8 +24,6 @@ import keras
 import pytest
 from hypothesis import HealthCheck, settings
 
-from kerasx.backend import backend
-
 # Each new shape costs JAX a compilation, so examples are few unless asked for.
 settings.register_profile(
     "kerasx",
@@ -85,7 +83,8 @@ def _torch_compiles_without_a_c_compiler(request):
         return
     import torch
 
-    torch.compiler.reset()
+    if request.node.get_closest_marker("slow"):
+        torch.compiler.reset()
     captures = not request.node.get_closest_marker("outside_torch_graph")
     stance = {"force_backend": "eager"} if captures else {"stance": "force_eager"}
     with torch.compiler.set_stance(**stance):
@@ -151,7 +150,6 @@ def pytest_collection_finish():
 def _frozen_after_each_file():
     """So would the compiled code that earlier tests leave in caches, and Keras collects often."""
     yield
-    backend.forget_compilations()
     gc.collect()
     gc.freeze()
 

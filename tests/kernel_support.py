@@ -16,7 +16,9 @@ from kerasx.testing.common import tensor
 
 # On torch without a GPU, Triton kernels run in the interpreter, which takes up to seconds per call.
 GPU_PATH = pytest.param("gpu", marks=[pytest.mark.slow] if BACKEND == "torch" else [])
-PATHS = pytest.mark.parametrize("path", ["reference", "cpu", GPU_PATH])
+# XLA's path for a GPU is mostly the reference again.
+REFERENCE_PATH = pytest.param("reference", marks=pytest.mark.full_matrix)
+PATHS = pytest.mark.parametrize("path", [REFERENCE_PATH, "cpu", GPU_PATH])
 TUNED_PATHS = pytest.mark.parametrize("path", ["cpu", GPU_PATH])
 
 

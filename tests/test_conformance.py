@@ -39,6 +39,12 @@ CLASSES = {
 }
 
 
+def marks_of(name, check):
+    """test_families.py holds each loss's gradient to its reference on every backend."""
+    is_repeated = check in SAME_ON_ALL or (check == "gradient" and name in EXAMPLES)
+    return [pytest.mark.full_matrix] * is_repeated
+
+
 def test_the_public_list_is_complete_and_every_class_has_an_example():
     visible = {n for n, v in vars(kerasx).items() if n[0] != "_" and not inspect.ismodule(v)}
     assert visible == set(PUBLIC)
@@ -48,7 +54,7 @@ def test_the_public_list_is_complete_and_every_class_has_an_example():
 @pytest.mark.parametrize(
     ("name", "check"),
     [
-        pytest.param(name, check, marks=[pytest.mark.full_matrix] * (check in SAME_ON_ALL))
+        pytest.param(name, check, marks=marks_of(name, check))
         for name in CLASSES
         for check in KINDS[CLASSES[name]][1]
         # test_families.py makes these two for many classes at once.

@@ -58,9 +58,14 @@ class Offsets(keras.Model):
         return {"shapes": dict(self.shapes)}
 
 
-def batch_of(names):
-    """Predictions as the inputs, and the truth."""
-    return tuple({name: EXAMPLES[name][1][at].copy() for name in names} for at in (1, 0))
+def one_batch(names):
+    """Predictions as the inputs, and the truth. Arrays would need one number of samples."""
+    batch = tuple({name: EXAMPLES[name][1][at].copy() for name in names} for at in (1, 0))
+    if BACKEND != "tensorflow":
+        return (batch for _ in range(3))
+    import tensorflow as tf
+
+    return tf.data.Dataset.from_tensors(batch)
 
 
 def scoring_model(names, jit):
@@ -95,9 +100,7 @@ def test_a_step_of_fit_gives_the_reference_s_value_and_gradient(family, jit):
     under_tensorflow_s_xla = jit and BACKEND == "tensorflow"
     names = [x for x in SCORERS[family] if not (under_tensorflow_s_xla and x in NEED_HOST)]
     model, losses, metrics = scoring_model(names, jit)
-    # The examples differ in their number of samples, which only a generator allows.
-    batches = (batch_of(names) for _ in range(3))
-    history = model.fit(batches, steps_per_epoch=1, shuffle=False, verbose=0)
+    history = model.fit(one_batch(names), steps_per_epoch=1, shuffle=False, verbose=0)
     for name, gradient in zip(sorted(names), model.get_weights(), strict=True):
         if name in losses:
             logged = history.history.get(f"{name}_loss", history.history["loss"])[0]

@@ -15,7 +15,9 @@ from kerasx.testing.common import call_with_unknown_sizes, tensor
 pytestmark = [pytest.mark.each_backend, pytest.mark.slow]
 random = np.random.default_rng(0)
 X, IDS = random.normal(size=(8, 4, 2)).astype("float32"), random.integers(0, 3, (8, 4))
-JIT = pytest.mark.parametrize("jit", [False, True])
+JIT = pytest.mark.parametrize(
+    "jit", [pytest.param(False, marks=pytest.mark.full_matrix("jax")), True]
+)
 
 
 def small_model(**compile_options):

@@ -30,7 +30,7 @@ def assert_bad_input_is_no_number(case, run):
 
 
 @only_on("tensorflow", "jax")
-@pytest.mark.full_matrix("jax")
+@pytest.mark.full_matrix
 def test_saved_model(case, tmp_path, monkeypatch):
     # TensorFlow's XLA ends the process if it meets a flag that only JAX's knows.
     monkeypatch.delenv("XLA_FLAGS", raising=False)

@@ -19,7 +19,17 @@ from kerasx.testing.common import tensor
 
 pytestmark = pytest.mark.skipif(BACKEND != "torch", reason="the others run through XLA")
 LOSSES = [name for name in EXAMPLES if issubclass(getattr(kerasx, name), keras.losses.Loss)]
-ONE_PER_BASE = {"DiceCrossentropyLoss", "FocalLoss", "SSIMLoss", "SpotLoss", "PinballLoss"}
+ONE_PER_BASE = {
+    *(
+        "DiceCrossentropyLoss",
+        "FocalLoss",
+        "WeightedSumLoss",
+        "SSIMLoss",
+        "SpotLoss",
+        "PinballLoss",
+    ),
+    *("F1Score", "AUROC", "PSNR", "EntityF1Score"),
+}
 # These copy the batch to NumPy, as the manual says.
 ON_HOST = {*NEED_HOST, "HausdorffDistance", "AverageSurfaceDistance", "SurfaceDice"}
 # The result's size or value must reach the host; `lift_fresh` is a copy of a list or an array.
@@ -32,6 +42,12 @@ STALLS = {
     "equal",
     "lift_fresh",
 }
+
+
+def one_per_base_first(names):
+    """The others take seconds each, in Triton's interpreter or in torch.compile."""
+    later = pytest.mark.full_matrix("torch")
+    return [pytest.param(x, marks=[] if x in ONE_PER_BASE else later) for x in sorted(names)]
 
 
 class Watch(TorchDispatchMode):
@@ -108,9 +124,7 @@ def step_of(name, *, weighted=True, **changes):
     return lambda: subject(y_true, y_pred, weights)
 
 
-@pytest.fixture(
-    params=["triton", pytest.param("no triton", marks=pytest.mark.full_matrix("torch"))]
-)
+@pytest.fixture(params=["triton", "no triton"])
 def gpu_path(request, monkeypatch):
     if request.param == "no triton":
         monkeypatch.setattr(triton_guard, "_is_installed", lambda: False)
@@ -119,7 +133,7 @@ def gpu_path(request, monkeypatch):
 
 
 @pytest.mark.usefixtures("gpu_path")
-@pytest.mark.parametrize("name", sorted(set(EXAMPLES) - ON_HOST))
+@pytest.mark.parametrize("name", one_per_base_first(set(EXAMPLES) - ON_HOST))
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_a_call_waits_once_for_its_checks_and_never_without_them(name):
@@ -182,13 +196,8 @@ def test_the_watch_sees_each_kind_of_fault():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[] if name in ONE_PER_BASE else pytest.mark.full_matrix("torch"))
-        for name in sorted(set(LOSSES) - {"AreaErrorLoss"})  # NumPy makes its tables
-    ],
-)
+# NumPy makes the tables of that one.
+@pytest.mark.parametrize("name", one_per_base_first(set(LOSSES) - {"AreaErrorLoss"}))
 def test_a_loss_without_checks_is_one_compiled_graph(name):
     loss, (y_true, y_pred) = made(name, check_values=False), map(tensor, EXAMPLES[name][1])
     y_pred.requires_grad_()

@@ -50,7 +50,13 @@ def compiled(function, batch):
     return traced(*batch), traced.experimental_get_compiler_ir(*batch)("hlo")
 
 
-@pytest.mark.parametrize("name", FUSED)
+@pytest.mark.parametrize(
+    "name",
+    [
+        *FUSED[::3],
+        *(pytest.param(x, marks=pytest.mark.full_matrix) for x in FUSED if x not in FUSED[::3]),
+    ],
+)
 def test_xla_gets_no_scatter_float64_barrier_or_loop_and_gives_the_same(name):
     function, batch = work_of(name)
     with switch.forced("gpu"):

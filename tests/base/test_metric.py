@@ -10,7 +10,7 @@ import kerasx
 from kerasx.testing.label_checks import Example, passing_model
 
 
-@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("jit", [False, pytest.param(True, marks=pytest.mark.full_matrix("torch"))])
 @pytest.mark.parametrize("start", [2**24, 2**31 - 1, 2**40])
 @pytest.mark.slow
 @pytest.mark.each_backend

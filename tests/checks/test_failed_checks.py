@@ -279,6 +279,7 @@ def test_a_failure_stays_with_its_model():
         failing.evaluate(X, spoiled(IDS, 255), callbacks=[Interrupt()], **QUIET)
 
 
+@pytest.mark.full_matrix("tensorflow")
 def test_a_prediction_that_is_not_finite_is_no_failure():
     model = two_outputs({"b": kerasx.Recall()})
     callbacks = [kerasx.RaiseOnInvalidInput()]

@@ -84,6 +84,7 @@ def test_the_other_ways_of_mining_conform(loss):
 @pytest.mark.slow
 @pytest.mark.large
 @pytest.mark.skipif(BACKEND != "torch", reason="all backends run the same operations")
+@pytest.mark.full_matrix("torch")
 def test_semihard_mining_takes_4096_embeddings():
     # Two classes 3 apart, each in one point: a cube of 4096 would take 68 GB.
     labels = np.arange(4096) % 2

@@ -195,7 +195,7 @@ def test_writing_past_the_end_raises():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("jit", [False, pytest.param(True, marks=pytest.mark.full_matrix("torch"))])
 def test_a_saved_decoder_steps_compiled_and_never_overwrites_silently(jit):
     layer = full_layer()
     model = through_file(stepper(layer, 4))

@@ -84,7 +84,7 @@ SEGMENTS = st.lists(st.integers(-1, 2), min_size=2 * LENGTH, max_size=2 * LENGTH
     lambda x: st.sampled_from([None, np.reshape(x, (2, -1)), np.sort(np.reshape(x, (2, -1)))])
 )
 # JAX compiles anew for each combination.
-SOME = settings(max_examples=8 if BACKEND == "jax" else 30)
+SOME = settings(max_examples=4 if BACKEND == "jax" else 30)
 
 
 def padding(left, right):

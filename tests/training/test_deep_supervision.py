@@ -39,6 +39,7 @@ def test_a_plain_loss_points_to_it():
 
 
 @pytest.mark.slow
+@pytest.mark.full_matrix("tensorflow")
 def test_a_model_trains_and_logs_its_terms(tmp_path):
     inputs = keras.Input((8, 9, 1))
     full = keras.layers.Dense(3, name="full")(inputs)

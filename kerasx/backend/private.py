@@ -4,6 +4,7 @@ The suite fails for each one that has gone. Backends are imported only by their 
 """
 
 import itertools
+import re
 import sys
 import traceback
 from typing import Any
@@ -46,6 +47,17 @@ def running_model() -> tuple[Any, str]:
             if isinstance(owner, keras.callbacks.Callback):
                 break  # What a callback computes is no part of the run.
     return None, ""
+
+
+def is_between_batches() -> bool:
+    """Whether a callback's hook for a batch is the caller.
+
+    If it goes: a callback that evaluates or resets the metrics hides an earlier batch's failure.
+    """
+    return any(
+        re.fullmatch(r"on_\w*batch_(begin|end)", frame.f_code.co_name)
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
 
 
 def wrapper_call() -> tuple[bool, Any]:

@@ -151,7 +151,13 @@ class Watch:
         if message := self._message():
             raise InvalidValuesError(message)
 
-    def clear(self) -> None:
+    def restart(self) -> None:
+        """Forgets the last pass, unless a callback has only interrupted it."""
+        if private.is_between_batches():
+            self.look()
+        self._clear()
+
+    def _clear(self) -> None:
         self.steps = 0
 
     def _message(self) -> str | None:
@@ -161,8 +167,8 @@ class Watch:
         """Runs inside a step, once its metrics are updated."""
 
     def _start_pass(self, reset_metrics: Callable[[], None]) -> None:
+        self.restart()
         reset_metrics()
-        self.clear()
 
     def _end_step_or_pass(self, get_metrics_result: Callable[[], Any]) -> Any:
         self._end_step() if is_in_step() else self.look()

@@ -70,10 +70,10 @@ class ModelWatch(compiled.Watch):
         self.failures.append(failure)
         return True
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         jax.block_until_ready(self.latest)
         self.record = self.reported = self.latest = None
-        super().clear()
+        super()._clear()
 
     def look(self) -> None:
         if self._message():

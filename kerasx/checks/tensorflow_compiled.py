@@ -44,21 +44,25 @@ class ModelWatch(compiled.Watch):
         self.record: compiled.Record | None = None
         # While a step is traced: each variable that the optimizer moves, and its value before.
         self.before: list[tuple[Any, Tensor]] = []
+        # Such a step may never ask for the metrics' results, so its end is not seen.
+        self.has_own_step = type(model).train_step is not keras.Model.train_step
         super().__init__(model)
 
     def add(self, failure: Tensor) -> None:
         if self.record is None:
             self.record = compiled.Record(self._new_variable)
         self.record.add(failure)
+        if self.has_own_step and not backend.is_recorded():
+            self._undo_if_failed()
         # A metric comes after the optimizer, but a step that makes variables is traced twice.
         optimizer = getattr(self.model, "optimizer", None)
         if optimizer is not None and "apply" not in vars(optimizer):
             compiled.stand_in(optimizer, "apply", self._apply)
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         if self.record is not None:
             self.record.variable.assign(tf.zeros(self.record.variable.shape))
-        super().clear()
+        super()._clear()
 
     def _message(self) -> str | None:
         return None if self.record is None else self.record.message()
@@ -81,15 +85,21 @@ class ModelWatch(compiled.Watch):
         if backend.is_fused() and backend.replica_count == 1 and not self._can_undo():
             variables = [*self.model.trainable_variables, *self.model.optimizer.variables]
             self.before = [(x, tf.convert_to_tensor(x.value)) for x in variables]
-        return apply(*arguments, **options)
+        result = apply(*arguments, **options)
+        if self.has_own_step:
+            self._undo_if_failed()
+        return result
 
     def _can_undo(self) -> bool:
         return bool(self.before) and backend.is_in_reach(self.before[0][1])
 
     def _end_step(self) -> None:
+        self._undo_if_failed()
+        self.before = []
+
+    def _undo_if_failed(self) -> None:
         """From a failure on, nothing is learnt: not even from the NaN of one of Keras's losses."""
         if self.record is not None and self._can_undo():
             failed = self.record.variable[0, 0] > 0
             for variable, value in self.before:
                 variable.assign(tf.where(failed, value, variable.value))
-        self.before = []

@@ -97,6 +97,22 @@ class OwnStep(keras.Model):
         return {"loss": self.metrics[0].result()}
 
 
+class TapedStep(keras.Model):
+    """As Keras's guide has it for TensorFlow: it never calls `get_metrics_result`."""
+
+    def train_step(self, data):
+        import tensorflow as tf
+
+        x, y = data
+        with tf.GradientTape() as tape:
+            y_pred = self(x, training=True)
+            loss = self.compute_loss(y=y, y_pred=y_pred)
+        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+        for metric in self.metrics:
+            metric.update_state(*([loss] if metric.name == "loss" else [y, y_pred]))
+        return {metric.name: metric.result() for metric in self.metrics}
+
+
 def gan():
     generator = keras.Sequential([keras.layers.Dense(2, "softplus")])
     critic = keras.Sequential([normalization(), keras.layers.Dense(1)])
@@ -139,6 +155,8 @@ SETUPS = {
 }
 if BACKEND == "jax":
     SETUPS["not compiled"] = lambda: classifier(kerasx.dice_loss, jit_compile=False), *BAD_ID
+if BACKEND == "tensorflow":
+    SETUPS["tape"] = lambda: classifier("mse", TapedStep, metrics=[kerasx.Recall()]), *BAD_ROW
 
 
 @pytest.mark.parametrize("setup", SETUPS)
@@ -180,6 +198,20 @@ def test_a_mistake_is_found_within_twice_as_many_steps_and_nothing_is_learnt_fro
     with pytest.raises(ValueError, match="y_true holds 255,"):
         model.train_on_batch(x[:2], bad[40:42])
     assert np.isfinite(model.train_on_batch(x[:2], y[:2]))
+
+
+@DEFERS
+def test_a_callback_that_evaluates_between_batches_hides_no_failure():
+    class Validate(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if batch == 2:
+                self.model.evaluate(X, IDS, **QUIET)
+
+    model, validate = classifier(kerasx.FocalLoss()), Validate()
+    with pytest.raises(ValueError, match="y_true holds 255,"):
+        model.fit(X, spoiled(IDS, 255), callbacks=[validate], **IN_ORDER)
+    assert_finite_state(model)
+    assert np.isfinite(model.fit(X, IDS, callbacks=[validate], **IN_ORDER).history["loss"][0])
 
 
 @pytest.mark.parametrize("at_once", [1, pytest.param(2, marks=pytest.mark.full_matrix)])

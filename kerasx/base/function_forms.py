@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -114,12 +115,14 @@ def _describe(function: Any, cls: type, name: str, summary: str) -> None:
         inspect.Parameter("y_pred", positional),
         inspect.Parameter("sample_weight", positional, default=None),
     ]
+    left_out = getattr(cls, "_not_for_function", ())
     options = [
         x if x.kind is x.VAR_KEYWORD else x.replace(kind=x.KEYWORD_ONLY)
         for x in inspect.signature(cls).parameters.values()
-        if x.name not in getattr(cls, "_not_for_function", ())
+        if x.name not in left_out
     ]
     function.__name__ = function.__qualname__ = name
     function.__module__ = cls.__module__
     function.__signature__ = inspect.Signature(tensors + options)
-    function.__doc__ = f"{summary}\n\n{cls.__doc__}"
+    entries = rf"^    ({'|'.join(left_out)}): .*\n(        .*\n)*"
+    function.__doc__ = re.sub(entries, "", f"{summary}\n\n{cls.__doc__}", flags=re.MULTILINE)

@@ -23,7 +23,7 @@ from kerasx.testing.common import assert_same
 # The other backends have no unknown sizes or ragged tensors, and compile no eager call.
 ONLY_ON = {"unknown_sizes": "tensorflow", "ragged": "tensorflow", "repeated_call": "jax"}
 # These vary the input's form or size, which the same code handles on every backend.
-SAME_ON_ALL = {"batch_splits", "merging", "wholly_ignored", "data_format", "label_forms"}
+SAME_ON_ALL = {"batch_splits", "merging", "wholly_ignored", "data_format", "label_forms", "copy"}
 KINDS = {
     keras.losses.Loss: (testing.check_loss, testing.LOSS_CHECKS),
     keras.metrics.Metric: (testing.check_metric, testing.METRIC_CHECKS),
@@ -42,6 +42,7 @@ CLASSES = {
 def marks_of(name, check):
     """test_families.py holds each loss's gradient to its reference on every backend."""
     is_repeated = check in SAME_ON_ALL or (check == "gradient" and name in EXAMPLES)
+    is_repeated |= check in ("empty_batch", "large_logits")
     return [pytest.mark.full_matrix] * is_repeated
 
 
@@ -98,9 +99,11 @@ def test_function(name):
     )
     function = PUBLIC[instance.name]
     assert function.__name__ == instance.name == snake_case == PUBLIC[name](**options).name
-    assert inspect.getdoc(PUBLIC[name]) in function.__doc__
+    assert inspect.getdoc(PUBLIC[name]).partition("Args:")[0] in function.__doc__
+    assert not any(f"    {x}:" in function.__doc__ for x in of_state)
     parameters = {"y_true", "y_pred", "sample_weight", *instance.get_config()} - of_state
     assert set(inspect.signature(function).parameters) == parameters
+    assert all(f"    {x}:" in function.__doc__ for x in parameters & {*instance.get_config()})
     expected = instance(*batch)
     expected = keras.ops.stack(list(expected.values())) if isinstance(expected, dict) else expected
     actual = function(*batch, **options)

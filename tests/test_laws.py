@@ -79,6 +79,9 @@ def test_padding_changes_nothing(name, data, ends, junk):
     more_weights = padded(weights, 0, ends, junk) if axis == 0 else weights
     expected = score(subject, y_true, y_pred, weights)
     assert_equal(score(subject, truth, masked(prediction, real), more_weights), expected)
+    if axis:
+        unweighted = score(subject, y_true, y_pred)
+        assert_equal(score(subject, truth, prediction, real), unweighted)
     # With connectivity, a predicted object goes on across void.
     if "ignore_class" in (config := subject.get_config()) and not config.get("connectivity"):
         void, ignoring = padded(y_true, axis, ends, 255), made(name, ignore_class=255)

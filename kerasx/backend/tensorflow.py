@@ -1,6 +1,7 @@
 """TensorFlow's side of `protocol.Backend`."""
 
 import math
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -20,6 +21,8 @@ _SPREAD_BINS = 1 << 22
 class TensorFlow(Backend):
     ragged_types = (tf.RaggedTensor,)
     defers_failures = True
+    # Keras's maximum refuses the empty batch of a replica, even along another axis.
+    shortcuts = types.SimpleNamespace(amax=tf.reduce_max, amin=tf.reduce_min)
 
     def on_cpu(self, x: Tensor = None) -> bool:
         # Not the physical devices, among which are GPUs that the user has hidden.

@@ -17,6 +17,7 @@ from kerasx.base.tensors import (
 # A float32 running sum drifts by up to half a unit in the last place per term.
 _BLOCK = 128
 _LONG_BLOCK = 1024
+_LEAST_DIVISOR = 1e-18
 
 
 def only_channel(x: Tensor) -> Tensor:
@@ -123,8 +124,10 @@ def ratio(numerator: Tensor, denominator: Tensor, otherwise: Tensor = 0.0) -> Te
     is_zero = denominator == 0
     if not backend.needs_gradient(numerator) and not backend.needs_gradient(denominator):
         return ops.where(is_zero, otherwise, numerator / denominator)
-    safe = denominator + cast(is_zero, dtype_of(denominator))
-    return ops.where(is_zero, otherwise, numerator / safe)
+    # The gradient divides by the denominator's square, so a tiny one gives only its value.
+    is_tiny = abs(denominator) < _LEAST_DIVISOR
+    fixed = ops.where(is_zero, otherwise, ops.stop_gradient(numerator / denominator))
+    return ops.where(is_tiny, fixed, numerator / ops.where(is_tiny, 1.0, denominator))
 
 
 def mean_of(total: Tensor, count: Any) -> Tensor:

@@ -1,5 +1,6 @@
 """The base of wrappers that run a dense or convolution layer with other kernels than its own."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,6 +33,10 @@ def _layer_with_kernels(value: Any) -> Any:
     return value
 
 
+def _refuse_quantization(owner: str, *_: Any, **__: Any) -> None:
+    raise NotImplementedError(f"{owner} needs its layer's float kernel, which stays as it is.")
+
+
 class KernelWrapper(Layer):
     """A subclass defines `_changed_kernel`."""
 
@@ -45,6 +50,8 @@ class KernelWrapper(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.supports_masking = self.layer.supports_masking
+        # `Model.quantize` calls the wrapped layer directly, and leaves it in floats if it refuses.
+        vars(self.layer)["quantize"] = functools.partial(_refuse_quantization, self._owner)
 
     def _changed_kernel(self, name: str, kernel: Tensor, channel_axes: tuple[int, ...]) -> Tensor:
         raise NotImplementedError

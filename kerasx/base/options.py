@@ -64,12 +64,7 @@ class _LeftOutInt(int):
     """A default that reads as its number, but can be told from that number if it is passed."""
 
 
-class _LeftOutFloat(float):
-    """The same for a float."""
-
-
 DEFAULT_CHANNEL_AXIS: int = _LeftOutInt(-1)
-DEFAULT_THRESHOLD: float = _LeftOutFloat(0.5)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -97,7 +92,7 @@ class Configurable:
         self._left_out: frozenset[str] = frozenset()
         for field in self._options():
             value, parser = getattr(self, field.name), field.metadata.get("parser", parsers.plain)
-            if isinstance(value, _LeftOutInt | _LeftOutFloat):
+            if isinstance(value, _LeftOutInt):
                 self._left_out |= {field.name}
                 value = value.real
             setattr(self, field.name, parsers.parse(self._owner, field.name, value, parser))

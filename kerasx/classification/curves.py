@@ -11,6 +11,7 @@ from kerasx.base.tensors import to_numpy
 from kerasx.checks import Checks
 from kerasx.classwise.scores import beta_parser
 from kerasx.inputs.batch import dense_probabilities, dense_truth
+from kerasx.inputs.decisions import cutoff_for
 from kerasx.inputs.labels import LabelOptions, read_scores
 
 Array = NDArray[np.float64]
@@ -105,15 +106,19 @@ def best_threshold(
         1.0 if labels.weights is None else to_numpy(labels.weights)[0], scores.shape
     )
     channels = zip(scores.T, truth.T, weights.T, strict=True)
-    best = np.array(
-        [_exact_sweep(*channel, are_logits).best_threshold(beta) for channel in channels]
-    )
-    best = as_probability(best) if are_logits else best
+    cutoffs = np.array([_exact_sweep(*channel).best_threshold(beta) for channel in channels])
+    best = as_probability(cutoffs) if are_logits else cutoffs.clip(0, 1)
+    applied = cutoff_for(tuple(best), len(best), are_logits, checks)
+    if ((scores > np.array(applied, scores.dtype)) != (scores > cutoffs))[weights > 0].any():
+        raise checks.error(
+            "no probability gives the best decisions, since scores that must be told apart have a "
+            "probability of 0 or 1. Pass logits with from_logits=True, and divide large ones by a "
+            "constant."
+        )
     return float(best[0]) if len(best) == 1 and not settings._scores_labels else best
 
 
-def _exact_sweep(scores: Any, truth: Any, weights: Any, are_logits: bool) -> Sweep:
-    low, high = (-np.inf, np.inf) if are_logits else (0.0, 1.0)
+def _exact_sweep(scores: Any, truth: Any, weights: Any) -> Sweep:
     counted = weights > 0
     distinct, groups = np.unique(scores[counted], return_inverse=True)
     sums: Any = (
@@ -122,11 +127,7 @@ def _exact_sweep(scores: Any, truth: Any, weights: Any, are_logits: bool) -> Swe
     # A metric compares in float32, where a halfway point could round up to the higher score.
     halfway = (distinct[:-1].astype(float) + distinct[1:]) / 2
     halfway = np.where(halfway.astype(distinct.dtype) < distinct[1:], halfway, distinct[:-1])
-    sweep = Sweep.of(next(sums), next(sums), np.concatenate([[low], halfway, [high]]))
-    if len(distinct) and distinct[0] <= low:
-        # No threshold lets a probability of 0 count as a yes.
-        sweep.false_positives[-1] = np.inf
-    return sweep
+    return Sweep.of(next(sums), next(sums), np.concatenate([[-np.inf], halfway, [np.inf]]))
 
 
 def as_probability(logits: Array) -> Array:

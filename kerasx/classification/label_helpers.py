@@ -10,7 +10,7 @@ from kerasx.backend import Tensor, backend, ops, tf_data
 from kerasx.base import limits, parsers
 from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
 from kerasx.base.tensors import both, to_numpy, to_tensor
-from kerasx.checks import ROUNDING, Checks, warn_of_ambiguity
+from kerasx.checks import ROUNDING, Checks
 from kerasx.inputs.batch import VOID_REMEDY, comparable, is_class, is_labelled, read_ids
 from kerasx.inputs.batches import batches_in, is_endless, is_record
 from kerasx.inputs.labels import ignored_ids
@@ -103,7 +103,7 @@ def balanced_class_weights(
         checks.owner, "multilabel", multilabel, parsers.optional(parsers.flag)
     )
     counts = np.zeros(num_classes or (1 if multilabel else 2))
-    # Whether every batch has a last axis of `num_classes`, and whether any row has several ones.
+    # Whether every batch may have a last axis of labels, and whether any row has several ones.
     may_be_multi_hot, has_several = multilabel is None, False
     for batch in _label_batches(labels, checks):
         batch = to_tensor(
@@ -118,7 +118,9 @@ def balanced_class_weights(
             num_classes = len(found)
         else:
             found = _count_classes(batch, num_classes, ignored, checks)
-            may_be_multi_hot &= len(batch.shape) > 1 and batch.shape[-1] == num_classes
+            is_table = len(batch.shape) == 2 and num_classes is None
+            has_classes = len(batch.shape) > 1 and batch.shape[-1] == num_classes
+            may_be_multi_hot &= is_table or has_classes
             has_several |= may_be_multi_hot and bool(((to_numpy(batch) == 1).sum(-1) > 1).any())
         size = max(len(counts), len(found))
         counts = np.pad(counts, (0, size - len(counts))) + np.pad(found, (0, size - len(found)))
@@ -131,10 +133,9 @@ def balanced_class_weights(
             "ignore_class=255 if it marks unlabelled pixels, or else pass num_classes=256."
         )
     if may_be_multi_hot and has_several and not present[2:].any():
-        warn_of_ambiguity(
-            checks.owner,
-            "labels looks like multi-hot rows, but is read as class ids. Pass multilabel=True for "
-            "a weight per label, or multilabel=False if it does hold ids.",
+        raise checks.error(
+            "labels holds rows of 0 and 1, which may be yes/no labels or class ids. Pass "
+            "multilabel=True for a weight per label, or multilabel=False for ids."
         )
     weights = np.ones(len(counts))
     weights[present] = counts[present] ** -power

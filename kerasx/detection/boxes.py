@@ -21,8 +21,9 @@ class BoxIoULoss(extend.ValueOptions, extend.Loss):
 
     Call arguments:
         y_true: `(batch, ..., 4)`. Each box is compared with the predicted one in the same place.
+            A row of all 0 or all -1 is padding.
         y_pred: In the same shape.
-        sample_weight: None, one weight per sample, or one per box. Give padding a weight of 0.
+        sample_weight: None, one weight per sample, or one per box.
 
     Examples:
         >>> float(kerasx.box_iou_loss([[0, 0, 2, 2]], [[0.0, 0.0, 2.0, 1.0]]))
@@ -58,13 +59,16 @@ class BoxIoULoss(extend.ValueOptions, extend.Loss):
                 f"a box has 4 numbers, but y_true has {values.truth.shape[-1]} channels and y_pred "
                 f"{values.prediction.shape[-1]}. For one box, pass box[None]."
             )
-        true_low, true_high = self._corners(values.truth)
+        is_padding = ops.all(values.truth == 0, -1, True) | ops.all(values.truth == -1, -1, True)
+        is_box = ops.cast(~is_padding, values.truth.dtype)
+        values = values._replace(weights=values.weights * is_box, valid=values.valid * is_box)
+        true_low, true_high = self._corners(values.truth * is_box)
         low, high = _in_order(*self._corners(values.prediction))
         if checks.enabled:
             checks.require(
                 ~ops.any(true_high < true_low),
                 f"y_true holds a box with inverted corners or a negative side, in box_format="
-                f"{self.box_format!r}. Check the format, and give padding a sample_weight of 0.",
+                f"{self.box_format!r}. Check the format, and pad with rows of 0 or of -1.",
             )
         true_sides, sides = true_high - true_low, high - low
         shared = _area(ops.relu(ops.minimum(true_high, high) - ops.maximum(true_low, low)))

@@ -49,6 +49,8 @@ class FourierLoss(ImageLoss):
 
     def _formula(self, images: Images) -> Tensor:
         truth, prediction = weighted_pair(images)
+        if truth.shape[0] == 0:  # a replica's empty batch, which torch's transform refuses
+            return mean_per_sample(prediction)
         if self.kind == "amplitude":
             return mean_per_sample(
                 magnitude(_modulus(*spectrum(truth)) - _modulus(*spectrum(prediction)))

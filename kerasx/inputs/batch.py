@@ -354,12 +354,12 @@ def check_ids(
             f"{role} holds {{}}, but class ids are whole numbers. Resize masks by nearest "
             "neighbour, or use kerasx.one_hot before mixing or interpolating them.",
         )
+    bounds = require_finite(checks, extremes.rounded, role)
+    fault = f"{role} holds {{}}, but the {classes} classes have ids 0..{classes - 1}."
+    require_within(checks, bounds, 0, classes, f"{fault} {remedy}")
+    # One past the last id is more often a class than a mark, as with one to five stars.
     require_within(
-        checks,
-        require_finite(checks, extremes.rounded, role),
-        0,
-        classes - 1,
-        f"{role} holds {{}}, but the {classes} classes have ids 0..{classes - 1}. {remedy}",
+        checks, bounds, 0, classes - 1, f"{fault} If they count from 1, subtract 1. {remedy}"
     )
 
 

@@ -7,9 +7,9 @@ from typing import Any, Self, TypeAlias
 from kerasx.backend import Bounds, Tensor, ops
 from kerasx.base import limits, parsers
 from kerasx.base.arithmetic import constant
-from kerasx.base.options import DEFAULT_THRESHOLD, option
+from kerasx.base.options import option
 from kerasx.base.tensors import both, cast, flatten_positions, is_float
-from kerasx.checks import Checks, warn_of_ambiguity
+from kerasx.checks import Checks
 from kerasx.inputs.batch import (
     Batch,
     Extremes,
@@ -39,10 +39,10 @@ class DecisionOptions(LabelOptions):
     """
 
     threshold: Any = option(
-        DEFAULT_THRESHOLD,
+        None,
         doc="A yes/no channel means yes if its probability is above this: one number, or one per "
-        "channel.",
-        parser=parsers.one_or_several(parsers.fraction),
+        "channel. None is 0.5.",
+        parser=parsers.optional(parsers.one_or_several(parsers.fraction)),
     )
     top_k: int | None = option(
         None,
@@ -68,7 +68,7 @@ class DecisionOptions(LabelOptions):
                 f"{self._owner}: sparse_y_pred=True needs num_classes, of at least 2; got "
                 f"{self.num_classes}."
             )
-        if self.top_k and (self.sparse_y_pred or self.regions or self.threshold != 0.5):
+        if self.top_k and (self.sparse_y_pred or self.regions or self.threshold not in (None, 0.5)):
             raise ValueError(
                 f"{self._owner}: top_k decides by the rank of the scores, so sparse_y_pred, "
                 "regions and threshold do not apply."
@@ -79,9 +79,14 @@ class DecisionOptions(LabelOptions):
                 "position, so neither from_logits nor multilabel can be set."
             )
 
+    def get_config(self) -> dict[str, Any]:
+        """A threshold of 0.5 is saved as None, which decides alike."""
+        threshold = None if self.threshold == 0.5 else self.threshold
+        return {**super().get_config(), "threshold": threshold}
+
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        # A config lists every option, so its threshold of 0.5 does not show that one was passed.
+        # Earlier releases saved 0.5 for mutually exclusive classes too.
         return super().from_config(
             {k: x for k, x in config.items() if (k, x) != ("threshold", 0.5)}
         )
@@ -94,8 +99,6 @@ def read_batch_and_cutoff(
     pair = read_pair(options, _layout, y_true, y_pred, sample_weight, checks)
     classes = options.num_classes if options.sparse_y_pred else None
     batch = as_batch(options, pair, classes or pair.prediction.shape[-1], checks)
-    if not batch.yes_no and "threshold" not in options._left_out:
-        _refuse_threshold(options.threshold, batch.classes, checks)
     if options.top_k:
         batch = _with_top_k_decided(batch, options.top_k)
     if options.regions:
@@ -105,6 +108,7 @@ def read_batch_and_cutoff(
 
 def cutoff_for(threshold: Any, channels: int, from_logits: bool, checks: Checks) -> Cutoff:
     """A threshold on probabilities, or one per channel, in the units of the scores."""
+    threshold = 0.5 if threshold is None else threshold
     if not isinstance(threshold, tuple):
         return _logit(threshold) if from_logits else float(threshold)
     if len(threshold) != channels:
@@ -173,17 +177,12 @@ def _layout(options: DecisionOptions, true_shape: Shape, shape: Shape) -> Layout
         )
     if options.top_k and (options.top_k > classes or binary):
         raise error(f"top_k is {options.top_k}, but y_pred has {classes} channels.")
+    if options.threshold is not None and classes > 1 and not options.multilabel:
+        raise error(
+            f"threshold={options.threshold} has no effect on {classes} mutually exclusive classes, "
+            "of which the highest wins. Pass multilabel=True, or leave threshold out."
+        )
     return layout
-
-
-def _refuse_threshold(threshold: Any, classes: int, checks: Checks) -> None:
-    message = (
-        f"threshold={threshold} has no effect on {classes} mutually exclusive classes, of which "
-        "the highest wins. Pass multilabel=True, or leave threshold out."
-    )
-    if threshold != DEFAULT_THRESHOLD:
-        raise checks.error(message)
-    warn_of_ambiguity(checks.owner, message)
 
 
 def _logit(probability: float) -> float:

@@ -97,7 +97,7 @@ def align_weights(
     *,
     per_label: bool = False,
 ) -> GivenWeights:
-    """Checks the shapes of the weights and the Keras mask. It reads no weight."""
+    """Checks the shapes of the weights and the Keras mask. A position of weight 0 is masked."""
     if mask is not None:
         mask = cast(mask, "bool")
         if (entries := _as_entries(mask, prediction, channel_axis)) is not None:
@@ -113,13 +113,13 @@ def align_weights(
         return GivenWeights(mask)
     given = cast(to_tensor(sample_weight, "sample_weight", checks, dtype), dtype)
     if per_label and (entries := _as_entries(given, prediction, channel_axis)) is not None:
-        mask = both(ops.ones_like(entries, "bool"), mask)
-        return GivenWeights(mask, by_position=ops.stop_gradient(entries))
+        return GivenWeights(both(entries != 0, mask), by_position=ops.stop_gradient(entries))
     weights = _align(ops.stop_gradient(given), "sample_weight", prediction, channel_axis, checks)
     rank = len(prediction.shape)
     names_positions = rank > 2 and tuple(given.shape[1 : rank - 1]) == tuple(prediction.shape[1:-1])
     if names_positions or any(size != 1 for size in weights.shape[1:]):
-        return GivenWeights(mask, by_position=_per_position(weights, prediction))
+        weights = _per_position(weights, prediction)
+        return GivenWeights(both(weights != 0, mask), by_position=weights)
     by_sample = ops.broadcast_to(merge_axes(weights, 0, rank), (ops.shape(prediction)[0],))
     return GivenWeights(mask, by_sample=by_sample)
 

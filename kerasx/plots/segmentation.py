@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from kerasx.base import parsers
-from kerasx.base.options import DEFAULT_CHANNEL_AXIS, DEFAULT_THRESHOLD
+from kerasx.base.options import DEFAULT_CHANNEL_AXIS
 from kerasx.checks import Checks
 from kerasx.plots.figures import Array, add_legend, finish, first_samples, panel_grid
 from kerasx.plots.segmentation_input import SegmentationOptions, read_maps, read_scans, take_slices
@@ -46,7 +46,7 @@ def plot_segmentation(
     ignore_class: int | Sequence[int] | None = None,
     from_logits: bool = False,
     multilabel: bool = False,
-    threshold: Any = DEFAULT_THRESHOLD,
+    threshold: Any = None,
     channel_axis: int | None = DEFAULT_CHANNEL_AXIS,
     sparse_y_pred: bool = False,
     num_classes: int | None = None,

@@ -23,7 +23,7 @@ _ERRORS_IN_A_ROW = 100
 def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = True) -> Report:
     """Scores each case and class with each metric. Only one case is in memory at a time.
 
-    A case that fails is named in a warning and in the report's `failures`, and the others go on.
+    A case that fails is named in a warning and gets a row with the reason, and the others go on.
 
     Args:
         cases: Any iterable, such as a generator that loads and predicts one case after another.
@@ -64,7 +64,7 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
             has_spacing[case.spacing is not None] = name
             shapes.add(getattr(case.y_pred, "shape", count))
         except Exception as error:  # Each backend has exceptions of its own.
-            failures[name] = str(error)
+            failures[name] = str(error) or repr(error)
         # The next case must not be loaded beside this one.
         given = case = None  # type: ignore[assignment]
         if compiles and len(shapes) >= _SHAPES_KEPT:
@@ -74,7 +74,7 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
     progress.target = max(count, 1)
     progress.update(count, finalize=True)
     for name, reason in failures.items():
-        warnings.warn(f"score_cases: case {name} failed, and is left out: {reason}", stacklevel=2)
+        warnings.warn(f"score_cases: case {name} failed: {reason}", stacklevel=2)
     if len(has_spacing) > 1 and any(getattr(x, "spacing", 0) is None for x in by_column.values()):
         warn_of_ambiguity(
             "score_cases",
@@ -128,10 +128,10 @@ def _read_metrics(metrics: Any) -> dict[str, keras.metrics.Metric]:
     else:
         pairs = [(x.name, x) for x in map(as_object, keras.tree.flatten(metrics))]
     names = [name for name, _ in pairs]
-    if not names or len({*names, "case", "class"}) < len(names) + 2:
+    if not names or len({*names, "case", "class", "failure"}) < len(names) + 3:
         raise ValueError(
-            f"score_cases: needs metrics, each with a name of its own, other than 'case' and "
-            f"'class'; got {names}. Pass name=, or a dict of metrics."
+            f"score_cases: needs metrics, each with a name of its own, other than 'case', "
+            f"'class' and 'failure'; got {names}. Pass name=, or a dict of metrics."
         )
     return dict(pairs)
 
@@ -155,4 +155,7 @@ def _as_report(
         for case_id, found in scores.items()
         for key in classes
     ]
+    if failures:
+        rows = [row | {"failure": ""} for row in rows]
+        rows += [{"case": x, "class": "", **blank, "failure": y} for x, y in failures.items()]
     return Report(rows, failures)

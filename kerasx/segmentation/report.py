@@ -25,7 +25,7 @@ class Report(Table):
     A score that does not exist, as for a class that is in neither mask, is NaN.
 
     Args:
-        rows: Dicts of `"case"`, `"class"` and the scores.
+        rows: Dicts of `"case"`, `"class"` and the scores; if any case has failed, `"failure"` too.
         failures: For the id of each case that could not be scored, the reason.
 
     Examples:
@@ -39,7 +39,9 @@ class Report(Table):
         super().__init__(rows)
         self.failures = failures or {}
 
-    def summary(self, confidence: float = 0.95, seed: int = 0) -> Table:
+    def summary(
+        self, confidence: float = 0.95, seed: int = 0, *, skip_failures: bool = False
+    ) -> Table:
         """For each class and metric: `mean`, `median`, and the mean's interval, `low` to `high`.
 
         `cases` have a score. `left_out` have none, or have failed.
@@ -47,14 +49,17 @@ class Report(Table):
         Args:
             confidence: Of the percentile bootstrap interval, which resamples the cases.
             seed: The same seed gives the same interval.
+            skip_failures: Leave out the cases that have failed. By default they are an error.
         """
-        if not self.rows:
+        if not self._metrics:
             reasons = "".join(f" Case {x}: {y}" for x, y in list(self.failures.items())[:1])
             raise ValueError(f"Report.summary: no case was scored.{reasons}")
         rows, total, found = [], len(self._case_ids()), self._scores()
-        of_whole_case = {metric for name, metric in found if name == "all"}
+        self._refuse_failures("summary", skip_failures)
+        of_classes = {metric for name, metric in found if name != "all"}
+        of_whole_case = {metric for _, metric in found} - of_classes
         for name, metric in self._keys():
-            if (name == "all") != (metric in of_whole_case):
+            if (name, metric) not in found and (name == "all" or metric in of_whole_case):
                 continue
             values = np.array(list(found.get((name, metric), {}).values()))
             known = values if len(values) else [math.nan]
@@ -65,7 +70,14 @@ class Report(Table):
             )
         return Table(rows)
 
-    def compare(self, other: "Report", confidence: float = 0.95, seed: int = 0) -> Table:
+    def compare(
+        self,
+        other: "Report",
+        confidence: float = 0.95,
+        seed: int = 0,
+        *,
+        skip_failures: bool = False,
+    ) -> Table:
         """For each class and metric: the mean `difference`, this report minus `other`, by case id.
 
         `low` and `high` are its bootstrap interval. `p_value` is that of Wilcoxon's two-sided
@@ -76,11 +88,14 @@ class Report(Table):
             other: A report on the same cases, in any order.
             confidence: As for `summary`.
             seed: Likewise.
+            skip_failures: Likewise.
         """
         from scipy import stats
 
         if not isinstance(other, Report):
             raise TypeError(f"Report.compare: other must be a Report; got {type(other).__name__}.")
+        for report in self, other:
+            report._refuse_failures("compare", skip_failures)
         rows, theirs = [], other._scores()
         total = len(self._case_ids() | other._case_ids())
         for (name, metric), ours in self._scores().items():
@@ -117,15 +132,24 @@ class Report(Table):
         reports = [self] if other is None else [self, other]
         return plot_scores([report._scores() for report in reports], names, path)
 
+    def _refuse_failures(self, method: str, skip: bool) -> None:
+        if self.failures and not parsers.parse("Report", "skip_failures", skip, parsers.flag):
+            case, reason = next(iter(self.failures.items()))
+            raise ValueError(
+                f"Report.{method}: {len(self.failures)} of the cases failed, and statistics "
+                "without them may flatter. Mend them, or pass skip_failures=True. "
+                f"Case {case}: {reason}"
+            )
+
     def _case_ids(self) -> set[Any]:
         return {row["case"] for row in self.rows} | set(self.failures)
 
     @property
     def _metrics(self) -> list[str]:
-        return [name for name in self._columns if name not in ("case", "class")]
+        return [name for name in self._columns if name not in ("case", "class", "failure")]
 
     def _keys(self) -> list[tuple[Any, str]]:
-        classes = dict.fromkeys(row["class"] for row in self.rows)
+        classes = dict.fromkeys(row["class"] for row in self.rows if not row.get("failure"))
         return [(name, metric) for name in classes for metric in self._metrics]
 
     def _scores(self) -> dict[tuple[Any, str], dict[Any, float]]:

@@ -1,6 +1,8 @@
 """Promises that only objects built on kerasx's base classes make."""
 
 import contextlib
+import copy
+import pickle
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +13,7 @@ import numpy as np
 from kerasx.base import parsers
 from kerasx.base.loss_sums import Addable
 from kerasx.base.options import Configurable
+from kerasx.base.tensors import to_numpy
 from kerasx.testing.common import (
     NotApplicable,
     as_ragged,
@@ -126,3 +129,24 @@ def assert_compiles_once(subject: Any, run: Callable[[], Any]) -> None:
     count_compilations(run)
     if count := count_compilations(run):
         raise AssertionError(f"the same eager call again takes {count} more compilations")
+
+
+def check_copy(evaluate: Evaluate, subject: Any, example: Example) -> None:
+    """Pickling and `copy.deepcopy` keep the options and, of a metric, the state."""
+    require_built_on_kerasx(subject)
+    expected = evaluate(subject, *example)
+    for name, twin in {
+        "pickled": pickle.loads(pickle.dumps(subject)),
+        "copied": copy.deepcopy(subject),
+    }.items():
+        if isinstance(twin, keras.metrics.Metric):
+            assert_same(twin.result(), expected, f"the {name} state")
+        assert_same(evaluate(twin, *example), expected, name)
+
+
+def check_empty_batch(evaluate: Evaluate, subject: Any, example: Example) -> None:
+    """As a replica may get at the end of an epoch."""
+    require_built_on_kerasx(subject)
+    for value in keras.tree.flatten(evaluate(subject, *(y[:0] for y in example))):
+        if to_numpy(value).any():
+            raise AssertionError(f"an empty batch gives {to_numpy(value)}, not 0")

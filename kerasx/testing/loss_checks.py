@@ -11,10 +11,12 @@ from kerasx.base.tensors import to_numpy
 from kerasx.testing import invariants, label_checks
 from kerasx.testing.common import (
     Names,
+    NotApplicable,
     assert_finite,
     assert_gradient_matches_differences,
     assert_same,
     call_with_unknown_sizes,
+    rebuilt,
     run_checks,
     tensor,
     through_file,
@@ -78,6 +80,19 @@ def _gradient(loss: Any, example: Example) -> None:
         )
 
 
+def _large_logits(loss: Any, example: Example) -> None:
+    """A confident prediction, right or wrong, leaves probabilities near the least float32."""
+    if "from_logits" not in loss.get_config():
+        raise NotApplicable("it has no from_logits")
+    y_true, y_pred = example
+    axis = -1 if y_pred.shape[-1] > 1 else None
+    is_high = y_pred == y_pred.max(axis, keepdims=True)
+    variant = loss if loss.get_config()["from_logits"] else rebuilt(loss, from_logits=True)
+    for gap in 50, 100:
+        results = _value_and_gradient(variant, y_true, np.where(is_high, gap / 2, -gap / 2))
+        assert_finite(results, f"for logits {gap} apart, the value or gradient")
+
+
 _CHECKS: dict[str, Any] = {
     "config": functools.partial(label_checks.check_config, _value),
     "file": _file,
@@ -85,11 +100,14 @@ _CHECKS: dict[str, Any] = {
     "unknown_sizes": _unknown_sizes,
     "mixed_precision": functools.partial(label_checks.check_mixed_precision, _value),
     "gradient": _gradient,
+    "large_logits": _large_logits,
     "label_forms": functools.partial(label_checks.check_label_forms, _value),
     "ignored_content": functools.partial(label_checks.check_ignored_content, _value_and_gradient),
     "wholly_ignored": functools.partial(invariants.check_wholly_ignored, _value),
     "ragged": functools.partial(invariants.check_ragged, _value),
     "data_format": functools.partial(invariants.check_data_format, _value),
+    "copy": functools.partial(invariants.check_copy, _value),
+    "empty_batch": functools.partial(invariants.check_empty_batch, _value),
     "repeated_call": functools.partial(invariants.check_repeated_call, _value_and_gradient),
 }
 LOSS_CHECKS = tuple(_CHECKS)

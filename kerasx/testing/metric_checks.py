@@ -133,6 +133,8 @@ _CHECKS: dict[str, Any] = {
     "wholly_ignored": functools.partial(invariants.check_wholly_ignored, _value),
     "ragged": functools.partial(invariants.check_ragged, _value),
     "data_format": functools.partial(invariants.check_data_format, _value),
+    "copy": functools.partial(invariants.check_copy, _value),
+    "empty_batch": functools.partial(invariants.check_empty_batch, _value),
     "repeated_call": functools.partial(invariants.check_repeated_call, _value),
 }
 METRIC_CHECKS = tuple(_CHECKS)

@@ -82,6 +82,11 @@ class DeepSupervisionLoss(Addable):
                     f"{role} has shape {tuple(x.shape)}, which is smaller than y_pred's, "
                     f"{tuple(like.shape)}. Pass the labels at the size of the largest output."
                 )
+            if isinstance(old, int) and isinstance(new, int) and not _is_pooled(old, new):
+                raise checks.error(
+                    f"no whole factor shrinks {role}'s {old} positions to y_pred's {new}. If the "
+                    "output is cropped, crop the labels alike, or use padding='same'."
+                )
             old, new = ops.shape(x)[ours], ops.shape(like)[theirs]
             x = ops.take(x, (2 * ops.arange(new, dtype="int32") + 1) * old // (2 * new), axis=ours)
         return x
@@ -93,6 +98,10 @@ class DeepSupervisionLoss(Addable):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**{**config, "loss": keras.saving.deserialize_keras_object(config["loss"])})
+
+
+def _is_pooled(old: int, new: int) -> bool:
+    return any(new in (old // factor, -(-old // factor)) for factor in range(1, old + 1))
 
 
 def _channel_axes(loss: Any) -> Iterator[int | None]:

@@ -41,7 +41,7 @@ class RaiseOnInvalidInput(keras.callbacks.Callback):  # type: ignore[misc]
         self.on_train_begin()
         if self._watch is None:
             return
-        self._watch.clear()
+        self._watch.restart()
         if not self._watch.hears_predictions:
             self._watch.hears_predictions = True
             self.model.make_predict_function(force=True)

@@ -85,6 +85,24 @@ class WeightNormalization(KernelWrapper):
                 )
             )
             self.scales[-1].trainable = kernel.trainable
+        self._layer_trained = self.layer.trainable
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        self._follow_layer()
+        return list(super().weights)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        self._follow_layer()
+        return list(super().variables)
+
+    def _follow_layer(self) -> None:
+        """Keras tells no wrapper that its layer was frozen or thawed, but asks for the weights."""
+        if "_layer_trained" in vars(self) and self._layer_trained != self.layer.trainable:
+            for scale in self.scales:
+                scale.trainable = self.layer.trainable
+            self._layer_trained = self.layer.trainable
 
     def _changed_kernel(self, name: str, kernel: Tensor, channel_axes: tuple[int, ...]) -> Tensor:
         lengths = _lengths(kernel, channel_axes)

@@ -75,3 +75,12 @@ def test_a_second_backward_pass_gives_the_same_gradient():
     first = logits.grad.clone()
     value.backward()
     close(logits.grad, 2 * first.numpy())
+
+
+@pytest.mark.parametrize("gap", [50, 95])
+@pytest.mark.parametrize(
+    "loss", [kerasx.KappaLoss(from_logits=True), kerasx.DiceLoss(from_logits=True, smooth=0)]
+)
+def test_a_tiny_denominator_leaves_the_gradient_finite(loss, gap):
+    _, gradient = backend.value_and_gradient(lambda x: loss([1], x), tensor([[0.0, gap, 0]]))
+    assert np.isfinite(array(gradient)).all()

@@ -209,9 +209,9 @@ def test_options_that_cannot_apply_are_refused(function, options, words):
 def test_a_threshold_that_cannot_apply_is_named_even_at_its_default():
     batch = np.eye(2), [[0.9, 0.8], [0.1, 0.4]]
     for make in kerasx.F1Score, kerasx.ConfusionMatrix:
-        with pytest.warns(UserWarning, match="multilabel=True"):
+        with pytest.raises(ValueError, match="multilabel=True"):
             make(threshold=0.5)(*batch)
-        make.from_config(make().get_config())(*batch)
+        make.from_config({**make().get_config(), "threshold": 0.5})(*batch)
     close(kerasx.f1_score(*batch, average="micro", threshold=0.5, multilabel=True), 0.5)
 
 

@@ -104,11 +104,11 @@ def test_ignored_entries_leave_the_sum_and_the_count():
     close(kerasx.focal_loss(*batch, ignore_class=-1, multilabel=True, gamma=0), total / 2)
 
 
-def test_sample_weights_line_up_from_the_left_and_positions_count_in_the_divisor():
+def test_sample_weights_line_up_from_the_left_and_a_position_of_weight_0_leaves_the_divisor():
     y_true, y_pred = [[1, 1], [1, 9]], [[[0.5], [0.25]], [[0.125], [0.5]]]
     loss, bit = kerasx.WeightedBinaryCrossentropy(ignore_class=9), np.log(2)
     close(loss(y_true, y_pred, [1, 10]), (1 + 2 + 30) * bit / 3)
-    close(loss(y_true, y_pred, [[1, 10], [0, 5]]), (1 + 20) * bit / 3)
+    close(loss(y_true, y_pred, [[1, 10], [0, 5]]), (1 + 20) * bit / 2)
     close(
         kerasx.weighted_binary_crossentropy(y_true, y_pred, ignore_class=9, reduction=None),
         [1.5 * bit, 3 * bit],

@@ -81,8 +81,10 @@ def test_a_table_is_one_batch_and_rows_of_several_lengths_are_several():
 
 def test_multi_hot_rows_get_a_weight_per_label():
     rows = np.array([[1, 0, 0]] * 5 + [[1, 1, 0], [1, 0, 1]])
-    with pytest.warns(UserWarning, match="multilabel=True"):
-        kerasx.balanced_class_weights(rows, 3)
+    for num_classes in None, 3:
+        with pytest.raises(ValueError, match="multilabel=True"):
+            kerasx.balanced_class_weights(rows, num_classes)
+    close(kerasx.balanced_class_weights(rows, 2), [21 / 24, 21 / 18])
     close(kerasx.balanced_class_weights(rows, multilabel=True), [3 / 7, 3, 3])
     batches = iter([rows, np.full((2, 3), -1)])
     close(

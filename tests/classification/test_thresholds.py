@@ -47,3 +47,12 @@ def test_the_curves_and_their_plots():
 def test_a_threshold_per_channel_must_fit():
     with pytest.raises(ValueError, match="2 values, but there are 3 channels"):
         kerasx.f1_score(*labels_and_scores(0), multilabel=True, threshold=[0.2, 0.4])
+
+
+@pytest.mark.parametrize(
+    ("y_true", "y_pred", "from_logits"), [([0, 1], [36, 38], True), ([1, 1], [0, 0.9], False)]
+)
+def test_a_threshold_that_could_not_be_applied_is_refused(y_true, y_pred, from_logits):
+    with pytest.raises(ValueError, match="no probability gives the best decisions"):
+        kerasx.best_threshold(y_true, y_pred, from_logits=from_logits)
+    close(kerasx.best_threshold([0, 0, 1], [0, 0.5, 1]), 0.75)

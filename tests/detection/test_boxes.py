@@ -54,3 +54,14 @@ def test_inverted_corners_are_safe_in_a_prediction_and_an_error_in_the_truth(kin
     with pytest.raises(ValueError, match="inverted corners"):
         loss([[2, 0, 0, 2]], [good])
     close(loss([[good, [2, 0, 0, 2]]], [[good, good]], [[1, 0]]), 0.0)
+
+
+@pytest.mark.parametrize("box_format", ["xyxy", "xywh"])
+@pytest.mark.parametrize(("filler", "weights"), [(0, None), (-1, None), (7, np.eye(1, 10))])
+def test_padding_does_not_shrink_the_mean(filler, weights, box_format):
+    truth, prediction = np.full((1, 10, 4), filler, float), np.ones((1, 10, 4))
+    truth[0, 0], prediction[0, 0] = [0, 0, 2, 2], [0, 0, 2, 1]
+    loss = kerasx.BoxIoULoss(box_format=box_format)
+    value, gradient = value_and_gradient(loss, truth, prediction, weights)
+    close(value, 0.5)
+    assert not gradient[0, 1:].any()

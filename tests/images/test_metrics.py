@@ -171,7 +171,7 @@ def test_a_window_uses_the_pixels_inside_the_region_and_counts_by_its_centre():
     )
     close(kerasx.ssim(*batch, **options), [expected, np.nan], atol=1e-5)
     close(kerasx.SSIM(**options)(*batch), expected, atol=1e-5)
-    close(kerasx.ssim_loss(*batch, **options), (1 - expected) / 2, atol=1e-5)
+    close(kerasx.ssim_loss(*batch, **options), 1 - expected, atol=1e-5)
     mean_square = np.average((truth - prediction)[0] ** 2, weights=weights[0])
     close(kerasx.psnr(*batch, channel_axis=None), [-10 * np.log10(mean_square), np.nan])
 

@@ -137,3 +137,8 @@ def test_a_huge_id_in_a_tensor_does_not_wrap(function, channel_axis):
     ids = keras.ops.convert_to_tensor(np.full((1, 1, 1), 2**32 + 1), "int64")
     with pytest.raises(ValueError, match=r"holds 4\.29"):
         function(ids, np.expand_dims([[0.5, 0.5]], -channel_axis), channel_axis=channel_axis)
+
+
+def test_ids_that_count_from_1_are_first_told_to_subtract_it():
+    with pytest.raises(ValueError, match=r"ids 0..4. If they count from 1, subtract 1. If 5 marks"):
+        kerasx.focal_loss([1, 2, 3, 4, 5], np.eye(5))

@@ -1,4 +1,5 @@
 import csv
+import os
 import weakref
 
 import keras
@@ -59,12 +60,24 @@ def test_a_failed_case_is_named_and_the_others_stay():
         yield case(3)
         raise OSError("the disk is gone")
 
-    with pytest.warns(UserWarning, match="failed, and is left out") as caught:
+    with pytest.warns(UserWarning, match="failed: ") as caught:
         report = kerasx.score_cases(cases(), [kerasx.DiceScore(**IDS)], **QUIET)
     assert any("case c1 failed" in str(x.message) for x in caught)
     assert list(report.failures) == ["c1", "c2", "number 4", "number 6"]
-    assert {row["case"] for row in report} == {"c0", "c3"}
-    assert (report.summary()[0]["cases"], report.summary()[0]["left_out"]) == (2, 4)
+    assert {row["case"] for row in report if not row["failure"]} == {"c0", "c3"}
+    assert "the disk is gone" in report.to_csv().splitlines()[-1]
+    for statistics in report.summary, lambda: report.compare(report):
+        with pytest.raises(ValueError, match=r"4 of the cases failed.*skip_failures=True"):
+            statistics()
+    first = report.summary(skip_failures=True)[0]
+    assert (first["cases"], first["left_out"]) == (2, 4)
+
+
+def test_a_region_may_be_called_all():
+    metric = kerasx.DiceScore(regions={"all": (1, 2), "core": (2,)}, **IDS)
+    report = kerasx.score_cases([("a", [[1, 2]], [[2, 2]])], [metric], **QUIET)
+    means = {row["class"]: row["mean"] for row in report.summary()}
+    assert means == pytest.approx({"all": 1, "core": 2 / 3})
 
 
 def test_one_case_is_in_memory_at_a_time(capsys):
@@ -141,4 +154,21 @@ def test_a_map_goes_on_after_a_case_that_cannot_be_read():
     with pytest.warns(UserWarning, match="number 2 failed|c2 has no spacing") as caught:
         report = kerasx.score_cases(map(load, range(4)), [kerasx.HausdorffDistance(**IDS)], **QUIET)
     assert "c2 has no spacing" in str(caught[-1].message)
-    assert [(row["cases"], row["left_out"]) for row in report.summary()] == [(3, 1), (0, 4)]
+    summary = report.summary(skip_failures=True)
+    assert [(row["cases"], row["left_out"]) for row in summary] == [(3, 1), (0, 4)]
+
+
+def test_saving_keeps_the_mode_and_writes_through_links_and_pipes(tmp_path):
+    table, private, link, name, pipe = kerasx.Table([{"a": 1}]), *(tmp_path / x for x in "abcd")
+    private.touch(0o600)
+    link.symlink_to(private)
+    table.to_csv(link)
+    assert link.is_symlink()
+    assert (private.read_text(), private.stat().st_mode & 0o777) == ("a\n1\n", 0o600)
+    name.hardlink_to(private)
+    kerasx.Table([{"b": 2}]).to_csv(name)
+    assert private.read_text() == "b\n2\n"
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        table.to_csv(pipe)
+        assert reader.read() == "a\n1\n"

@@ -82,9 +82,10 @@ def broken_promises(listed, current):
 def unannounced(faults, changelog):
     """A break is allowed if an item of the changelog's newest release names it."""
     newest = changelog.split("\n## ")[1]
-    items = [set(re.findall(r"`(\w+)", item)) for item in newest.split("\n- ")]
+    items = [set(re.findall(r"(?<=`)\w+|every", item)) for item in newest.split("\n- ")]
     named = {fault: re.match(r"\S*?(\w+): (\w+)", fault).groups() for fault in faults}
-    return [x for x in faults if not any({*named[x]} - {"is"} <= item for item in items)]
+    wanted = {x: [{name, part} - {"is"}, {"every", part}] for x, (name, part) in named.items()}
+    return [x for x in faults if not any(words <= item for item in items for words in wanted[x])]
 
 
 def extend_listing(path, *modules):

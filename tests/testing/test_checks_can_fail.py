@@ -111,6 +111,9 @@ INVARIANTS = {
     "ragged": "tensorflow",
     "data_format": None,
     "repeated_call": "jax",
+    "copy": None,
+    "empty_batch": None,
+    "large_logits": None,
 }
 SUBJECTS = {
     "loss": (
@@ -153,14 +156,22 @@ def test_each_check_catches_its_fault(kind, fault):
         SUBJECTS[kind][1](fault, only=fault)
 
 
+@register
 class CarelessLoss(kerasx.DiceLoss):
     fault: str = kerasx.extend.option("")
+
+    def __deepcopy__(self, memo):
+        return type(self)(smooth=100.0 if self.fault == "copy" else self.smooth)
 
     def terms(self, y_true, y_pred, sample_weight, checks):
         if self.fault == "ragged" and hasattr(y_true, "to_tensor"):
             y_true = y_true.to_tensor()
         if self.fault == "data_format":
             return [kerasx.extend.Term(ops.mean(ops.convert_to_tensor(y_pred)[..., 0], (1, 2)))]
+        if self.fault == "empty_batch":
+            return [kerasx.extend.Term(ops.ones(1))]
+        if self.fault == "large_logits":
+            return [kerasx.extend.Term(ops.mean(ops.log(ops.softmax(4 * y_pred)), (1, 2, 3)))]
         if self.fault == "repeated_call":
             y_pred = ops.fori_loop(0, 1, lambda _, x: x, y_pred)
         terms = super().terms(y_true, y_pred, sample_weight, checks)

@@ -31,6 +31,13 @@ def test_labels_and_weights_shrink_by_pixel_centres(size, axis):
         close(kerasx.DeepSupervisionLoss(loss)(labels, logits, weights), expected)
 
 
+def test_a_cropped_output_is_refused_and_a_rounded_one_passes():
+    loss = kerasx.DeepSupervisionLoss(kerasx.DiceLoss())
+    with pytest.raises(ValueError, match="no whole factor shrinks y_true's 32 positions"):
+        loss(np.ones((1, 32, 1)), np.ones((1, 24, 1)))
+    close(loss(np.ones((1, 33, 1)), np.ones((1, 17, 1))), 0.0)
+
+
 def test_a_plain_loss_points_to_it():
     with pytest.raises(ValueError, match="DeepSupervisionLoss"):
         kerasx.dice_loss(IDS, np.zeros((2, 4, 3, 3)), **OPTIONS)

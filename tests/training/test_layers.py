@@ -81,3 +81,23 @@ def test_the_scale_thaws_with_the_model_and_a_zero_kernel_is_refused():
     assert len(loaded.trainable_weights) == 3
     with pytest.raises(ValueError, match="no direction"):
         kerasx.WeightNormalization(layers.Dense(2, kernel_initializer="zeros"))
+
+
+def test_freezing_the_wrapped_layer_freezes_its_scale():
+    dense = layers.Dense(2)
+    model = keras.Sequential([keras.Input((3,)), kerasx.WeightNormalization(dense)])
+    dense.trainable = False
+    assert model.trainable_weights == model.trainable_variables == []
+    dense.trainable = True
+    assert len(model.trainable_weights) == 3
+
+
+@pytest.mark.full_matrix
+@pytest.mark.filterwarnings("ignore")  # Keras names the layers that it leaves out.
+def test_quantizing_a_model_leaves_the_wrapped_layer_working():
+    wrapped, plain = kerasx.WeightNormalization(layers.Dense(2)), layers.Dense(2)
+    model = keras.Sequential([keras.Input((3,)), wrapped, plain])
+    expected = array(model(X[:, 0, 0]))
+    model.quantize("int8")
+    assert plain.quantization_mode == "int8"
+    close(model(X[:, 0, 0]), expected, atol=0.2)

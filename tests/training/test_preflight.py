@@ -184,9 +184,10 @@ def test_bad_calls(arguments, words):
 
 
 def test_an_ambiguous_call_is_an_error():
-    model = one_output(metrics=[kerasx.F1Score(threshold=0.5)])
-    with pytest.raises(ValueError, match=r"preflight: .*F1Score: threshold=0.5 has no effect"):
-        kerasx.preflight(model, X, IDS)
+    model = keras.Sequential([keras.Input((4, 2)), kerasx.SequencePooling("mean")])
+    model.compile(loss="mse")
+    with pytest.raises(ValueError, match=r"(?s)preflight: .*nothing says where the padding is"):
+        kerasx.preflight(model, np.ones((3, 4, 2)), np.ones((3, 2)))
 
 
 def test_one_metric_object_in_two_places():

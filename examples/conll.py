@@ -1,5 +1,6 @@
 """Reads a CoNLL file: a word and its tag on each line, and a blank line after each sentence."""
 
+import itertools
 import re
 from collections import Counter
 from pathlib import Path
@@ -21,7 +22,7 @@ class Sentence(NamedTuple):
 
 
 def read_conll(path: Path, encoding: str = DEFAULT_ENCODING) -> list[Sentence]:
-    """The word is a line's first column, after any number, and the tag is its last."""
+    """The word is a line's first column, after any ids and numbers, and the tag is its last."""
     try:
         # Files that were joined may have a byte order mark each.
         lines = path.read_text(encoding).replace("\ufeff", "").split("\n")
@@ -32,7 +33,7 @@ def read_conll(path: Path, encoding: str = DEFAULT_ENCODING) -> list[Sentence]:
             f"{path}: {error}. Save it as UTF-8, or name its encoding with --encoding."
         ) from None
     try:
-        groups = _without_numbers(_sentence_rows(lines))
+        groups = _without_ids(_sentence_rows(lines))
     except ConllError as error:
         raise ConllError(f"{path}: {error}") from None
     return [Sentence([x[0] for x in rows], _as_iob2([x[-1] for x in rows])) for rows in groups]
@@ -78,9 +79,16 @@ def _heading_length(rows: list[list[str]]) -> int:
     return 0
 
 
-def _without_numbers(sentences: list[list[list[str]]]) -> list[list[list[str]]]:
+def _without_ids(sentences: list[list[list[str]]]) -> list[list[list[str]]]:
+    """Drops the columns before the word. A new id of a document or sentence starts a sentence."""
     rows = [row for sentence in sentences for row in sentence]
-    if len(rows[0]) == 2 or not all(row[0].isdecimal() for row in rows):
+    if len(rows[0]) == 2:
+        return sentences
+    runs = [list(run) for x in sentences for _, run in itertools.groupby(x, lambda row: row[0])]
+    # Words seldom repeat in a row, and ids nearly always do.
+    if 2 * len(runs) <= len(rows):
+        return _without_ids([[row[1:] for row in run] for run in runs])
+    if not all(row[0].isdecimal() for row in rows):
         return sentences
     if len(rows[0]) > 3 and all(TAG.fullmatch(row[-2]) for row in rows):
         raise ConllError("it has two columns of tags, as for nested entities. Keep one.")

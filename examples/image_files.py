@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tifffile
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from scans import DataError
 
 SUFFIXES = (".png", ".tif", ".tiff")
@@ -17,6 +17,7 @@ class Stored(NamedTuple):
     pixels: np.ndarray
     palette: np.ndarray | None = None  # (indices, 3), if the pixels are indices into it
     white_is_zero: bool = False
+    opaque: np.ndarray | None = None  # (H, W, 1) booleans, if the file has an alpha channel
 
     @property
     def has_range(self) -> bool:
@@ -39,9 +40,14 @@ def as_mask(stored: Stored, path: Path) -> np.ndarray:
             f"{path} is a white-is-zero TIFF, so it looks like the opposite of the ids that it "
             "stores; save it as black-is-zero, or as PNG"
         )
-    if (stored.pixels != stored.pixels[..., :1]).any():
+    pixels = stored.pixels
+    if stored.opaque is not None and not stored.opaque.all():
+        pixels = pixels * stored.opaque
+        if stored.opaque.any() and not pixels.any():
+            raise DataError(f"{path} is black on transparent, and both mean 0; paint it in white")
+    if (pixels != pixels[..., :1]).any():
         raise DataError(f"{path} is a colour mask; save it with a palette, or as grey class ids")
-    values = stored.pixels[..., 0]
+    values = pixels[..., 0]
     if values.dtype.kind == "f" and (values % 1).any():
         raise DataError(f"{path} holds fractions; resize masks by nearest neighbour")
     return values.astype("uint8") if values.dtype == bool else values
@@ -96,13 +102,26 @@ def _read_tiff(path: Path) -> Stored:
         # Writers mark any extra band as alpha, so only a constant one is safe to drop.
         if page.extrasamples and (pixels[..., -1] == pixels[0, 0, -1]).all():
             pixels = pixels[..., :-1]
-        return Stored(pixels, white_is_zero=white_is_zero)
+        orientation = page.tags.valueof("Orientation", 1)
+        return Stored(_upright(pixels, orientation), white_is_zero=white_is_zero)
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Pillow turns a map of the pixels' places, since it cannot hold every depth and channel."""
+    height, width, channels = pixels.shape
+    places = Image.fromarray(np.arange(height * width, dtype="int32").reshape(height, width))
+    places.getexif()[ExifTags.Base.Orientation] = int(orientation)
+    return pixels.reshape(-1, channels)[np.asarray(ImageOps.exif_transpose(places))]
 
 
 def _read_with_pillow(path: Path) -> Stored:
-    with Image.open(path) as file:
-        pixels = np.asarray(file)
+    # Given a path, Pillow maps a raw TIFF into memory with the sides that it has once turned.
+    with path.open("rb") as stream, Image.open(stream) as file:
+        pixels = np.asarray(ImageOps.exif_transpose(file))
         if file.mode == "P":
             colours = np.array(file.getpalette("RGB"), "uint8").reshape(-1, 3)
             return Stored(pixels, np.pad(colours, [(0, 256 - len(colours)), (0, 0)]))
-        return Stored(pixels[..., :-1] if file.mode in ("LA", "RGBA") else pixels)
+        if file.mode in ("LA", "RGBA"):
+            alpha = pixels[..., -1:]
+            return Stored(pixels[..., :-1], opaque=alpha > alpha.max() // 2)
+        return Stored(pixels)

@@ -49,6 +49,13 @@ def running_model() -> tuple[Any, str]:
     return None, ""
 
 
+def is_in_model() -> bool:
+    """Whether a method of a model is the caller. If it goes: every call is a direct one."""
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    kinds = keras.Model, keras.callbacks.Callback
+    return isinstance(next((x for x in owners if isinstance(x, kinds)), None), keras.Model)
+
+
 def is_between_batches() -> bool:
     """Whether a callback's hook for a batch is the caller.
 

@@ -1,4 +1,4 @@
-"""Warns of metrics whose results would overwrite each other in Keras's logs.
+"""Refuses metrics whose results would overwrite each other in Keras's logs.
 
 Keras numbers metrics of one name, as in `dice_score_1`, but does not look at the keys of a dict
 result. It asks all of a step's metrics for their results in a row, which is when they are compared.
@@ -7,7 +7,7 @@ result. It asks all of a step's metrics for their results in a row, which is whe
 import threading
 from typing import Any, NamedTuple
 
-from kerasx.checks import warn_of_ambiguity
+from kerasx.backend import private
 
 
 class _Logged(NamedTuple):
@@ -37,10 +37,11 @@ def note_result(metric: Any, output: int, result: Any) -> None:
     namesakes = sum((x.name, x.output) == (metric.name, output) for x in _step.logged)
     keys = frozenset(result if is_dict else [f"{metric.name}_{namesakes}"] if namesakes else [])
     for other in _step.logged:
-        if (is_dict or other.is_dict) and (shared := keys & other.keys):
-            warn_of_ambiguity(
-                metric._owner,
-                f"two metrics may both be logged as {min(shared)!r}, and Keras would keep only "
-                "one. Give each metric its own name=.",
+        shared = (is_dict or other.is_dict) and keys & other.keys
+        # Outside of a model, each result goes where its caller puts it.
+        if shared and private.is_in_model():
+            raise ValueError(
+                f"{metric._owner}: two metrics both report {min(shared)!r}, and Keras would log "
+                "only one. Give each metric its own name=."
             )
     _step.logged += (_Logged(id(metric), metric.name, output, keys, is_dict),)

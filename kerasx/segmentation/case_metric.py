@@ -5,13 +5,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from kerasx.backend import Tensor, ops
+from kerasx.backend import Tensor, ops, private
 from kerasx.base import parsers
 from kerasx.base.arithmetic import constant, ratio
 from kerasx.base.metric import Statistics, ignore_empty_option
 from kerasx.base.options import option
 from kerasx.base.tensors import both, cast, keep, shape_text, sizes_agree, to_tensor
-from kerasx.checks import Checks, warn_of_ambiguity
+from kerasx.checks import Checks
 from kerasx.classwise.averaging import select_classes
 from kerasx.classwise.metric import ClasswiseMetric
 from kerasx.inputs.batch import Labels
@@ -91,14 +91,14 @@ class CaseMetric(ClasswiseMetric, DecisionOptions):
         checks.require(bounds.finite & (bounds.low > 0), message, bounds.low)
         return spacing
 
-    def _warn_of_one_volume(self, labels: Labels, y_pred: Any, checks: Checks) -> None:
+    def _refuse_one_volume(self, labels: Labels, y_pred: Any, checks: Checks) -> None:
         names_axes = isinstance(self.spacing, tuple) or self._spacing_by_sample is not None
-        if len(labels.position_shape) == 2 and not names_axes and _rank(y_pred) == 3:
-            warn_of_ambiguity(
-                checks.owner,
-                "y_pred has three axes, and is read as a batch of images. For one volume, pass "
+        is_open = len(labels.position_shape) == 2 and not names_axes and _rank(y_pred) == 3
+        if is_open and not private.is_in_model():
+            raise checks.error(
+                "y_pred has three axes, so it may be images or a volume. For one volume, pass "
                 "volume[None]. For images, pass a spacing per axis, such as spacing=(1, 1), or "
-                "add a channel axis.",
+                "add a channel axis."
             )
 
     def _table(
@@ -117,7 +117,7 @@ class CaseMetric(ClasswiseMetric, DecisionOptions):
                 "either there or not. Pass a mask, or one weight per sample.",
             )
         spacing = checks.enforce(self._read_spacing(labels, checks))
-        self._warn_of_one_volume(labels, y_pred, checks)
+        self._refuse_one_volume(labels, y_pred, checks)
         selection = self._select(labels.classes)
         masks = Masks(labels, selection, spacing, self._case_shape)
         table, in_truth, in_prediction = self._class_scores(masks, checks)

@@ -9,7 +9,6 @@ from typing import Any
 import keras
 
 from kerasx.backend import backend
-from kerasx.checks import warn_of_ambiguity
 from kerasx.inputs.batches import batch_count
 from kerasx.segmentation.case_scoring import Case, ClassKey, Columns, score_case, takes_flat_cases
 from kerasx.segmentation.report import Report
@@ -49,7 +48,7 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
     names: dict[ClassKey, Any] = {}
     failures: dict[Any, str] = {}
     shapes, count = set(), 0
-    has_spacing: dict[bool, Any] = {}
+    in_pixels: list[Any] = []
     for given in _or_errors(cases):
         count += 1
         name = f"number {count}"
@@ -61,7 +60,7 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
                 raise ValueError(f"an earlier case has the id {case.id!r} too.")
             name = case.id
             scores[name] = score_case(case, by_column, names)
-            has_spacing[case.spacing is not None] = name
+            in_pixels += [name] * (case.spacing is None)
             shapes.add(getattr(case.y_pred, "shape", count))
         except Exception as error:  # Each backend has exceptions of its own.
             failures[name] = str(error) or repr(error)
@@ -73,14 +72,13 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
         progress.update(count, finalize=False)
     progress.target = max(count, 1)
     progress.update(count, finalize=True)
+    needs_spacing = any(getattr(x, "spacing", 0) is None for x in by_column.values())
+    if needs_spacing and len(in_pixels) < len(scores):
+        for name in in_pixels:
+            del scores[name]
+            failures[name] = "it has no spacing, unlike other cases. Give every case its spacing."
     for name, reason in failures.items():
         warnings.warn(f"score_cases: case {name} failed: {reason}", stacklevel=2)
-    if len(has_spacing) > 1 and any(getattr(x, "spacing", 0) is None for x in by_column.values()):
-        warn_of_ambiguity(
-            "score_cases",
-            f"case {has_spacing[False]} has no spacing, so it is measured in pixels, unlike case "
-            f"{has_spacing[True]}. Give every case its spacing.",
-        )
     return _as_report(scores, names, failures)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import keras
 
@@ -38,6 +38,9 @@ def _rotary_layer(value: Any) -> Any:
 
 class Attention(WeightOptions):
     """The options, the projections, and the steps from projected tokens to the output."""
+
+    # A saved model's graph may pass an `attention_mask` of two axes, as (queries, keys).
+    _is_loaded = False
 
     num_heads: int = option(
         doc="The number of query heads.", parser=parsers.integer(1), kw_only=False
@@ -213,6 +216,12 @@ class Attention(WeightOptions):
         layout = self._cache_layout(max_length, segments)
         return {name: keras.Input(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
 
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        layer = super().from_config(config)
+        layer._is_loaded = True
+        return layer
+
     def _by_offset(self, queries: Tensor, keys: Tensor, start: Tensor | None) -> Tensor | None:
         if self.position_bias is None:
             return None
@@ -234,7 +243,7 @@ class Attention(WeightOptions):
         scores_shape = (*queries.shape[:3], keys.shape[2])
         is_empty = any(isinstance(size, int) and size == 0 for size in scores_shape[2:])
         operands = tokens._replace(
-            allowed=read_attention_mask(attention_mask, scores_shape, checks),
+            allowed=read_attention_mask(attention_mask, scores_shape, checks, self._is_loaded),
             bias=read_attention_bias(attention_bias, scores_shape, checks),
             by_offset=None if is_empty else self._by_offset(queries, keys, start),
             # Drawn here, so that a block that is recomputed drops the same scores.

@@ -28,11 +28,18 @@ def _aligned(x: Tensor, role: str, scores_shape: tuple[Any, ...], checks: Checks
     return full
 
 
-def read_attention_mask(mask: Any, scores_shape: tuple[Any, ...], checks: Checks) -> Tensor | None:
+def read_attention_mask(
+    mask: Any, scores_shape: tuple[Any, ...], checks: Checks, takes_two_axes: bool
+) -> Tensor | None:
     """Booleans of the scores' rank. Three axes are (batch, queries, keys), as in Keras."""
     if mask is None:
         return None
     mask = to_tensor(mask, "attention_mask", checks)
+    if len(mask.shape) == 2 and not takes_two_axes:
+        raise checks.error(
+            f"attention_mask has the shape {shape_text(mask)}, which could be (batch, keys) or "
+            "(queries, keys). Pass a tokenizer's mask as padding_mask, or the other as mask[None]."
+        )
     allowed = read_flags(mask, "attention_mask", checks)
     if checks.enabled and is_float(mask):
         checks.require(

@@ -30,7 +30,7 @@ class SelfAttention(Attention):
         positions: For `rotary`: `(batch, length)` or `(length,)`. By default a token's position is
             the number of real tokens before it, those in the cache included.
         segment_ids: `(batch, length)`, for packed sequences. A token sees only those with its id.
-        attention_mask: True where a query may see a key: `(queries, keys)`,
+        attention_mask: True where a query may see a key:
             `(batch, queries, keys)` or `(batch, heads, queries, keys)`. Any axis may be 1.
         attention_bias: Added to the logits, broadcast to `(batch, heads, queries, keys)`.
         return_attention_scores: Also return the probabilities, before dropout.

@@ -241,3 +241,39 @@ def test_a_whole_run_on_odd_sizes_prints_the_saved_models_score(tmp_path, capsys
     for picture in ("segmentation.png", "confusion.png"):
         with Image.open(tmp_path / "out" / picture) as file:
             file.verify()
+
+
+@pytest.mark.parametrize("mode", ["LA", "RGBA"])
+def test_what_is_transparent_in_a_mask_is_background(mode, tmp_path):
+    alpha = np.array([[0, 40, 200, 255]], "uint8")
+    for colour in "white", "black":
+        image = Image.new(mode, (4, 1), colour)
+        image.putalpha(Image.fromarray(alpha))
+        image.save(tmp_path / f"{colour}.png")
+    np.testing.assert_array_equal(read_mask(tmp_path / "white.png"), [[0, 0, 255, 255]])
+    with pytest.raises(DataError, match="black on transparent"):
+        read_mask(tmp_path / "black.png")
+    Image.new(mode, (4, 1), (255,) * (len(mode) - 1) + (0,)).save(tmp_path / "empty.png")
+    assert not read_mask(tmp_path / "empty.png").any()
+
+
+@pytest.mark.parametrize("mode", ["L", "P"])
+@pytest.mark.parametrize("kind", ["png", "raw", "tiff_lzw", "tiff_adobe_deflate"])
+def test_an_orientation_tag_is_applied_in_every_format(kind, mode, tmp_path):
+    x = np.arange(6, dtype="uint8").reshape(2, 3)
+    shown = (
+        x,
+        x[:, ::-1],
+        x[::-1, ::-1],
+        x[::-1],
+        x.T,
+        np.rot90(x, -1),
+        x[::-1, ::-1].T,
+        np.rot90(x),
+    )
+    path = tmp_path / ("a.png" if kind == "png" else "a.tif")
+    for orientation, expected in enumerate(shown, 1):
+        tags = Image.Exif()
+        tags[0x0112] = orientation
+        Image.fromarray(x).convert(mode).save(path, exif=tags, compression=kind)
+        np.testing.assert_array_equal(read_mask(path), expected)

@@ -20,6 +20,10 @@ PLAIN = "Ada\tB-PER\nLovelace\tI-PER\nwrote\tO\n\n#1\tO\nLondon\tB-LOC\n"
         "My notes\n\nWord\tTag\n" + PLAIN,
         PLAIN.replace("B-", "I-"),
         "# text = send an e-mail\n" + re.sub(r"(?m)^(?=.)", "1\t", PLAIN),
+        re.sub(r"(?m)^(?=.)", "d1\t", PLAIN),
+        re.sub(r"(?m)^(?=.)", "d1\t0\t", PLAIN),
+        "1 Ada B-PER\n1 Lovelace I-PER\n1 wrote O\n2 #1 O\n2 London B-LOC\n",
+        "d 1 1 Ada B-PER\nd 1 2 Lovelace I-PER\nd 1 3 wrote O\nd 2 1 #1 O\nd 2 2 London B-LOC\n",
         PLAIN.replace("I-", "E-").replace("B-LOC", "U-LOC"),
     ],
 )

@@ -151,11 +151,11 @@ def test_a_map_goes_on_after_a_case_that_cannot_be_read():
     def load(number):
         return case(number)._replace(spacing=None) if 1 / (number - 1) == 1 else case(number)
 
-    with pytest.warns(UserWarning, match="number 2 failed|c2 has no spacing") as caught:
+    with pytest.warns(UserWarning, match="number 2 failed|c2 failed") as caught:
         report = kerasx.score_cases(map(load, range(4)), [kerasx.HausdorffDistance(**IDS)], **QUIET)
-    assert "c2 has no spacing" in str(caught[-1].message)
+    assert "c2 failed: it has no spacing" in str(caught[-1].message)
     summary = report.summary(skip_failures=True)
-    assert [(row["cases"], row["left_out"]) for row in summary] == [(3, 1), (0, 4)]
+    assert [(row["cases"], row["left_out"]) for row in summary] == [(2, 2), (0, 4)]
 
 
 def test_saving_keeps_the_mode_and_writes_through_links_and_pipes(tmp_path):

@@ -1,5 +1,6 @@
 """Surface metrics against MONAI, by the host's search and by the distance transform."""
 
+import keras
 import monai.metrics
 import numpy as np
 import pytest
@@ -215,6 +216,17 @@ def test_a_wholly_ignored_or_empty_channel():
 @pytest.mark.parametrize("spacing", [None, 2])
 def test_a_volume_without_a_batch_axis_is_named(spacing):
     volume = np.ones((3, 4, 5), int)
-    with pytest.warns(UserWarning, match=r"volume\[None\].*spacing=\(1, 1\)"):
+    with pytest.raises(ValueError, match=r"volume\[None\].*spacing=\(1, 1\)"):
         kerasx.hausdorff_distance(volume, volume, spacing=spacing, **IDS)
     close(kerasx.hausdorff_distance(volume, volume, spacing=(1, 1), **IDS), 0)
+
+
+@pytest.mark.slow
+@pytest.mark.each_backend
+def test_in_a_model_the_first_of_three_axes_is_the_batch():
+    truth, x = np.zeros((2, 2, 6, 6), "float32")
+    truth[:, 2, 1] = x[:, 2, 4] = 1
+    model = keras.Sequential([keras.Input((6, 6)), keras.layers.Identity()])
+    model.compile(loss="mse", metrics=[kerasx.HausdorffDistance(channel_axis=None)])
+    close(kerasx.preflight(model, x, truth)["hausdorff_distance"], 3)
+    close(model.evaluate(x, truth, verbose=0)[1], 3)

@@ -336,8 +336,10 @@ def test_a_cross_layer_that_first_met_a_cache_loads_whole():
     [
         ({"attention_mask": hiding(ALLOWED)}, "holds -inf.*additive"),
         ({"attention_mask": np.where(ALLOWED, 0, -10000)}, "holds -10000.*additive"),
-        ({"attention_mask": np.zeros((7, 7))}, "only 0.0"),
-        ({"attention_mask": REAL}, "does not broadcast.*padding_mask"),
+        ({"attention_mask": np.zeros((1, 7, 7))}, "only 0.0"),
+        ({"attention_mask": REAL}, "as padding_mask"),
+        ({"attention_mask": ALLOWED[0]}, r"as padding_mask.*mask\[None\]"),
+        ({"attention_mask": REAL[None]}, "does not broadcast.*padding_mask"),
         ({"attention_bias": ALLOWED}, "must hold floats"),
         ({"attention_bias": np.zeros((3, 7, 7))}, "does not broadcast"),
         ({"padding_mask": 5 * REAL}, "padding_mask holds 5"),
@@ -370,6 +372,14 @@ def test_bad_call(arguments, message):
 def test_bad_use(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+def test_a_saved_model_keeps_its_mask_of_two_axes(tmp_path):
+    layer, inputs = kerasx.SelfAttention(4, 3), keras.Input(X.shape[1:])
+    mask = keras.Input(batch_shape=(7, 7), dtype="bool")
+    keras.Model([inputs, mask], layer(inputs, attention_mask=mask)).save(tmp_path / "a.keras")
+    loaded = keras.saving.load_model(tmp_path / "a.keras")
+    close(loaded([X, ALLOWED[0]]), array(layer(X, attention_mask=ALLOWED[:1])))
 
 
 def test_a_float_mask_of_ones_and_zeros_is_a_boolean_one():

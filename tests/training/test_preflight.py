@@ -206,8 +206,12 @@ def test_keys_that_keras_s_numbering_would_overwrite():
     model = one_output(metrics=[kerasx.DiceScore(average=x) for x in averages])
     with pytest.raises(ValueError, match="both report 'dice_score_1'"):
         kerasx.preflight(model, X, IDS)
-    with pytest.warns(UserWarning, match=r"may both be logged as 'dice_score_[12]'"):
+    with pytest.raises(ValueError, match=r"both report 'dice_score_[12]'.*name="):
         model.evaluate(X, IDS, verbose=0)
+    training, validation = kerasx.DiceScore(average=None), kerasx.DiceScore(average=None)
+    for metric in training, validation:
+        metric.update_state(IDS, model(X))
+    assert training.result().keys() == validation.result().keys()
     model = one_output(metrics=[kerasx.DiceScore(), kerasx.DiceScore(average=None)])
     assert len(model.evaluate(X, IDS, verbose=0, return_dict=True)) == 5
 

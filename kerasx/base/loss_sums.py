@@ -10,8 +10,9 @@ import numpy as np
 
 from kerasx.backend import Tensor, backend, ops, private
 from kerasx.base import parsers
+from kerasx.base.arithmetic import ratio
 from kerasx.base.options import register
-from kerasx.base.tensors import cast, dtype_of, keep, shape_text, to_tensor
+from kerasx.base.tensors import cast, dtype_of, keep, shape_text, to_tensor, with_trailing_axes
 from kerasx.checks import Checks
 from kerasx.checks.compiled import is_in_step
 
@@ -158,10 +159,9 @@ class WeightedSumLoss(Addable):
             if len(own) < len(self.losses):
                 y_true, sample_weight = (_zero_unless(passed, x) for x in (y_true, sample_weight))
 
-        def of_keras(loss: keras.losses.Loss) -> Tensor:
-            return loss(y_true, y_pred, weights_for(loss, y_true, y_pred, sample_weight))
-
-        return [own[at] if at in own else of_keras(x) for at, x in enumerate(self.losses)], passed
+        batch = y_true, y_pred, sample_weight
+        values = [own[at] if at in own else value_of(x, *batch) for at, x in enumerate(self.losses)]
+        return values, passed
 
     def _weights_in_step(self, like: Tensor, dtype: str) -> Sequence[Tensor]:
         if self._variable is None:
@@ -237,14 +237,29 @@ def _combine(*parts: tuple[Any, float]) -> WeightedSumLoss:
     return WeightedSumLoss(*zip(*terms, strict=True))
 
 
-def weights_for(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
-    """Adds axes to the weights for one of Keras's losses, which broadcast from the right."""
+def value_of(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+    """Calls any loss. One of Keras's gets its weights as a kerasx loss would read them."""
     if sample_weight is None or isinstance(loss, Addable):
-        return sample_weight
+        return loss(y_true, y_pred, sample_weight)
     checks = Checks(WeightedSumLoss.__name__)
-    weights = to_tensor(sample_weight, "sample_weight", checks)
-    first = [cast(to_tensor(y, "a label", checks)[:1], loss.dtype) for y in (y_true, y_pred)]
-    if len(weights.shape) >= len(first[1].shape) - 1:
-        return weights
-    missing_axes = len(loss.call(*first).shape) - len(weights.shape)
-    return weights[(..., *[None] * missing_axes)]
+    weights = to_tensor(sample_weight, "sample_weight", checks, loss.dtype)
+    is_per_position = any(size != 1 for size in weights.shape[1:])
+    truth = to_tensor(y_true, "y_true", checks)
+    first = [cast(y[:1], loss.dtype) for y in (truth, to_tensor(y_pred, "y_pred", checks))]
+    if len(weights.shape) < len(first[1].shape) - 1:
+        # Keras broadcasts from the right.
+        weights = with_trailing_axes(weights, len(loss.call(*first).shape))
+    if not is_per_position:
+        return loss(y_true, y_pred, weights)
+    weights, mask = cast(weights, loss.dtype), backend.mask_of(y_pred)
+    if mask is not None and len(mask.shape) <= len(weights.shape):
+        weights = keep(weights, with_trailing_axes(cast(mask, "bool"), len(weights.shape)))
+        y_pred = y_pred * 1  # It has no mask, for which Keras would scale the weights again.
+    valid = weights != 0
+    if loss.reduction in ("sum_over_batch_size", "mean"):
+        weights = ratio(weights, ops.mean(cast(valid, loss.dtype)))
+    if len(valid.shape) > len(truth.shape):
+        valid = ops.any(valid, -1)
+    elif len(valid.shape) < len(truth.shape):
+        valid = ops.expand_dims(valid, getattr(loss, "axis", -1))
+    return loss(keep(truth, with_trailing_axes(valid, len(truth.shape))), y_pred, weights)

@@ -60,7 +60,7 @@ class CRFHead(Projection):
     )
     scheme: str | None = option(
         None,
-        doc='With names: `"IOB2"`, `"IOB1"`, `"IOBES"` or `"BILOU"`. What that scheme forbids is '
+        doc='With names: a scheme as for `EntityF1Score`, such as `"IOB2"`. What it forbids is '
         "never decoded, and is an error in the labels.",
         parser=parsers.optional(scheme_parser),
         kw_only=False,

@@ -14,6 +14,8 @@ _PREFIXES = {
     "IOB1": {"B": "B", "I": "I"},
     "IOBES": {"B": "B", "I": "I", "E": "E", "S": "S"},
     "BILOU": {"B": "B", "I": "I", "L": "E", "U": "S"},
+    "BMES": {"B": "B", "M": "I", "E": "E", "S": "S"},
+    "IOE2": {"I": "I", "E": "E"},
 }
 scheme_parser = parsers.one_of(*_PREFIXES)
 _names = parsers.sequence(parsers.text, distinct=True)
@@ -54,7 +56,7 @@ def tag_tables(tags: tuple[str, ...], scheme: str, owner: str) -> TagTables:
         return np.isin(prefixes, list(letters))
 
     after_own_type = has("BI")[:, None] & (type_ids[:, None] == type_ids)
-    may_start = np.broadcast_to(has("OBS"), after_own_type.shape)
+    may_start = np.broadcast_to(has("OIE" if scheme == "IOE2" else "OBS"), after_own_type.shape)
     if scheme == "IOB1":
         # B only parts an entity from one of the same type.
         may_start = has("OI") | (has("B") & after_own_type)
@@ -66,7 +68,7 @@ def tag_tables(tags: tuple[str, ...], scheme: str, owner: str) -> TagTables:
 
 def _split(tag: str, scheme: str, owner: str) -> tuple[str, str]:
     """The prefix, as in IOBES, and the type."""
-    if tag == "O":
+    if tag == "O" or tag.strip("[]<>_").upper() == "PAD":
         return "O", ""
     prefix, _, kind = tag.partition("-")
     if prefix not in _PREFIXES[scheme]:

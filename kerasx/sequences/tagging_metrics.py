@@ -48,7 +48,7 @@ class EntityF1Score(DecisionOptions, Metric):
     )
     scheme: str = option(
         "IOB2",
-        doc='`"IOB2"`, `"IOB1"`, `"IOBES"` or `"BILOU"`.',
+        doc='`"IOB2"`, `"IOB1"`, `"IOE2"`, `"IOBES"`, `"BILOU"` or `"BMES"`.',
         parser=scheme_parser,
         kw_only=False,
     )

@@ -7,7 +7,7 @@ import keras
 
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base import parsers
-from kerasx.base.loss_sums import Addable, as_loss, serialized_loss, weights_for
+from kerasx.base.loss_sums import Addable, as_loss, serialized_loss, value_of
 from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis, register
 from kerasx.base.tensors import to_tensor
 from kerasx.checks import Checks
@@ -63,7 +63,7 @@ class DeepSupervisionLoss(Addable):
         y_true = self._shrunk(y_true, "y_true", like, checks)
         if sample_weight is not None:
             sample_weight = self._shrunk(sample_weight, "sample_weight", like, checks)
-        return self.loss(y_true, y_pred, weights_for(self.loss, y_true, y_pred, sample_weight))
+        return value_of(self.loss, y_true, y_pred, sample_weight)
 
     def _shrunk(self, given: Any, role: str, like: Tensor, checks: Checks) -> Any:
         if isinstance(given, backend.ragged_types):

@@ -9,7 +9,7 @@ import keras
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base import parsers
 from kerasx.base.function_forms import as_function
-from kerasx.base.loss_sums import WeightedSumLoss, as_loss, serialized_loss, weights_for
+from kerasx.base.loss_sums import WeightedSumLoss, as_loss, serialized_loss, value_of
 from kerasx.base.metric import Metric, Statistics
 from kerasx.base.options import option, register
 from kerasx.base.tensors import cast, to_tensor
@@ -39,7 +39,7 @@ class MeanLoss(Metric):
     """
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        value = self.loss(y_true, y_pred, weights_for(self.loss, y_true, y_pred, sample_weight))
+        value = value_of(self.loss, y_true, y_pred, sample_weight)
         samples = ops.cast(ops.shape(to_tensor(y_pred, "y_pred", checks))[0], self._sum_dtype)
         # Each replica's loss is only its share of the mean.
         mean = cast(ops.stop_gradient(ops.mean(value)), self._sum_dtype) * backend.replica_count

@@ -5,6 +5,7 @@ from examples_by_class import EXAMPLES
 from support import array, close, value_and_gradient
 
 import kerasx
+from kerasx.backend import backend
 from kerasx.testing.common import through_json
 
 random = np.random.default_rng(0)
@@ -112,3 +113,33 @@ def test_a_subclass_s_call_is_never_skipped_in_silence():
         class Tenfold(kerasx.FocalLoss):
             def call(self, y_true, y_pred):
                 return 10 * super().call(y_true, y_pred)
+
+
+@pytest.mark.each_backend
+@pytest.mark.parametrize("trailing", [(), (1,)])
+def test_a_keras_term_leaves_out_positions_of_weight_zero_too(trailing):
+    weights = np.array([[1, 1, 0], [1, 0, 0], [0, 0, 0]], "float32")
+    truth = np.where(weights > 0, [[1, 3, 0], [5, 0, 0], [0, 0, 0]], np.inf)[..., None]
+    loss = 2 * kerasx.PinballLoss(0.5) + "mse"
+    value, gradient = backend.value_and_gradient(
+        lambda x: loss(truth, x, weights.reshape(3, 3, *trailing)), keras.ops.zeros((3, 3, 1))
+    )
+    close(value, (1 + 3 + 5) / 3 + (1 + 9 + 25) / 3)
+    close(gradient[..., 0], [[-3 / 3, -7 / 3, 0], [-11 / 3, 0, 0], [0, 0, 0]])
+
+
+def test_a_keras_term_counts_a_mask_and_weights_once():
+    tokens, truth = np.array([[1, 1, 1, 0]]), np.array([[[1.0], [3], [np.nan], [9]]])
+    y_pred = keras.layers.Embedding(2, 1, "zeros", mask_zero=True)(tokens)
+    close(kerasx.WeightedSumLoss(["mse"])(truth, y_pred, np.array([[1, 1, 0, 1]])), 5)
+
+
+def test_a_keras_term_ignores_an_id_of_weight_zero_with_channels_anywhere():
+    weights = random.integers(0, 2, IDS.shape).astype("float32")
+    ids, expected = np.where(weights, IDS, 255), ENTROPY[weights > 0].mean()
+    sparse = kerasx.WeightedSumLoss(["sparse_categorical_crossentropy"])
+    for given in weights, weights[..., None]:
+        close(sparse(ids, PROBABILITIES, given), expected)
+    rows = np.where(weights[..., None], np.eye(3)[IDS], np.nan)
+    first = kerasx.WeightedSumLoss([keras.losses.CategoricalCrossentropy(axis=1)])
+    close(first(*(np.moveaxis(x, -1, 1) for x in (rows, PROBABILITIES)), weights), expected)

@@ -113,6 +113,8 @@ def test_values_and_gradients_equal_pytorch_crf_in_float64(length):
         ("IOB2", "OBI", "(O|BI*)*"),
         ("IOB1", "OBI", "(O|I[IB]*)*"),
         ("BILOU", "OBILU", "(O|U|BI*L)*"),
+        ("BMES", "OBMES", "(O|S|BM*E)*"),
+        ("IOE2", "OIE", "(O|I*E)*"),
     ],
 )
 def test_a_scheme_allows_exactly_its_own_paths(scheme, letters, pattern):

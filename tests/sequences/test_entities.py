@@ -9,12 +9,21 @@ from support import close
 
 import kerasx
 
-PREFIXES = {"IOB2": "BI", "IOB1": "BI", "IOBES": "BIES", "BILOU": "BILU"}
+PREFIXES = {
+    "IOB2": "BI",
+    "IOB1": "BI",
+    "IOBES": "BIES",
+    "BILOU": "BILU",
+    "BMES": "BMES",
+    "IOE2": "IE",
+}
 # Well-formed entities, in a text that has two letters for each token: its prefix and its type.
 PATTERNS = {
     "IOB2": r"B([xy])(?:I\1)*",
     "IOBES": r"S[xy]|B([xy])(?:I\1)*E\1",
     "BILOU": r"U[xy]|B([xy])(?:I\1)*L\1",
+    "BMES": r"S[xy]|B([xy])(?:M\1)*E\1",
+    "IOE2": r"(?:Ix)*Ex|(?:Iy)*Ey",
     "IOB1": r"(?<![BI]x)Ix(?:Ix)*|(?<![BI]y)Iy(?:Iy)*|(?<=[BI]([xy]))B\1(?:I\1)*",
 }
 
@@ -31,7 +40,7 @@ def sample(seed, scheme):
 @given(seed=st.integers(0, 10**6))
 def test_random_tags_count_as_in_conlleval(scheme, seed):
     tags, truth, predicted = sample(seed, scheme)
-    names = [x.replace("L-", "E-").replace("U-", "S-") for x in tags]
+    names = [x.replace("L-", "E-").replace("U-", "S-").replace("M-", "I-") for x in tags]
     lines = []
     for row in zip(truth, predicted, strict=True):
         lines += [f"w {names[a]} {names[b]}" for a, b in zip(*row, strict=True) if a >= 0] + [""]
@@ -66,6 +75,12 @@ def test_strict_counts_only_well_formed_entities(scheme, seed):
     true, found = ({(x.span(), x[0][1]) for x in re.finditer(PATTERNS[scheme], y)} for y in texts)
     score = kerasx.EntityF1Score(tags, scheme, strict=True, sparse_y_pred=True)(truth, predicted)
     close(score, 2 * len(true & found) / max(len(true) + len(found), 1))
+
+
+@pytest.mark.parametrize("pad", ["PAD", "[PAD]", "<pad>"])
+def test_a_pad_tag_is_outside_of_every_entity(pad):
+    metric = kerasx.EntityF1Score([pad, "O", "B-a", "I-a"], sparse_y_pred=True)
+    close(metric([[2, 3, 1, 2, 0]], [[2, 3, 0, 0, 1]]), 2 / 3)
 
 
 def test_right_tokens_can_make_no_right_entity():

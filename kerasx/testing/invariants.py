@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import pickle
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -135,10 +136,11 @@ def check_copy(evaluate: Evaluate, subject: Any, example: Example) -> None:
     """Pickling and `copy.deepcopy` keep the options and, of a metric, the state."""
     require_built_on_kerasx(subject)
     expected = evaluate(subject, *example)
-    for name, twin in {
-        "pickled": pickle.loads(pickle.dumps(subject)),
-        "copied": copy.deepcopy(subject),
-    }.items():
+    twins = {"copied": copy.deepcopy(subject)}
+    # Pickle finds a class by its name, so it takes none that is defined inside a function.
+    if getattr(sys.modules.get(subject.__module__), type(subject).__name__, None) is type(subject):
+        twins["pickled"] = pickle.loads(pickle.dumps(subject))
+    for name, twin in twins.items():
         if isinstance(twin, keras.metrics.Metric):
             assert_same(twin.result(), expected, f"the {name} state")
         assert_same(evaluate(twin, *example), expected, name)

@@ -24,10 +24,10 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-full quick lint demo federated bench bench-gpu addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
 
-# Everything that CI runs.
+# Everything that CI runs. The order keeps JAX's two processes, which need the most memory, apart.
 test: .venv/installed .venv-flower/installed
 	$(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync lint \
-		rest-tensorflow test-torch rest-jax classes-jax classes-tensorflow test-flower docs
+		rest-tensorflow test-torch rest-jax classes-tensorflow classes-jax test-flower docs
 
 $(BACKENDS:%=test-%): test-%: .venv/installed
 	$(PYTEST)

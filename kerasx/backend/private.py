@@ -86,6 +86,14 @@ def wrapped_function(metric: Any) -> Any:
     return getattr(metric, "_fn", None)
 
 
+def run_graph(model: Any, inputs: Any, call: Any) -> Any:
+    """Walks a Functional model, with `call(operation, *args, **kwargs)` in place of each call.
+
+    If it goes: `predict_tiled` asks for `crop` where it could have found it, and for no `stride`.
+    """
+    return model._run_through_graph(inputs, call_fn=call)
+
+
 def set_direction(metric: Any, direction: str) -> None:
     """Tells callbacks which way a metric or its class improves. If it goes: they ask for a mode."""
     metric._direction = direction

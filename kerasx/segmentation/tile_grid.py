@@ -2,11 +2,14 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from kerasx.segmentation.tile_layout import Layout
 
 Box: TypeAlias = tuple[slice, ...]
 
@@ -16,32 +19,33 @@ _LEAST_WEIGHT = 1e-3
 
 
 class TileGrid(NamedTuple):
-    """Tiles over an image that is padded to at least one tile. Sizes are per spatial axis."""
+    """Tiles over an image that is padded to whole strides and to at least one tile."""
 
-    size: tuple[int, ...]
     tile: tuple[int, ...]
     starts: list[tuple[int, ...]]
+    margins: list[int]  # the padding before each axis
+    repeats: list[int]  # how much of the padding after each axis repeats its last pixel
 
     @classmethod
-    def over(cls, size: Sequence[int], tile: Sequence[int], overlap: Sequence[float]) -> "TileGrid":
-        def along(length: int, side: int, share: float) -> list[int]:
-            last = max(length - side, 0)
-            return [*range(0, last, max(int(side * (1 - share)), 1)), last]
-
-        return cls(
-            tuple(size), tuple(tile), list(itertools.product(*map(along, size, tile, overlap)))
-        )
-
-    @property
-    def margins(self) -> list[int]:
-        """The padding before each axis. An image that is smaller than a tile lies in its middle."""
-        return [
-            max(side - length, 0) // 2 for length, side in zip(self.size, self.tile, strict=True)
-        ]
-
-    def scaled(self, lengths: Sequence[int], tile: Sequence[int]) -> list[int]:
-        """Converts lengths to an output in which a tile has the size `tile`."""
-        return [n * new // old for n, new, old in zip(lengths, tile, self.tile, strict=True)]
+    def over(
+        cls,
+        size: Sequence[int],
+        tile: Sequence[int],
+        overlap: Sequence[float],
+        layouts: Sequence[Layout],
+    ) -> "TileGrid":
+        starts, margins, repeats = [], [], []
+        for length, side, share, layout in zip(size, tile, overlap, layouts, strict=True):
+            stride, spans = layout.stride, layout.spans
+            covered = min(side, *(x.tile // x.zoom for x in spans))
+            step = max(int(covered * (1 - share)) // stride, 1) * stride
+            last = max(0, *(math.ceil((x.image - x.tile) / x.zoom / stride) for x in spans))
+            starts.append([*range(0, last * stride, step), last * stride])
+            # An image that is smaller than a tile lies in its middle.
+            margins.append(max(side - length, 0) // 2 // stride * stride)
+            # A pooling window that hangs over the end ignores its padding, and would not ignore 0.
+            repeats.append(-length % stride if layout.rounds_up else 0)
+        return cls(tuple(tile), list(itertools.product(*starts)), margins, repeats)
 
 
 def box_at(start: Sequence[int], size: Sequence[int]) -> Box:

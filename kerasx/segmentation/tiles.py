@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import keras
@@ -15,6 +16,7 @@ from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
 from kerasx.base.tensors import read_array, to_numpy
 from kerasx.checks import Checks
 from kerasx.segmentation.tile_grid import TileGrid, box_at, tile_weights
+from kerasx.segmentation.tile_layout import Axis, Layout, Shape, Span, find_layouts, output_shapes
 
 Array = NDArray[Any]
 # Takes a batch of tiles, and the number of those that are no padding.
@@ -29,25 +31,32 @@ def predict_tiled(
     overlap: Any = 0.5,
     blend: str = "gaussian",
     flip_axes: Any = (),
+    crop: Any = None,
+    stride: Any = None,
     batch_size: int = 4,
     channel_axis: int = DEFAULT_CHANNEL_AXIS,
     verbose: int | bool = True,
 ) -> Any:
     """Runs `model` on overlapping tiles, and blends its outputs into whole images.
 
-    Every batch has the same shape, so the model compiles once. An image that is smaller than a tile
-    is padded with zeros on both sides. Beyond the result and that padding, it needs the memory of
-    a few tiles.
+    The result has the size that the model would give for the whole image, and tiles start on the
+    grid of the model's pooling. Every batch has the same shape, so the model compiles once. An
+    image that is smaller than a tile is padded with zeros on both sides. Beyond the result and that
+    padding, it needs the memory of a few tiles.
 
     Args:
         model: A Keras model with one input, or a function of a batch of tiles. Each output must be
-            a map, which may be larger or smaller than the tile.
+            a map, which may be scaled, or cropped as by `padding="valid"`.
         x: A batch of images or volumes with a channel axis. A memory-mapped array stays on disk.
         tile_shape: A tile's size along each spatial axis, or one size for all.
         overlap: The share of a tile that the next one covers too: one number, or one per axis.
         blend: `"gaussian"` trusts a tile's centre most, and `"constant"` all positions alike.
         flip_axes: Spatial axes of `x`, such as `(1, 2)`. Each tile is also predicted mirrored along
             every combination of them, and the results are averaged.
+        crop: The pixels that the model cuts off both ends of a tile together: one number, or one
+            per axis. It is needed only if an error asks for it.
+        stride: Tiles start at multiples of this: one number, or one per axis. By default it is the
+            product of the model's strides, as far as its sizes show them.
         batch_size: The number of tiles in one call of the model.
         channel_axis: -1 or 1, for `x` and the outputs. By default it follows `image_data_format`.
         verbose: Whether to show a progress bar.
@@ -72,29 +81,98 @@ def predict_tiled(
             "channels at channel_axis=-1 or 1. For one image, pass image[None]."
         )
     rank, is_first = images.ndim - 2, axis == 1
-    grid = TileGrid.over(
-        images.shape[2:] if is_first else images.shape[1:-1],
-        _per_axis("tile_shape", tile_shape, parsers.integer(1), rank, checks),
-        _per_axis("overlap", overlap, parsers.rate, rank, checks),
+    size = images.shape[2:] if is_first else images.shape[1:-1]
+    tile = _per_axis("tile_shape", tile_shape, parsers.integer(1), rank, checks)
+    overlap = _per_axis("overlap", overlap, parsers.rate, rank, checks)
+    strides, crops = (
+        [None] * rank if value is None else _per_axis(name, value, parser, rank, checks)
+        for name, value, parser in (
+            ("stride", stride, parsers.integer(1)),
+            ("crop", crop, parsers.integer(0)),
+        )
     )
     blend = parsers.parse(checks.owner, "blend", blend, parsers.one_of("gaussian", "constant"))
     batch_size = parsers.parse(checks.owner, "batch_size", batch_size, parsers.integer(1))
-    predict = _with_flips(
-        _as_function(model, checks), _read_flips(flip_axes, images.ndim, axis, checks)
-    )
+    once = _as_function(model, checks)
+    predict = _with_flips(once, _read_flips(flip_axes, images.ndim, axis, checks))
 
-    places = list(itertools.product(range(len(images)), grid.starts))
-    progress = keras.utils.Progbar(len(places), verbose=int(bool(verbose)), unit_name="tile")
-    canvases: list[_Canvas] = []
-    for first in range(0, len(places), batch_size):
-        chosen = places[first : first + batch_size]
-        outputs = predict(_cut(images, chosen, grid, batch_size, axis), len(chosen))
-        maps = keras.tree.flatten(outputs)
-        canvases = canvases or [_Canvas(y, len(images), grid, blend, axis, checks) for y in maps]
-        for canvas, tiles in zip(canvases, maps, strict=True):
+    def batches(layouts: Sequence[Layout]) -> tuple[TileGrid, list[Any]]:
+        grid = TileGrid.over(size, tile, overlap, layouts)
+        places = list(itertools.product(range(len(images)), grid.starts))
+        return grid, [places[at : at + batch_size] for at in range(0, len(places), batch_size)]
+
+    # The first batch shows the outputs' sizes. It is cut as for a model that keeps the size.
+    axes = [Axis(*x) for x in zip(size, tile, zip(tile), strides, crops, strict=True)]
+    guess, (first, *_) = batches([x.layout([Fraction(1)]) for x in axes])
+    outputs = predict(_cut(images, first, guess, batch_size, axis), len(first))
+    layouts = _layouts(model, once, images, outputs, axes, axis, checks)
+    grid, groups = batches(layouts)
+    is_reusable = (first, guess.margins, guess.repeats) == (groups[0], grid.margins, grid.repeats)
+
+    canvases = [
+        _Canvas(y.shape[axis], len(images), grid, spans, blend, axis)
+        for y, *spans in zip(keras.tree.flatten(outputs), *(x.spans for x in layouts), strict=True)
+    ]
+    progress = keras.utils.Progbar(
+        sum(map(len, groups)), verbose=int(bool(verbose)), unit_name="tile"
+    )
+    for index, chosen in enumerate(groups):
+        if index or not is_reusable:
+            outputs = predict(_cut(images, chosen, grid, batch_size, axis), len(chosen))
+        for canvas, tiles in zip(canvases, keras.tree.flatten(outputs), strict=True):
             canvas.add(tiles, chosen)
-        progress.update(first + len(chosen))
+        progress.add(len(chosen))
     return keras.tree.pack_sequence_as(outputs, [canvas.finished() for canvas in canvases])
+
+
+def _layouts(
+    model: Any,
+    predict: Predict,
+    images: Array,
+    outputs: Any,
+    axes: Sequence[Axis],
+    channel_axis: int,
+    checks: Checks,
+) -> list[Layout]:
+    """How the outputs lie on the image along each axis. `outputs` are those of a batch of tiles."""
+    shapes = [y.shape for y in keras.tree.flatten(outputs)]
+    for shape in shapes:
+        if len(shape) != images.ndim:
+            raise checks.error(
+                f"the model gives an output of shape {shape}, but each must have a channel axis "
+                f"and {len(axes)} spatial axes, as the tiles do."
+            )
+    spatial = slice(2, None) if channel_axis == 1 else slice(1, -1)
+
+    def batch_of(tile: Shape) -> Shape:
+        return (1, *_with_channels(tile, images.shape[channel_axis], channel_axis))
+
+    def symbolic(tile: Shape) -> list[Shape]:
+        return [shape[spatial] for shape in output_shapes(model, batch_of(tile))]
+
+    def by_running(tile: Shape) -> list[Shape]:
+        found = predict(np.zeros(batch_of(tile), _tile_dtype(images)), 1)
+        return [y.shape[spatial] for y in keras.tree.flatten(found)]
+
+    sides = zip(*(shape[spatial] for shape in shapes), strict=True)
+    axes = [x._replace(outputs=side) for x, side in zip(axes, sides, strict=True)]
+    layouts = find_layouts(axes, model, symbolic, by_running, checks)
+    for axis, layout in zip(axes, layouts, strict=True):
+        for span in layout.spans:
+            if span.image < 1:
+                raise checks.error(
+                    f"x has a side of {axis.image}, of which the model leaves no pixel. Pad x."
+                )
+            if span.tile < min(span.image, int(layout.stride * span.zoom)):
+                raise checks.error(
+                    f"a tile of {axis.tile} gives {span.tile} pixels, which leaves gaps between "
+                    f"tiles at a stride of {layout.stride}. Pass a larger tile_shape."
+                )
+    return layouts
+
+
+def _with_channels(shape: Sequence[int], channels: int, axis: int) -> Shape:
+    return (channels, *shape) if axis == 1 else (*shape, channels)
 
 
 def _per_axis(
@@ -152,13 +230,15 @@ def _with_flips(predict: Predict, axes: list[int]) -> Predict:
 
 def _cut(images: Array, places: Sequence[Any], grid: TileGrid, batch_size: int, axis: int) -> Array:
     """A full batch, even for the last few tiles, since another shape would compile again."""
-    channels = images.shape[axis]
-    shape = (channels, *grid.tile) if axis == 1 else (*grid.tile, channels)
+    shape = _with_channels(grid.tile, images.shape[axis], axis)
     tiles = np.zeros((batch_size, *shape), _tile_dtype(images))
-    inner = box_at(grid.margins, list(map(min, grid.size, grid.tile)))
-    channels_first = (slice(None),) * (axis == 1)
-    for tile, (sample, start) in zip(tiles, places, strict=False):
-        tile[channels_first + inner] = images[sample][channels_first + box_at(start, grid.tile)]
+    sources, targets = np.moveaxis(images, axis, -1), np.moveaxis(tiles, axis, -1)
+    for tile, (sample, start) in zip(targets, places, strict=False):
+        part = sources[sample][box_at(start, grid.tile)]
+        if any(grid.repeats):
+            room = np.subtract(grid.tile, grid.margins) - part.shape[:-1]
+            part = np.pad(part, [(0, n) for n in (*np.minimum(room, grid.repeats), 0)], "edge")
+        tile[box_at(grid.margins, part.shape[:-1])] = part
     return tiles
 
 
@@ -171,17 +251,22 @@ class _Canvas:
     """One output of all images, to which the tiles are added."""
 
     def __init__(
-        self, tiles: Array, samples: int, grid: TileGrid, blend: str, axis: int, checks: Checks
+        self,
+        channels: int,
+        samples: int,
+        grid: TileGrid,
+        spans: Sequence[Span],
+        blend: str,
+        axis: int,
     ) -> None:
-        if tiles.ndim != len(grid.tile) + 2:
-            raise checks.error(
-                f"the model gives an output of shape {tiles.shape}, but each must have a channel "
-                f"axis and {len(grid.tile)} spatial axes, as the tiles do."
-            )
-        *self.tile, channels = np.moveaxis(tiles, axis, -1).shape[1:]
-        self.grid, self.axis = grid, axis
-        size = grid.scaled(np.maximum(grid.size, grid.tile).tolist(), self.tile)
-        shape = (channels, *size) if axis == 1 else (*size, channels)
+        self.axis, self.tile = axis, [span.tile for span in spans]
+
+        def scaled(place: Sequence[int]) -> list[int]:
+            return [int(at * span.zoom) for at, span in zip(place, spans, strict=True)]
+
+        self.starts = {start: scaled(start) for start in grid.starts}
+        self.image = box_at(scaled(grid.margins), [span.image for span in spans])
+        shape = _with_channels(np.add(scaled(grid.starts[-1]), self.tile).tolist(), channels, axis)
         # The pages of `np.zeros` would each fault twice: when they are read, and when written.
         self.result = np.full((samples, *shape), 0, np.float32)
         self.sums = np.moveaxis(self.result, axis, -1)
@@ -193,13 +278,13 @@ class _Canvas:
 
     def add(self, tiles: Array, places: Sequence[Any]) -> None:
         for tile, (sample, start) in zip(tiles, places, strict=False):
-            box = box_at(self.grid.scaled(start, self.tile), self.tile)
+            box = box_at(self.starts[start], self.tile)
             target = self.result[(sample, slice(None), *box) if self.axis == 1 else (sample, *box)]
             add_product_on_host(target, tile, self.factors)
 
     def finished(self) -> Array:
         """Divides by the total weights, a slab at a time, and crops any padding."""
-        starts = [self.grid.scaled(start, self.tile) for start in self.grid.starts]
+        starts = self.starts.values()
         cuts = sorted({edge for start in starts for edge in (start[0], start[0] + self.tile[0])})
         for top, bottom in itertools.pairwise(cuts):
             total = np.zeros((bottom - top, *self.sums.shape[2:-1]), np.float32)
@@ -208,13 +293,7 @@ class _Canvas:
                     rows = self.weights[top - first : bottom - first]
                     total[(slice(None), *box_at(others, self.tile[1:]))] += rows
             self.sums[:, top:bottom] /= total[..., None]
-        ends = np.add(self.grid.margins, self.grid.size)
-        zoom = np.divide(self.tile, self.grid.tile)
-        inner = (
-            slice(round(a * z), round(b * z))
-            for a, b, z in zip(self.grid.margins, ends, zoom, strict=True)
-        )
-        return np.moveaxis(self.sums[(slice(None), *inner)], -1, self.axis)
+        return np.moveaxis(self.sums[(slice(None), *self.image)], -1, self.axis)
 
 
 @per_backend

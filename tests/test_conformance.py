@@ -65,7 +65,6 @@ def test_the_public_list_is_complete_and_every_class_has_an_example():
     ],
 )
 @pytest.mark.each_backend
-@pytest.mark.filterwarnings("ignore:.*padding")  # some checks pass no mask
 @pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_promise(name, check):
     if name in LAYER_EXAMPLES:

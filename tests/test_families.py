@@ -15,7 +15,7 @@ from kerasx.testing.common import assert_same, tensor, through_file
 pytestmark = [
     pytest.mark.each_backend,
     pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:.*(share a bin|padding)"),
+    pytest.mark.filterwarnings("ignore:.*share a bin"),
     pytest.mark.filterwarnings("ignore::DeprecationWarning:surface_distance"),
 ]
 # What `fit()` does by default on a GPU, then the other way of each backend.

@@ -7,7 +7,7 @@ import itertools
 import re
 import sys
 import traceback
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
@@ -16,6 +16,9 @@ from kerasx.backend import masks
 # Compilers put a few frames of their own between a function and its caller.
 _WRAPPER_DEPTH = 6
 _RUNS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch")
+_REPLAYS = ("deserialize_keras_object", "from_config", "clone_model")
+# While Keras finds shapes on torch, this stands for an unknown size.
+_TORCH_UNKNOWN = 83
 
 _masks_are_attributes: bool | None = None
 
@@ -65,6 +68,61 @@ def is_between_batches() -> bool:
         re.fullmatch(r"on_\w*batch_(begin|end)", frame.f_code.co_name)
         for frame, _ in traceback.walk_stack(sys._getframe())
     )
+
+
+def is_replaying_graph() -> bool:
+    """Whether Keras is loading or cloning a model, and so repeats the calls that once built it.
+
+    If it goes: a saved model raises on loading if a new one like it would be refused.
+    """
+    return any(
+        frame.f_code.co_name in _REPLAYS
+        and frame.f_globals.get("__name__", "").startswith("keras.")
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+
+
+def enclosing_sequences(length: Any) -> list[Any]:
+    """The symbolic inputs with this `length` of the layer that Keras runs to find its shapes.
+
+    If it goes: there are none, and a mask that was lost before a custom layer passes inside it.
+    """
+    is_made_up = keras.backend.backend() == "torch" and length == _TORCH_UNKNOWN
+    length = length if isinstance(length, int) and not is_made_up else None
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "compute_output_spec" and "self" in (names := frame.f_locals):
+            inputs = keras.tree.flatten([names.get("args"), names.get("kwargs")])
+            symbols = [x for x in inputs if isinstance(x, keras.KerasTensor)]
+            return [x for x in symbols if x.shape[1:2] == (length,)]
+    return []
+
+
+class Step(NamedTuple):
+    """One call in the graph of a Functional model."""
+
+    node: Any
+    operation: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    outputs: list[Any]
+
+
+def step_behind(x: Any) -> Step | None:
+    """The call that made a symbolic tensor, or None for an input. If it goes: lost masks pass."""
+    operation, index, _ = getattr(x, "_keras_history", (None, 0, 0))
+    if operation is None or (node := operation._inbound_nodes[index]).is_input:
+        return None
+    return Step(node, operation, node.arguments.args, node.arguments.kwargs, node.outputs)
+
+
+def symbolic_mask(x: Any) -> Any:
+    """The Keras mask of a symbolic tensor. If it goes: only `Embedding` and `Masking` show one."""
+    return getattr(x, "_keras_mask", None)
+
+
+def layers_within(operation: Any) -> list[Any]:
+    """A layer and all its sublayers. If it goes: `AttributeError`."""
+    return list(operation._flatten_layers()) if isinstance(operation, keras.Layer) else []
 
 
 def wrapper_call() -> tuple[bool, Any]:

@@ -29,6 +29,8 @@ class Layer(Configurable, private.FilteredLosses):
         "**kwargs": f"Keras's arguments of any layer: `{'`, `'.join(_KERAS_ARGUMENTS)}`."
     }
 
+    _reviews_graph_calls: ClassVar[bool] = False
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         has_own_init = "__init__" in vars(cls)
         super().__init_subclass__(**kwargs)
@@ -42,7 +44,14 @@ class Layer(Configurable, private.FilteredLosses):
     @backend.without_autograph
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         kwargs = {name: ragged_as_masked(value) for name, value in kwargs.items()}
+        if self._reviews_graph_calls and _is_building_graph(*args, *kwargs.values()):
+            positional = inspect.signature(self.call).bind_partial(*args).arguments
+            kwargs |= self._review_graph_call(positional | kwargs)
         return super().__call__(*map(ragged_as_masked, args), **kwargs)
+
+    def _review_graph_call(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """May refuse a call while a model is built. Returns the keyword arguments to replace."""
+        raise NotImplementedError
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -114,6 +123,10 @@ class Layer(Configurable, private.FilteredLosses):
             if isinstance(value, Layer):
                 found |= {f"{name}.{path}": x for path, x in value._sublayers().items()}
         return found
+
+
+def _is_building_graph(*arguments: Any) -> bool:
+    return any(isinstance(x, keras.KerasTensor) for x in arguments) or private.in_symbolic_scope()
 
 
 def _with_keras_arguments(set_options: Callable[..., None]) -> Callable[..., None]:

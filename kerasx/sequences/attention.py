@@ -2,11 +2,11 @@
 
 import math
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import keras
 
-from kerasx.backend import Tensor, backend, ops
+from kerasx.backend import Tensor, backend, ops, private
 from kerasx.base import limits, parsers
 from kerasx.base.layer import check_values_option
 from kerasx.base.options import option
@@ -15,9 +15,10 @@ from kerasx.checks import Checks
 from kerasx.kernels.attention import Operands, attend, attend_with_scores
 from kerasx.kernels.attention.biases import offsets
 from kerasx.sequences.cache import Cache, CacheLayout, cache_layout
+from kerasx.sequences.lost_masks import refuse_lost_mask
 from kerasx.sequences.padding import one_per_token, read_padding, sequence_width
 from kerasx.sequences.rotary import RotaryPositions, read_positions
-from kerasx.sequences.score_masks import read_attention_bias, read_attention_mask
+from kerasx.sequences.score_masks import mask_to_record, read_attention_bias, read_attention_mask
 from kerasx.sequences.weight_options import WeightOptions
 
 _optional_size = parsers.optional(parsers.integer(1))
@@ -39,8 +40,7 @@ def _rotary_layer(value: Any) -> Any:
 class Attention(WeightOptions):
     """The options, the projections, and the steps from projected tokens to the output."""
 
-    # A saved model's graph may pass an `attention_mask` of two axes, as (queries, keys).
-    _is_loaded = False
+    _reviews_graph_calls: ClassVar[bool] = True
 
     num_heads: int = option(
         doc="The number of query heads.", parser=parsers.integer(1), kw_only=False
@@ -216,11 +216,23 @@ class Attention(WeightOptions):
         layout = self._cache_layout(max_length, segments)
         return {name: keras.Input(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
 
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        layer = super().from_config(config)
-        layer._is_loaded = True
-        return layer
+    def _sources_to_mask(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The sequences of a call whose padding a real query could see, by their roles."""
+        raise NotImplementedError
+
+    def _review_graph_call(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        replaced = {}
+        if (mask := arguments.get("attention_mask")) is not None:
+            replaced["attention_mask"] = mask_to_record(mask, Checks(self._owner))
+        # Each of these can hide the padding, if it depends on the batch.
+        others = [arguments.get(x) for x in ("attention_mask", "attention_bias", "segment_ids")]
+        may_hide = any(
+            isinstance(x, keras.KerasTensor) or (x is not None and private.in_symbolic_scope())
+            for x in keras.tree.flatten(others)
+        )
+        if arguments.get("padding_mask") is None and not may_hide:
+            refuse_lost_mask(self._owner, self._sources_to_mask(arguments))
+        return replaced
 
     def _by_offset(self, queries: Tensor, keys: Tensor, start: Tensor | None) -> Tensor | None:
         if self.position_bias is None:
@@ -243,7 +255,7 @@ class Attention(WeightOptions):
         scores_shape = (*queries.shape[:3], keys.shape[2])
         is_empty = any(isinstance(size, int) and size == 0 for size in scores_shape[2:])
         operands = tokens._replace(
-            allowed=read_attention_mask(attention_mask, scores_shape, checks, self._is_loaded),
+            allowed=read_attention_mask(attention_mask, scores_shape, checks),
             bias=read_attention_bias(attention_bias, scores_shape, checks),
             by_offset=None if is_empty else self._by_offset(queries, keys, start),
             # Drawn here, so that a block that is recomputed drops the same scores.

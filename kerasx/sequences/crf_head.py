@@ -99,7 +99,7 @@ class CRFHead(Projection):
         training: bool | None = None,
     ) -> Tensor:
         checks = Checks(self._owner, self.check_values)
-        real = self._real_tokens(states, padding_mask, token_ids, checks, warn=True)
+        real = self._real_tokens(states, padding_mask, token_ids, checks)
         if real is None:
             real = ops.ones(tuple(ops.shape(states))[:2], "bool")
         emissions = self._project(keep(states, ops.expand_dims(real, -1)), training)

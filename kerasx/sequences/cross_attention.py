@@ -25,6 +25,7 @@ class CrossAttention(Attention):
         key_source: `(batch, keys, features)`, with any number of features. None with a `cache`.
         value_source: As long as `key_source`, which it is by default.
         padding_mask: `(batch, keys)`, true at the sources' real tokens. Else their Keras mask.
+            False says that there is no padding.
         positions: For `rotary`, those of the queries, which by default count padding too. The
             keys' count the sources' real tokens.
         segment_ids: A pair, `(batch, queries)` and `(batch, keys)`: a query sees only keys with its
@@ -152,13 +153,16 @@ class CrossAttention(Attention):
         extras = (attention_mask, attention_bias, return_attention_scores, training)
         return self._attend(tokens._replace(queries=queries), cache, start, *extras, checks)
 
+    def _sources_to_mask(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {role: arguments.get(role) for role in ("key_source", "value_source")}
+
     def _require_one_source(
         self, key_source: Any, value_source: Any, padding_mask: Any, cache: Any
     ) -> None:
         if cache is None and key_source is None:
             raise ValueError(f"{self._owner}: pass a key_source, or a cache from init_cache.")
         if cache is not None and any(
-            x is not None for x in (key_source, value_source, padding_mask)
+            x is not None and x is not False for x in (key_source, value_source, padding_mask)
         ):
             raise ValueError(
                 f"{self._owner}: the cache holds the sources and their padding_mask already. Pass "

@@ -149,6 +149,10 @@ class SequenceClassificationHead(Head):
             dtype=self.dtype_policy,
         )
 
+    @property
+    def _reads_only_first(self) -> bool:
+        return self.pooling == "first"
+
     def build(self, states_shape: Any) -> None:
         super().build(states_shape)
         self.pooler.build(states_shape)
@@ -167,8 +171,7 @@ class SequenceClassificationHead(Head):
         training: bool | None = None,
     ) -> Tensor:
         checks = Checks(self._owner, self.check_values)
-        warn = self.pooling != "first"
-        real = self._real_tokens(states, padding_mask, token_ids, checks, warn=warn)
+        real = self._real_tokens(states, padding_mask, token_ids, checks)
         pooled = self._drop_pooled(self.pooler._pool(states, real), training=training)
         return self._classify(pooled, training, checks)
 
@@ -223,7 +226,7 @@ class TokenClassificationHead(Head):
         training: bool | None = None,
     ) -> Tensor:
         checks = Checks(self._owner, self.check_values)
-        real = self._real_tokens(states, padding_mask, token_ids, checks, warn=True)
+        real = self._real_tokens(states, padding_mask, token_ids, checks)
         if real is None:
             return self._classify(states, training, checks)
         return attach_mask(

@@ -9,13 +9,10 @@ from kerasx.base import parsers
 from kerasx.base.layer import Layer, check_values_option
 from kerasx.base.options import option
 from kerasx.base.tensors import cast, dtype_of, to_tensor
-from kerasx.checks import Checks, warn_of_ambiguity
+from kerasx.checks import Checks
 from kerasx.sequences import pooling
+from kerasx.sequences.lost_masks import refuse_lost_mask
 from kerasx.sequences.padding import one_per_token, read_padding, sequence_width
-
-_PADDING_REMEDY = (
-    "Pass padding_mask, or token_ids to a layer with a pad_token_id, or states with a Keras mask."
-)
 
 
 class PaddedSequenceLayer(Layer):
@@ -28,10 +25,12 @@ class PaddedSequenceLayer(Layer):
     )
     check_values: bool = check_values_option()
 
+    _reviews_graph_calls: ClassVar[bool] = True
     _inputs_doc: ClassVar[str] = """
     Call arguments:
         states: `(batch, length, features)`.
         padding_mask: `(batch, length)`, True or 1 at real tokens. It comes first if given.
+            False says that there is no padding.
         token_ids: `(batch, length)`. The real tokens run from the first to the last that is not
             `pad_token_id`. Without these or a `padding_mask`, the Keras mask decides.
         training: Whether any dropout applies, and a failed check spares the later layers.
@@ -45,6 +44,17 @@ class PaddedSequenceLayer(Layer):
     @property
     def _output_dtype(self) -> str:
         return str(self.compute_dtype)
+
+    @property
+    def _reads_only_first(self) -> bool:
+        return False
+
+    def _review_graph_call(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if arguments.get("padding_mask") is None and arguments.get("token_ids") is None:
+            # A backbone whose first token stands for the text, as BERT's does, pads at the end.
+            states = {"states": arguments.get("states")}
+            refuse_lost_mask(self._owner, states, heeds_names=not self._reads_only_first)
+        return {}
 
     def compute_output_spec(
         self, states: Any, padding_mask: Any = None, token_ids: Any = None, **_: Any
@@ -62,7 +72,7 @@ class PaddedSequenceLayer(Layer):
             )
 
     def _real_tokens(
-        self, states: Tensor, padding_mask: Any, token_ids: Any, checks: Checks, *, warn: bool
+        self, states: Tensor, padding_mask: Any, token_ids: Any, checks: Checks
     ) -> Tensor | None:
         """(batch, length) booleans, or None if nothing says where the padding is."""
         self._check_arguments(states, token_ids, checks)
@@ -71,18 +81,11 @@ class PaddedSequenceLayer(Layer):
         if token_ids is not None:
             return self._between_pads(to_tensor(token_ids, "token_ids", checks), states, checks)
         real = read_padding(backend.mask_of(states), "the Keras mask of states", states, checks)
-        needs_padding = warn or self.pad_token_id is not None
         # While Keras infers the shapes of an enclosing layer, its inputs have lost their masks.
-        if real is None and needs_padding and not private.in_symbolic_scope():
-            if self.pad_token_id is not None:
-                raise checks.error(
-                    f"pad_token_id is {self.pad_token_id}, but no token_ids came in which to find "
-                    f"it. {_PADDING_REMEDY}"
-                )
-            warn_of_ambiguity(
-                self._owner,
-                "nothing says where the padding is, so every token counts. "
-                f"{_PADDING_REMEDY} If there is no padding, pass a padding_mask of ones.",
+        if real is None and self.pad_token_id is not None and not private.in_symbolic_scope():
+            raise checks.error(
+                f"pad_token_id is {self.pad_token_id}, but no token_ids came in which to find it. "
+                "Pass token_ids, or padding_mask, or states with a Keras mask."
             )
         return real
 

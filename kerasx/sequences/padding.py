@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kerasx.backend import Tensor
+from kerasx.backend import Tensor, backend, ops
 from kerasx.base.tensors import fixed_size, sizes_agree
 from kerasx.checks import Checks
 from kerasx.inputs.reader import with_same_sizes
@@ -32,8 +32,13 @@ def one_per_token(
     return with_same_sizes(checks, x, sequences, 2, f"{role} must have one value per token.")
 
 
+def says_no_padding(mask: Any) -> bool:
+    """Whether `mask` is False, of which JAX's `remat` makes a traced scalar."""
+    return mask is False or (ops.is_tensor(mask) and mask.shape == () and backend.is_traced(mask))
+
+
 def read_padding(mask: Any, role: str, sequences: Tensor, checks: Checks) -> Tensor | None:
-    """(batch, length) booleans, true at real tokens. None stays None."""
-    if mask is None:
+    """(batch, length) booleans, true at real tokens. None and False give None."""
+    if mask is None or says_no_padding(mask):
         return None
     return one_per_token(read_flags(mask, role, checks), role, sequences, checks)

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from kerasx.backend import Tensor, ops
+import numpy as np
+
+from kerasx.backend import Tensor, ops, private
 from kerasx.base import limits
 from kerasx.base.tensors import cast, dtype_of, is_float, shape_text, sizes_agree, to_tensor
 from kerasx.checks import Checks
@@ -10,6 +12,9 @@ from kerasx.inputs.weights import read_flags
 from kerasx.sequences.padding import one_per_token
 
 _AXES = "(batch, heads, queries, keys)"
+# Up to 0.2.0, two axes meant (queries, keys). A graph of that time holds such a mask under this key
+# once it is loaded. A step that adds an axis could reorder the layers, and so swap their weights.
+_QUERIES_BY_KEYS = "queries_by_keys"
 
 
 def _aligned(x: Tensor, role: str, scores_shape: tuple[Any, ...], checks: Checks) -> Tensor:
@@ -28,18 +33,31 @@ def _aligned(x: Tensor, role: str, scores_shape: tuple[Any, ...], checks: Checks
     return full
 
 
-def read_attention_mask(
-    mask: Any, scores_shape: tuple[Any, ...], checks: Checks, takes_two_axes: bool
-) -> Tensor | None:
+def _refuse_two_axes(shape: Any, checks: Checks) -> None:
+    if len(shape) == 2:
+        raise checks.error(
+            f"attention_mask has the shape {tuple(shape)}, which could be (batch, keys) or "
+            "(queries, keys). Pass a tokenizer's mask as padding_mask, or the other as mask[None]."
+        )
+
+
+def mask_to_record(mask: Any, checks: Checks) -> Any:
+    """The `attention_mask` that the graph of a Functional model holds."""
+    shape = mask.shape if hasattr(mask, "shape") else np.shape(mask)
+    if len(shape) == 2 and private.is_replaying_graph():
+        return {_QUERIES_BY_KEYS: mask}
+    _refuse_two_axes(shape, checks)
+    return mask
+
+
+def read_attention_mask(mask: Any, scores_shape: tuple[Any, ...], checks: Checks) -> Tensor | None:
     """Booleans of the scores' rank. Three axes are (batch, queries, keys), as in Keras."""
     if mask is None:
         return None
+    if isinstance(mask, dict) and _QUERIES_BY_KEYS in mask:
+        mask = ops.expand_dims(to_tensor(mask[_QUERIES_BY_KEYS], "attention_mask", checks), 0)
     mask = to_tensor(mask, "attention_mask", checks)
-    if len(mask.shape) == 2 and not takes_two_axes:
-        raise checks.error(
-            f"attention_mask has the shape {shape_text(mask)}, which could be (batch, keys) or "
-            "(queries, keys). Pass a tokenizer's mask as padding_mask, or the other as mask[None]."
-        )
+    _refuse_two_axes(mask.shape, checks)
     allowed = read_flags(mask, "attention_mask", checks)
     if checks.enabled and is_float(mask):
         checks.require(

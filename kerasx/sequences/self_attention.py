@@ -26,7 +26,8 @@ class SelfAttention(Attention):
 
     Call arguments:
         inputs: `(batch, length, features)`.
-        padding_mask: `(batch, length)`, true at real tokens. The Keras mask by default.
+        padding_mask: `(batch, length)`, true at real tokens. The Keras mask by default, and
+            False says that there is no padding.
         positions: For `rotary`: `(batch, length)` or `(length,)`. By default a token's position is
             the number of real tokens before it, those in the cache included.
         segment_ids: `(batch, length)`, for packed sequences. A token sees only those with its id.
@@ -77,6 +78,9 @@ class SelfAttention(Attention):
         return {
             name: ops.zeros((batch_size, *shape), dtype) for name, (shape, dtype) in layout.items()
         }
+
+    def _sources_to_mask(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {} if self.causal else {"the input": arguments.get("inputs")}
 
     def _require_causal(self) -> None:
         if not self.causal:

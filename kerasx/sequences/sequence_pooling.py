@@ -26,8 +26,7 @@ pooling_mode = parsers.one_of(*_WITHOUT_WEIGHTS, "attention")
 class SequencePooling(PaddedSequenceLayer):
     """Turns (batch, length, features) into (batch, features), over real tokens only.
 
-    If nothing says where the padding is, every token counts, with a warning unless the mode is
-    `"first"`. A row of only padding gives zeros.
+    If nothing says where the padding is, every token counts. A row of only padding gives zeros.
 
     Returns:
         `(batch, features)`.
@@ -59,6 +58,10 @@ class SequencePooling(PaddedSequenceLayer):
                 dtype=self._wide_dtype,
             )
 
+    @property
+    def _reads_only_first(self) -> bool:
+        return self.mode == "first"
+
     def build(self, states_shape: Any) -> None:
         sequence_width(states_shape, "states", Checks(self._owner))
         if self.mode == "attention":
@@ -78,7 +81,7 @@ class SequencePooling(PaddedSequenceLayer):
         training: bool | None = None,
     ) -> Tensor:
         checks = Checks(self._owner, self.check_values)
-        real = self._real_tokens(states, padding_mask, token_ids, checks, warn=self.mode != "first")
+        real = self._real_tokens(states, padding_mask, token_ids, checks)
         return self._checked(cast(self._pool(states, real), self.compute_dtype), checks, training)
 
     def _pool(self, states: Tensor, real: Tensor | None) -> Tensor:

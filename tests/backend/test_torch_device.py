@@ -171,7 +171,6 @@ def test_every_tensor_of_a_loss_or_metric_is_on_the_device_of_its_input(name, mo
 @pytest.mark.parametrize(
     "name", sorted(set(LAYER_EXAMPLES) - {"FakeQuantization", "FakeQuantizedWeights"})
 )
-@pytest.mark.filterwarnings("ignore:.*padding")
 def test_a_layer_neither_waits_nor_copies(name):
     options, inputs, _ = LAYER_EXAMPLES[name]
     layer, inputs = getattr(kerasx, name)(**options), [tensor(x) for x in inputs]

@@ -374,14 +374,6 @@ def test_bad_use(mistake, message):
         mistake()
 
 
-def test_a_saved_model_keeps_its_mask_of_two_axes(tmp_path):
-    layer, inputs = kerasx.SelfAttention(4, 3), keras.Input(X.shape[1:])
-    mask = keras.Input(batch_shape=(7, 7), dtype="bool")
-    keras.Model([inputs, mask], layer(inputs, attention_mask=mask)).save(tmp_path / "a.keras")
-    loaded = keras.saving.load_model(tmp_path / "a.keras")
-    close(loaded([X, ALLOWED[0]]), array(layer(X, attention_mask=ALLOWED[:1])))
-
-
 def test_a_float_mask_of_ones_and_zeros_is_a_boolean_one():
     layer = full_layer()
     expected = array(layer(X, attention_mask=ALLOWED))
@@ -437,7 +429,7 @@ def test_a_shared_bias_stays_shared_without_a_file(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["int8", "int4"])
-@pytest.mark.filterwarnings("ignore:.*(quantiz|padding)")
+@pytest.mark.filterwarnings("ignore:.*quantiz")
 @pytest.mark.full_matrix
 def test_a_quantized_model_saves_and_loads(mode):
     x = keras.Input((None, 6))

@@ -219,7 +219,6 @@ def test_llama_3_scaling_equals_transformers_under_mixed_precision():
         lambda **x: kerasx.CRFHead(5, hidden_dim=5, **x),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*padding")
 def test_initializers_regularizers_and_seed(make):
     options = {
         "kernel_initializer": keras.initializers.RandomUniform(1, 2),

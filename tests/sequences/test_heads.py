@@ -129,19 +129,13 @@ def test_mismatches_are_refused(options, task, message):
         kerasx.SequenceClassificationHead(**{"num_classes": 3, **options}).default_loss(**task)
 
 
-def test_the_head_warns_in_its_own_name():
-    with pytest.warns(UserWarning, match="SequenceClassificationHead: nothing says"):
-        kerasx.SequenceClassificationHead(2)(STATES)
-
-
 @pytest.mark.parametrize("classes", [1, 3])
 def test_token_labels_of_minus_100_count_nowhere(classes):
     head = built(kerasx.TokenClassificationHead(classes))
     labels = np.where(REAL, np.arange(5) % 2, -100)
     reference = binary if classes == 1 else categorical
     expected = reference(labels[REAL], dense(head.classifier, STATES[REAL]))
-    with pytest.warns(UserWarning, match="nothing says where the padding is"):
-        close(head.default_loss()(labels, head(STATES)), expected)
+    close(head.default_loss()(labels, head(STATES)), expected)
 
 
 @pytest.mark.slow

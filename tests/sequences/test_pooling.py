@@ -1,5 +1,3 @@
-import warnings
-
 import keras
 import numpy as np
 import pytest
@@ -90,15 +88,11 @@ def test_masks_of_any_type(mask):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_without_a_mask_all_tokens_count_with_a_warning(mode):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        pooled = pooling(mode)(STATES)
-    assert any("where the padding is" in str(one.message) for one in caught) == (mode != "first")
-    close(pooled, reference(mode, np.ones_like(REAL)))
+def test_without_a_mask_all_tokens_count(mode):
+    close(pooling(mode)(STATES), reference(mode, np.ones_like(REAL)))
 
 
-@pytest.mark.filterwarnings("ignore:Layer 'block'")
+@pytest.mark.filterwarnings("ignore:Layer 'block")
 def test_inside_another_layer_the_keras_mask_is_not_missed():
     class Block(keras.layers.Layer):
         def __init__(self):

@@ -183,13 +183,6 @@ def test_bad_calls(arguments, words):
         kerasx.preflight(one_output(), *arguments)
 
 
-def test_an_ambiguous_call_is_an_error():
-    model = keras.Sequential([keras.Input((4, 2)), kerasx.SequencePooling("mean")])
-    model.compile(loss="mse")
-    with pytest.raises(ValueError, match=r"(?s)preflight: .*nothing says where the padding is"):
-        kerasx.preflight(model, np.ones((3, 4, 2)), np.ones((3, 2)))
-
-
 def test_one_metric_object_in_two_places():
     metric = kerasx.DiceScore()
     model = two_outputs(metrics={"organs": metric, "vessels": metric})

@@ -69,6 +69,17 @@ def lesions() -> Iterator[Race]:
         yield Race(work, compiled(function, *batch), [yardstick], None, least_calls=3, seconds=0)
 
 
+def lesions_with_one_partner() -> Iterator[Race]:
+    def scoring(repeats: int) -> Any:
+        truth = np.tile(np.pad(np.ones((4, 4, 4), bool), 4), (repeats,) * 3)[None, ..., None]
+        batch = tensor(truth), tensor(np.ones_like(truth))
+        return compiled(kerasx.lesion_wise_hausdorff_distance, *batch)
+
+    work = "`lesion_wise_hausdorff_distance`, 729 lesions in 108x108x108, all predicted"
+    yardstick = Peer("a 27th of that volume", scoring(3))
+    yield Race(work, scoring(9), [yardstick], None, least_calls=3, seconds=0)
+
+
 def tiles() -> Iterator[Race]:
     if BACKEND != "torch":
         return
@@ -108,4 +119,4 @@ def hausdorff_of_a_large_scan() -> Iterator[Race]:
     yield Race("HD95, 512x512x300 ids of 14 classes", ours, [yardstick], None, least_calls=1)
 
 
-BENCHMARKS = (hausdorff, hausdorff_of_a_large_scan, lesions, tiles)
+BENCHMARKS = (hausdorff, hausdorff_of_a_large_scan, lesions, lesions_with_one_partner, tiles)

@@ -1,6 +1,6 @@
 """Scores in which each lesion counts alike, whatever its size, as in the BraTS 2023 challenge."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,16 +11,11 @@ from kerasx.base.options import option, register
 from kerasx.checks import Checks
 from kerasx.segmentation.case_metric import CaseMetric, ClassScores
 from kerasx.segmentation.host_masks import Masks, RegionMaps, table_on_host
+from kerasx.segmentation.lesion_distances import LesionDistances
 from kerasx.segmentation.lesions import Lesion, Lesions
 from kerasx.segmentation.surface_search import bounding_box
-from kerasx.segmentation.surface_summary import (
-    SummaryOptions,
-    percentile_parser,
-    require_surface,
-    search,
-    summary_of,
-    surface_option,
-)
+from kerasx.segmentation.surface_summary import percentile_parser, require_surface, surface_option
+from kerasx.segmentation.surface_void import THIN
 
 # A spacing is rounded to float32, which must not lift a volume above an equal `min_volume`.
 _SLACK = 1 + 1e-6
@@ -47,7 +42,7 @@ class LesionMetric(CaseMetric):
         """The score of a missed lesion, and of a false component."""
         return 0.0
 
-    def _lesion_score(self, lesions: Lesions, lesion: Lesion, maps: RegionMaps) -> float:
+    def _scorer(self, lesions: Lesions, maps: RegionMaps) -> Callable[[Lesion], float]:
         raise NotImplementedError
 
     def _rows(self, maps: RegionMaps) -> Iterator[tuple[float, int, int]]:
@@ -55,14 +50,15 @@ class LesionMetric(CaseMetric):
         least_pixels = self.min_volume * _SLACK / np.prod(maps.spacing)
         for region in maps.ids:
             true, predicted = maps.truth == region, maps.prediction == region
-            box = bounding_box(true, predicted, margin=self.dilation + 1)
+            box = bounding_box(true, predicted, margin=max(self.dilation, THIN) + 1)
             if not true[box].size:
                 yield 0.0, 0, 0
                 continue
             lesions = Lesions(true[box], predicted[box], self.dilation)
             cropped = maps._replace(void=None if maps.void is None else maps.void[box])
+            score = self._scorer(lesions, cropped)
             scores = [
-                self._lesion_score(lesions, x, cropped) if len(x.partners) else self._worst
+                score(x) if len(x.partners) else self._worst
                 for x in lesions.true
                 if x.size > least_pixels
             ]
@@ -93,8 +89,8 @@ class LesionWiseDice(LesionMetric):
     direction = "up"
     _score_if_all_empty = 1.0
 
-    def _lesion_score(self, lesions: Lesions, lesion: Lesion, maps: RegionMaps) -> float:
-        return lesions.dice(lesion)
+    def _scorer(self, lesions: Lesions, maps: RegionMaps) -> Callable[[Lesion], float]:
+        return lesions.dice
 
 
 @register
@@ -136,12 +132,9 @@ class LesionWiseHausdorffDistance(LesionMetric):
         require_surface(self.surface, masks, checks)
         return super()._class_scores(masks, checks)
 
-    def _lesion_score(self, lesions: Lesions, lesion: Lesion, maps: RegionMaps) -> float:
-        box, true, predicted = lesions.masks(lesion)
-        void = None if maps.void is None else maps.void[box]
-        pair = RegionMaps(true.view("uint8"), predicted.view("uint8"), [1], maps.spacing, void)
-        found = next(search(pair, self.surface))
-        return float(summary_of(found, SummaryOptions(self.percentile or 100.0)).percentile)
+    def _scorer(self, lesions: Lesions, maps: RegionMaps) -> Callable[[Lesion], float]:
+        distances = LesionDistances(lesions, maps.spacing, maps.void, self.surface)
+        return lambda lesion: distances.percentile(lesion, self.percentile or 100.0)
 
 
 lesion_wise_dice = as_function(LesionWiseDice)

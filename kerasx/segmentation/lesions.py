@@ -3,7 +3,6 @@
 After a few passes that number the components, all work stays within the lesions' bounding boxes.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ class Lesion(NamedTuple):
     """A true lesion. `partners` are the numbers of the predicted components that belong to it."""
 
     number: int
-    box: Box
     size: int
     overlap: int
     partners: Array
@@ -32,7 +30,6 @@ class Lesions:
         self._truth = truth
         self._grown, _ = ndimage.label(_dilated(truth, dilation), all_neighbours)
         self._components, self.component_count = ndimage.label(prediction, all_neighbours)
-        self._component_boxes = _boxes(self._components)
         self._component_sizes = np.bincount(self._components[prediction])
         self.true = [self._lesion(*x) for x in enumerate(_boxes(self._grown), 1)]
 
@@ -40,7 +37,7 @@ class Lesions:
         within = self._grown[box] == number
         met, is_true = self._components[box][within], self._truth[box][within]
         overlap = np.count_nonzero(met[is_true])
-        return Lesion(number, box, int(is_true.sum()), int(overlap), np.unique(met[met > 0]))
+        return Lesion(number, int(is_true.sum()), int(overlap), np.unique(met[met > 0]))
 
     @property
     def false_count(self) -> int:
@@ -52,24 +49,15 @@ class Lesions:
         predicted = self._component_sizes[lesion.partners].sum()
         return float(2 * lesion.overlap / (lesion.size + predicted))
 
-    def masks(self, lesion: Lesion) -> tuple[Box, Array, Array]:
-        """A box around the lesion and its partners, and the masks of both in it."""
-        box = _around([lesion.box, *(self._component_boxes[x - 1] for x in lesion.partners)], 1)
-        true = self._truth[box] & (self._grown[box] == lesion.number)
-        return box, true, np.isin(self._components[box], lesion.partners)
+    def numbered(self) -> tuple[Array, Array]:
+        """The truth by its lesions' numbers, and the prediction by its components'."""
+        return self._grown * self._truth, self._components
 
 
 def _boxes(numbers: Array) -> list[Box]:
     from scipy import ndimage
 
     return list(ndimage.find_objects(numbers)) if numbers.size else []
-
-
-def _around(boxes: Sequence[Box], margin: int) -> Box:
-    return tuple(
-        slice(max(min(x.start for x in sides) - margin, 0), max(x.stop for x in sides) + margin)
-        for sides in zip(*boxes, strict=True)
-    )
 
 
 def _dilated(mask: Array, steps: int) -> Array:
@@ -82,6 +70,6 @@ def _dilated(mask: Array, steps: int) -> Array:
     numbers, _ = ndimage.label(mask, np.ones_like(structure))
     grown = np.zeros_like(mask)
     for number, tight in enumerate(_boxes(numbers), 1):
-        box = _around([tight], steps)
+        box = tuple(slice(max(x.start - steps, 0), x.stop + steps) for x in tight)
         grown[box] |= ndimage.binary_dilation(numbers[box] == number, structure, steps)
     return grown

@@ -5,12 +5,13 @@ Its area is that of marching cubes, from the table of DeepMind's surface-distanc
 """
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasx.segmentation.surface_search import Array, SurfaceDistances, bounding_box, nearest
+from kerasx.segmentation.surface_search import Array, SurfaceDistances, Voids, bounding_box, nearest
 
 
 class Elements(NamedTuple):
@@ -49,22 +50,38 @@ def _corner_codes(mask: Array) -> Array:
     return codes
 
 
+def elements_of(mask: Array, spacing: Any, void: Array | None) -> tuple[Array, Array]:
+    """Which corners have an element, and their areas in row-major order."""
+    codes, full = _corner_codes(mask), 2**2**mask.ndim - 1
+    on_surface = (codes != 0) & ((codes if void is None else codes | _corner_codes(void)) != full)
+    return on_surface, _area_of_code(tuple(map(float, spacing)))[codes[on_surface]]
+
+
+def owners_of_corners(numbers: Array, corners: Array) -> Array:
+    """The highest of `numbers` around each corner, of which each row has the coordinates."""
+    sides = [
+        (np.maximum(x - 1, 0), np.minimum(x, n - 1))
+        for x, n in zip(corners.T, numbers.shape, strict=True)
+    ]
+    return np.asarray(functools.reduce(np.maximum, (numbers[x] for x in itertools.product(*sides))))
+
+
 def elements_by_region(
-    truth: Array, prediction: Array, ids: Sequence[int], spacing: Any, void: Array | None = None
+    truth: Array, prediction: Array, ids: Sequence[int], spacing: Any, voids: Voids = None
 ) -> Iterator[Elements]:
     """As `distances_by_region`, for 2 or 3 axes."""
-    areas, full = _area_of_code(tuple(map(float, spacing))), 2**2**truth.ndim - 1
     outer = bounding_box(truth, prediction, margin=1)
     for region in ids:
         masks = truth[outer] == region, prediction[outer] == region
-        box = bounding_box(*masks, margin=int(void is not None))
-        codes = [_corner_codes(mask[box]) for mask in masks]
-        unknown = np.uint8(0) if void is None else _corner_codes(void[outer][box])
-        on_surface = [((x != 0) & (x | unknown != full)).ravel() for x in codes]
+        box = bounding_box(*masks, margin=int(voids is not None))
+        hidden = [None, None] if voids is None else [x[outer][box] for x in voids]
+        on_surface, areas = zip(
+            *(elements_of(x[box], spacing, void) for x, void in zip(masks, hidden, strict=True)),
+            strict=True,
+        )
         points, distances = list(map(np.flatnonzero, on_surface)), []
         for sources, targets, is_target in zip(points, points[::-1], on_surface[::-1], strict=True):
-            found, apart = np.zeros(len(sources)), ~is_target[sources]
-            found[apart] = nearest(sources[apart], targets, codes[0].shape, spacing)
+            found, apart = np.zeros(len(sources)), ~is_target.ravel()[sources]
+            found[apart] = nearest(sources[apart], targets, is_target.shape, spacing)
             distances.append(found)
-        sizes = [areas[x.ravel()[at]] for x, at in zip(codes, points, strict=True)]
-        yield Elements(SurfaceDistances(*distances), sizes)
+        yield Elements(SurfaceDistances(*distances), areas)

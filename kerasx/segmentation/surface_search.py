@@ -14,6 +14,8 @@ from kerasx.segmentation.distance_maps import MASK_REMEDY
 from kerasx.segmentation.spacing import spacing_per_axis
 
 Array: TypeAlias = NDArray[Any]
+# For the truth and the prediction, the void towards which it has no surface.
+Voids: TypeAlias = Sequence[Array] | None
 # With fewer, starting threads costs more than it saves.
 _MANY_POINTS = 2000
 _MANY_PIXELS = 200_000
@@ -38,7 +40,7 @@ def bounding_box(*images: Array, margin: int) -> tuple[slice, ...]:
     return tuple(box)
 
 
-def _edges(regions: Array, void: Array | None) -> Array:
+def edges_of(regions: Array, void: Array | None) -> Array:
     """`regions` where the image ends or a face neighbour differs and is not `void`; else 0."""
     interior = np.ones(regions.shape, bool)
     for axis in range(regions.ndim):
@@ -56,23 +58,30 @@ def _edges(regions: Array, void: Array | None) -> Array:
 
 def nearest(sources: Array, targets: Array, shape: tuple[int, ...], spacing: Any) -> Array:
     """Each source pixel's distance to the nearest target. Both are given as flat indices."""
-    from scipy.spatial import cKDTree
-
     if not len(sources) or not len(targets):
         return np.full(len(sources), np.inf)
     starts, ends = (np.stack(np.unravel_index(x, shape), -1) * spacing for x in (sources, targets))
+    return distances_to(tree_of(ends), starts)
+
+
+def tree_of(points: Array) -> Any:
+    from scipy.spatial import cKDTree
+
     # Compact nodes would make the search for a far surface several times as slow.
-    tree = cKDTree(ends, leafsize=32, balanced_tree=False, compact_nodes=False)
-    distances: Array = tree.query(starts, workers=-1 if len(starts) > _MANY_POINTS else 1)[0]
+    return cKDTree(points, leafsize=32, balanced_tree=False, compact_nodes=False)
+
+
+def distances_to(tree: Any, points: Array) -> Array:
+    distances: Array = tree.query(points, workers=-1 if len(points) > _MANY_POINTS else 1)[0]
     return distances
 
 
 def distances_by_region(
-    truth: Array, prediction: Array, ids: Sequence[int], spacing: Any, void: Array | None = None
+    truth: Array, prediction: Array, ids: Sequence[int], spacing: Any, voids: Voids = None
 ) -> Iterator[SurfaceDistances]:
     """Yields the distances for each of `ids`, from two maps of region ids with 0 for none."""
-    box = bounding_box(truth, prediction, margin=int(void is not None))
-    void = None if void is None else void[box]
+    box = bounding_box(truth, prediction, margin=int(voids is not None))
+    hidden = [None, None] if voids is None else [x[box] for x in voids]
     shape = truth[box].shape
 
     def directed(sources: Array, targets: Array, other_edges: Array, region: int) -> Array:
@@ -82,7 +91,7 @@ def distances_by_region(
 
     with ThreadPoolExecutor(2) as pool:
         for_both: Any = pool.map if truth[box].size > _MANY_PIXELS else map
-        edges = [x.ravel() for x in for_both(_edges, (truth[box], prediction[box]), (void, void))]
+        edges = [x.ravel() for x in for_both(edges_of, (truth[box], prediction[box]), hidden)]
         for region in ids:
             points = [np.flatnonzero(edge == region) for edge in edges]
             yield SurfaceDistances(

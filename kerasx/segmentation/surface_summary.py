@@ -1,9 +1,6 @@
 """What surface metrics need to know of the distances between true and predicted edges.
 
 The host's KD-tree finds them where a step can call out, and a distance transform elsewhere.
-
-A face towards void is no surface, since the object may go on there. But void often outlines whole
-objects: if it leaves either mask of a class without any edge, both keep those faces.
 """
 
 import functools
@@ -24,7 +21,8 @@ from kerasx.inputs.batch import Labels
 from kerasx.kernels.distance_transform import distance_to
 from kerasx.segmentation.host_masks import Masks, RegionMaps, table_on_host
 from kerasx.segmentation.surface_elements import Elements, area_tables, elements_by_region
-from kerasx.segmentation.surface_search import Array, distances_by_region
+from kerasx.segmentation.surface_search import Array, Voids, bounding_box, distances_by_region
+from kerasx.segmentation.surface_void import THIN, hiding_void
 
 # Three steps of 0.1 lie within a tolerance of 0.3, however they are rounded.
 _SLACK = 1 + 1e-6
@@ -94,15 +92,23 @@ def require_surface(surface: str, masks: Masks, checks: Checks) -> None:
 def search(maps: RegionMaps, surface: str) -> Iterator[Elements]:
     """The distances of each of the regions, on the host."""
 
-    def found_in(ids: Sequence[int], void: Array | None) -> Iterator[Elements]:
-        arguments = maps.truth, maps.prediction, ids, maps.spacing, void
+    def found_in(
+        truth: Array, prediction: Array, ids: Sequence[int], voids: Voids = None
+    ) -> Iterator[Elements]:
+        arguments = truth, prediction, ids, maps.spacing, voids
         if surface == "area":
             return elements_by_region(*arguments)
         return (Elements(x, None) for x in distances_by_region(*arguments))
 
-    for region, found in zip(maps.ids, found_in(maps.ids, maps.void), strict=True):
-        has_both = maps.void is None or all(map(len, found.distances))
-        yield found if has_both else next(found_in([region], None))
+    if maps.void is None or not maps.void.any():
+        yield from found_in(maps.truth, maps.prediction, maps.ids)
+        return
+    for region in maps.ids:
+        masks = [x == region for x in (maps.truth, maps.prediction)]
+        box = bounding_box(*masks, margin=THIN + 1)
+        masks, void = [x[box] for x in masks], maps.void[box]
+        voids = hiding_void(masks, void, range(void.ndim), np) if void.any() else None
+        yield from found_in(masks[0].view("uint8"), masks[1].view("uint8"), [1], voids)
 
 
 def summary_of(found: Elements, options: SummaryOptions, limit: float = 0.0) -> Summary:
@@ -113,18 +119,20 @@ def summary_of(found: Elements, options: SummaryOptions, limit: float = 0.0) -> 
     joined = np.concatenate(directed)
     if areas is None:
         sets = [joined] if options.pooled else directed
-        percentile = max(np.percentile(distances, options.percentile) for distances in sets)
+        percentile = max(percentile_of(x, None, options.percentile) for x in sets)
         return Summary(sizes[0], sizes[1], joined.sum(), np.sum(joined <= limit), percentile)
     weights = np.concatenate(areas)
     pairs = [(joined, weights)] if options.pooled else zip(directed, areas, strict=True)
-    percentile = max(_percentile_by_area(*pair, options.percentile) for pair in pairs)
+    percentile = max(percentile_of(*pair, options.percentile) for pair in pairs)
     return Summary(
         sizes[0], sizes[1], np.sum(joined * weights), weights[joined <= limit].sum(), percentile
     )
 
 
-def _percentile_by_area(distances: Array, areas: Array, percentile: float) -> float:
-    """The least distance within which that share of the area lies."""
+def percentile_of(distances: Array, areas: Array | None, percentile: float) -> float:
+    """Interpolated or, with areas, the least distance within which that share of them lies."""
+    if areas is None:
+        return float(np.percentile(distances, percentile))
     if percentile == 100:
         return float(distances.max())
     order = np.argsort(distances)
@@ -150,12 +158,9 @@ def _edges(masks: Tensor, void: Tensor | None) -> Tensor:
 
 def _edges_of_both(truth: Tensor, prediction: Tensor, void: Tensor | None) -> Tensor:
     """(samples, classes, 2, ...): the true edges, then the predicted ones."""
-    edges = ops.stack([ops.moveaxis(_edges(x, void), -1, 1) for x in (truth, prediction)], 2)
-    if void is None:
-        return edges
-    has_edges = ops.any(edges, list(range(3, len(edges.shape))), keepdims=True)
-    both_have = ops.all(has_edges, 2, keepdims=True)
-    return ops.where(both_have, edges, _edges_of_both(truth, prediction, None))
+    masks, axes = (truth, prediction), range(1, len(truth.shape) - 1)
+    voids = [None, None] if void is None else hiding_void(masks, void, axes, ops)
+    return ops.stack([ops.moveaxis(x, -1, 1) for x in map(_edges, masks, voids)], 2)
 
 
 def _summarise_by_transform(

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import surface_distance
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 from support import close
 
 import kerasx
+from kerasx.segmentation import lesion_distances
 
 pytestmark = pytest.mark.filterwarnings("ignore:Please import .* from the `scipy.ndimage`")
 
@@ -76,6 +77,45 @@ def test_lesion_wise_scores_follow_the_definition(seed, dilation, min_volume):
     batch = truth[None, ..., None], prediction[None, ..., None]
     close(kerasx.lesion_wise_dice(*batch, **options), dice)
     close(kerasx.lesion_wise_hausdorff_distance(*batch, **options), distance)
+
+
+@settings(max_examples=10)
+@given(
+    st.integers(0, 10**6), st.sampled_from([None, 95, 40.3]), st.sampled_from(["area", "pixels"])
+)
+def test_lesions_that_share_large_partners_score_as_each_would_alone(seed, percentile, surface):
+    prediction = blobs(seed, (30, 26, 24), 0.7)
+    prediction[15], prediction[:, 20] = False, False
+    components, count = ndimage.label(prediction, np.ones((3, 3, 3)))
+    options = {"percentile": percentile, "surface": surface, "spacing": (1.5, 0.7, 1.1)}
+    lesions, scores, false = np.zeros((3, *prediction.shape), bool), [], set(range(1, count + 1))
+    for lesion, corner in zip(lesions, [(1, 2, 3), (13, 9, 9), (22, 18, 17)], strict=True):
+        lesion[tuple(slice(at, at + 5) for at in corner)] = True
+        partners = set(components[lesion]) - {0}
+        false -= partners
+        pair = (x[None, ..., None] for x in (lesion, np.isin(components, list(partners))))
+        scores.append(float(kerasx.hausdorff_distance(*pair, missing_distance=374, **options)))
+    batch = lesions.any(0)[None, ..., None], prediction[None, ..., None]
+    found = kerasx.lesion_wise_hausdorff_distance(*batch, dilation=0, **options)
+    close(found, np.mean(scores + [374] * len(false)))
+
+
+def test_a_shared_partner_is_not_measured_whole_for_each_lesion(monkeypatch):
+    measure, counts = lesion_distances.distances_to, []
+    monkeypatch.setattr(
+        lesion_distances, "distances_to", lambda tree, x: counts.append(len(x)) or measure(tree, x)
+    )
+    truth = np.tile(np.pad(np.ones((4, 4, 4), bool), 4), (5, 5, 5))[None, ..., None]
+    kerasx.lesion_wise_hausdorff_distance(truth, np.ones_like(truth))
+    assert 0 < sum(counts) < 0.15 * 5**3 * 6 * 60**2
+
+
+def test_a_lesion_that_deep_void_surrounds_is_measured_beside_a_visible_one():
+    truth, prediction = np.zeros((2, 1, 30, 60, 1))
+    truth[0, :, 30:] = 255
+    truth[0, 10:20, 10:20] = truth[0, 10:20, 40:50] = 1
+    prediction[0, 10:20, 10:20] = prediction[0, 10:20, 40:47] = 1
+    close(kerasx.lesion_wise_hausdorff_distance(truth, prediction, ignore_class=255), 3 / 2)
 
 
 def test_a_case_without_lesions_is_left_out_or_gets_the_empty_score():

@@ -183,7 +183,7 @@ def visible_edges(mask, void):
 @pytest.mark.parametrize("multilabel", [False, True])
 def test_a_face_that_only_void_makes_is_no_surface(multilabel):
     truth, void = np.zeros((2, 12, 14, 12), bool)
-    truth[2:10, 2:10, 2:10], void[1::2] = True, True
+    truth[2:10, 2:10, 2:10], void[3:8:2] = True, True
     prediction = np.roll(truth, 3, 1)
     apart = cdist(visible_edges(truth, void), visible_edges(prediction, void))
     distances = np.concatenate([apart.min(0), apart.min(1)])
@@ -199,6 +199,100 @@ def test_an_object_that_void_outlines_is_not_missed():
     truth[0, 1:6, 1:6], truth[0, 2:5, 2:5] = 255, 1
     prediction[0, 2:5, 2:7] = 1
     close(kerasx.hausdorff_distance(truth, prediction, ignore_class=255), 2)
+
+
+def all_scores(truth, prediction, surface):
+    batch = truth[None, ..., None], prediction[None, ..., None] * 1.0
+    options = {"ignore_class": 255, "surface": surface}
+    scores = [
+        kerasx.hausdorff_distance(*batch, **options),
+        kerasx.hausdorff_distance(*batch, percentile=95, **options),
+        kerasx.average_surface_distance(*batch, **options),
+        kerasx.surface_dice(*batch, tolerance=1, **options),
+    ]
+    if backend.reaches_host():
+        scores.append(kerasx.lesion_wise_hausdorff_distance(*batch, **options))
+    return [float(x) for x in scores]
+
+
+@pytest.fixture(params=[("pixels", True), ("pixels", False), ("area", True)], ids=str)
+def surface(request, monkeypatch):
+    name, on_host = request.param
+    monkeypatch.setattr(backend, "reaches_host", lambda: on_host)
+    return name
+
+
+def outlined(name):
+    """An object, and where its outline has a gap."""
+    rows, columns = np.ogrid[-30:31, -30:31]
+    square = (abs(rows) < 20) & (abs(columns) < 20)
+    shapes = {
+        "square": square,
+        "disc": np.hypot(rows, columns) < 20,
+        "corner": square & ((rows < 5) | (columns < 5)),
+        "near the border": np.roll(square, -10, 0),
+        "cube": np.pad(np.ones((9, 9, 9), bool), 9),
+    }
+    middle = len(shapes[name]) // 2
+    return shapes[name], np.s_[..., middle - 1 : middle + 2, :middle]
+
+
+@pytest.mark.parametrize(
+    ("name", "width"),
+    [
+        ("square", 1),
+        ("square", 7),
+        ("square", 9),
+        ("disc", 4),
+        ("corner", 3),
+        ("near the border", 1),
+        ("cube", 2),
+    ],
+)
+def test_an_outline_with_or_without_a_gap_scores_as_no_void(name, width, surface):
+    mask, gap = outlined(name)
+    prediction = ndimage.binary_erosion(mask)
+    ring = ndimage.binary_dilation(mask, np.ones((3,) * mask.ndim), width) & ~mask
+    expected = all_scores(mask * 1, prediction, surface)
+    assert 1 <= expected[1] <= 2
+    close(all_scores(np.where(ring, 255, mask), prediction, surface), expected)
+    ring[gap] = False
+    close(all_scores(np.where(ring, 255, mask), prediction, surface), expected)
+
+
+@pytest.mark.each_backend
+def test_each_sample_and_class_has_its_own_outlines(surface):
+    mask, gap = outlined("square")
+    ring = ndimage.binary_dilation(mask) & ~mask
+    ring[gap] = False
+    truth = np.stack([np.where(ring, 255, mask), mask * 2, mask * 2])
+    prediction = np.stack([ndimage.binary_erosion(mask), mask * 2, np.roll(mask, 3, 0) * 2])
+    options = {"ignore_class": 255, "spacing": (1, 1), "surface": surface, **IDS}
+    close(kerasx.hausdorff_distance(truth, prediction, percentile=95, **options), (1 + 0 + 3) / 3)
+
+
+def test_an_outline_of_one_side_and_a_prediction_that_crosses_it(surface):
+    mask, _ = outlined("square")
+    truth = mask * 1
+    truth[11:50, 10] = 255
+    for prediction in ndimage.binary_erosion(mask), ndimage.binary_dilation(mask, iterations=3):
+        close(all_scores(truth, prediction, surface), all_scores(mask * 1, prediction, surface))
+
+
+@pytest.mark.parametrize("beyond", [0, 5])
+def test_deep_void_hides_the_surface_whatever_its_width(beyond, surface):
+    for width in 8, 64:
+        truth, prediction = np.zeros((2, 60, 30 + width + beyond), int)
+        truth[10:40, :30], prediction[10:40, :30] = 1, 1
+        prediction[50, 29] = 1  # The nearest label would draw this speck through the void.
+        truth[:, 30 : 30 + width] = 255
+        scores = all_scores(truth, prediction, surface)
+        close(scores[0], 11)
+        if width == 8:
+            narrow = scores
+        close(scores, narrow)
+    if surface == "pixels":
+        close(scores[2], 11 / (2 * (30 + 30 + 28) + 1))
 
 
 @pytest.mark.usefixtures("path")

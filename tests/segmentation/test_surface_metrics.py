@@ -261,6 +261,7 @@ def test_an_outline_with_or_without_a_gap_scores_as_no_void(name, width, surface
 
 
 @pytest.mark.each_backend
+@pytest.mark.full_matrix("jax")
 def test_each_sample_and_class_has_its_own_outlines(surface):
     mask, gap = outlined("square")
     ring = ndimage.binary_dilation(mask) & ~mask

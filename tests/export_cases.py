@@ -13,6 +13,23 @@ TAKE_PADDING = {
 }
 
 
+@keras.saving.register_keras_serializable("tests")
+class Tagger(keras.Layer):
+    """Gives the best paths and the marginals of a CRF, whose mask has holes."""
+
+    def build(self, states_shape):
+        self.head = kerasx.CRFHead(["O", "B-a", "I-a"], "IOB2")
+        self.head.build(states_shape)
+
+    def call(self, states):
+        outputs = self.head(states, padding_mask=states[:, :, 0] > 0.3)
+        return self.head.decode(outputs), self.head.marginals(outputs)
+
+    def compute_output_spec(self, states):
+        shape = states.shape[:2]
+        return keras.KerasTensor(shape, "int32"), keras.KerasTensor((*shape, 3))
+
+
 class Case:
     """One model for several layers, since each export takes seconds. Its inputs are a list."""
 
@@ -45,6 +62,7 @@ class Case:
             )(tokens, padding_mask=mask, segment_ids=mask),
             "inverse": kerasx.LogNormalization(mean=[0] * 4, deviation=[1] * 4).inverse(tokens),
         }
+        others["paths"], others["marginals"] = Tagger()(tokens)
         outputs += others.values()
         self.names, self.model = (
             [*names, *others],

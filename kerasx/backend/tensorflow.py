@@ -21,8 +21,13 @@ _SPREAD_BINS = 1 << 22
 class TensorFlow(Backend):
     ragged_types = (tf.RaggedTensor,)
     defers_failures = True
-    # Keras's maximum refuses the empty batch of a replica, even along another axis.
-    shortcuts = types.SimpleNamespace(amax=tf.reduce_max, amin=tf.reduce_min)
+    # Keras's maximum refuses the empty batch of a replica, even along another axis. Its argmax has
+    # an operation that LiteRT lacks.
+    shortcuts = types.SimpleNamespace(
+        amax=tf.reduce_max,
+        amin=tf.reduce_min,
+        argmax=lambda x, axis: tf.argmax(x, axis, tf.int32),
+    )
 
     def on_cpu(self, x: Tensor = None) -> bool:
         # Not the physical devices, among which are GPUs that the user has hidden.

@@ -143,6 +143,13 @@ class _Shortcuts:
         )
 
     @staticmethod
+    def argsort(x: Tensor, axis: int) -> Tensor:
+        if not backend.is_exported():
+            return keras.ops.argsort(x, axis)
+        # Keras's is a stable sort, which ONNX lacks.
+        return x.sort(axis).indices.int()
+
+    @staticmethod
     def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
         return x.argmax(axis, keepdims).int()
 

@@ -18,8 +18,7 @@ class Compaction(NamedTuple):
         length, ones = ops.shape(real)[1], cast(real, "int32")
         targets = ops.maximum(ops.cumsum(ones, axis=1) - 1, 0)
         places = ops.expand_dims(ops.arange(length, dtype="int32"), 0)
-        # Each new place is the target of one token, so this sum inverts `targets` without a sort.
-        sources = ops.count_ids(targets, cast(places * ones, "float32"), length)
+        sources = ops.argsort(places + (1 - ones) * length, axis=1)
         return cls(cast(sources, "int32"), targets, places < ops.sum(ones, axis=1, keepdims=True))
 
     def packed(self, x: Tensor) -> Tensor:

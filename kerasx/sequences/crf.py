@@ -11,6 +11,7 @@ from kerasx.base.tensors import both, cast, dtype_of, keep, shape_text, sizes_ag
 from kerasx.checks import Checks
 from kerasx.inputs.batch import comparable, is_labelled, read_ids
 from kerasx.inputs.labels import ignored_ids
+from kerasx.inputs.weights import align_weights, join_weights
 from kerasx.sequences import crf_chain
 from kerasx.sequences.compaction import Compaction
 from kerasx.sequences.crf_chain import IMPOSSIBLE, Chain
@@ -22,7 +23,7 @@ NO_TAG = -100
 skipped_tags_option = functools.partial(
     option,
     NO_TAG,
-    doc="One id or several in `y_true` that mark tokens to skip, such as a word's later pieces.",
+    doc="One id or several in `y_true` that mark tokens without a tag, such as padding.",
     parser=ignored_ids,
 )
 
@@ -57,11 +58,12 @@ class Scores(NamedTuple):
     @backend.compiled
     def marginals(self) -> Tensor:
         chain, compaction = self._as_chain()
-        return keep(compaction.unpacked(crf_chain.marginals(chain))[:, :-1], self.real[..., None])
+        found = compaction.unpacked(crf_chain.marginals(chain))[:, :-1]
+        return keep(found, ops.expand_dims(self.real, -1))
 
     def are_numbers(self) -> Tensor:
         """Whether no score is NaN or plus infinity."""
-        parts = keep(self.emissions, self.real[..., None]), *self[1:4]
+        parts = keep(self.emissions, ops.expand_dims(self.real, -1)), *self[1:4]
         return ops.all(ops.stack([ops.all(x < math.inf) for x in parts]))
 
 
@@ -69,17 +71,44 @@ def _one_longer(x: Tensor) -> Tensor:
     return ops.pad(x, [[0, 0], [0, 1], [0, 0]][: len(x.shape)])
 
 
+def _given_tags(tags: Any, role: str, scores: Scores, checks: Checks) -> Tensor:
+    tags = to_tensor(tags, role, checks)
+    if len(tags.shape) == 3 and tags.shape[-1] == 1:
+        tags = tags[..., 0]
+    return one_per_token(tags, role, scores.emissions, checks)
+
+
 def read_tags(
     tags: Any, role: str, scores: Scores, ignored: tuple[int, ...], checks: Checks
 ) -> tuple[Tensor, Scores]:
     """Returns ids that are in range, and the scores with the ignored tokens as padding."""
-    tags, count = to_tensor(tags, role, checks), scores.emissions.shape[-1]
-    if len(tags.shape) == 3 and tags.shape[-1] == 1:
-        tags = tags[..., 0]
-    tags = one_per_token(tags, role, scores.emissions, checks)
+    tags, count = _given_tags(tags, role, scores, checks), scores.emissions.shape[-1]
     real = both(scores.real, is_labelled(comparable(tags), ignored))
     remedy = "If it marks tokens without a tag, pass it as ignore_class."
     return read_ids(tags, role, count, real, remedy, checks), scores._replace(real=real)
+
+
+def require_tagged_tokens(
+    y_true: Any, scores: Scores, sample_weight: Any, ignored: tuple[int, ...], checks: Checks
+) -> None:
+    """A head decodes every token under its mask, so a sequence that counts must tag them all."""
+    if not (checks.enabled and ignored):
+        return
+    tags, count = to_tensor(y_true, "y_true", checks), scores.emissions.shape[-1]
+    if len(tags.shape) == 3 and tags.shape[-1] == count:
+        is_tagged = _given_tags(ops.any(tags != 0, axis=-1), "y_true", scores, checks)
+    else:
+        is_tagged = is_labelled(comparable(_given_tags(tags, "y_true", scores, checks)), ignored)
+    given = align_weights(scores.emissions, sample_weight, scores.real, -1, checks, "float32")
+    weighting, _ = join_weights(given, None, scores.emissions, "float32", measure=False)
+    counts = ops.any(is_tagged & ops.squeeze(weighting.active, -1), axis=1, keepdims=True)
+    checks.require(
+        ~ops.any(scores.real & ~is_tagged & counts),
+        f"y_true marks tokens as having no tag ({', '.join(map(str, ignored))}) where the "
+        "CRFHead's mask is true, so decoding would see tokens that training skips. Give the head a "
+        "padding_mask that is true only at each word's first piece, and false at special tokens "
+        "and padding.",
+    )
 
 
 def require_whole_tokens(weights: Tensor, checks: Checks) -> None:

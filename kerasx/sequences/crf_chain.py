@@ -5,11 +5,11 @@ Scores are kept relative to the highest at each token, which keeps the digits of
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kerasx.backend import Tensor, backend, ops, per_backend
+from kerasx.backend import Tensor, backend, ops
 from kerasx.base.tensors import cast, dtype_of, keep
+from kerasx.sequences.scan import scan
 
 # Stands for a score of minus infinity, whose differences would be NaN.
 IMPOSSIBLE = -1e30
@@ -33,7 +33,7 @@ def _with_ends(chain: Chain) -> Tensor:
     """The emissions, with the start scores at the first token and the end scores at the last."""
     is_first = ops.equal(ops.arange(ops.shape(chain.real)[1], dtype="int32"), 0)
     at_start = keep(chain.start[:, None], is_first[:, None])
-    return chain.emissions + at_start + keep(chain.end[:, None], chain.is_last[..., None])
+    return chain.emissions + at_start + keep(chain.end[:, None], ops.expand_dims(chain.is_last, -1))
 
 
 def _batch_last(x: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ def _forward(emissions: Tensor, transitions: Tensor) -> tuple[Tensor, ...]:
     """At each token: the score of all paths to each tag, minus the highest of those; that highest
     one; and the scores with which the paths arrive at the next token."""
 
-    def step(arriving: Tensor, inputs: Any) -> Any:
+    def step(arriving: Tensor, inputs: Any, transitions: Tensor) -> Any:
         scores = arriving + inputs[0]
         shift = ops.amax(scores, 0)
         scores = scores - shift
@@ -57,18 +57,18 @@ def _forward(emissions: Tensor, transitions: Tensor) -> tuple[Tensor, ...]:
         arriving = highest + ops.log(ops.sum(ops.exp(pairs - highest), 0))
         return arriving, (scores, shift, arriving)
 
-    return tuple(scan(step, ops.zeros_like(emissions[0]), (emissions,))[1])
+    return tuple(scan(step, ops.zeros_like(emissions[0]), (emissions,), transitions)[1])
 
 
 def _best_scores(emissions: Tensor, transitions: Tensor) -> Tensor:
     """At each token, the score of the best path to each tag, less a constant."""
 
-    def step(arriving: Tensor, inputs: Any) -> Any:
+    def step(arriving: Tensor, inputs: Any, transitions: Tensor) -> Any:
         scores = arriving + inputs[0]
         return ops.amax(scores[:, None] + transitions, 0), (scores,)
 
     relative = emissions - ops.amax(emissions, 1, keepdims=True)
-    return scan(step, ops.zeros_like(relative[0]), (relative,))[1][0]
+    return scan(step, ops.zeros_like(relative[0]), (relative,), transitions)[1][0]
 
 
 def _backward(
@@ -79,14 +79,15 @@ def _backward(
     Returns those of each token's tags, and the expected number of each transition.
     """
 
-    def step(carry: Any, inputs: Any) -> Any:
+    def step(carry: Any, inputs: Any, transitions: Tensor) -> Any:
         (later, counts), (own, onward, ending) = carry, inputs
         pairs = ops.exp(own[:, None] + transitions - onward) * later
         marginals = ops.sum(pairs, 1) + ending
         return (marginals, counts + pairs), (marginals,)
 
     start = ops.zeros_like(scores[0]), ops.zeros_like(transitions)
-    (_, counts), (marginals,) = scan(step, start, (scores, arriving, at_ends), reverse=True)
+    inputs = scores, arriving, at_ends
+    (_, counts), (marginals,) = scan(step, start, inputs, transitions, reverse=True)
     return marginals, counts
 
 
@@ -161,24 +162,8 @@ def best_paths(chain: Chain) -> Tensor:
     rows = ops.reshape(rows, (batch * (count + 1), count + 1))
     firsts = ops.arange(batch, dtype="int32") * (count + 1)
 
-    def step(row: Tensor, inputs: Any) -> Any:
+    def step(row: Tensor, inputs: Any, rows: Tensor, firsts: Tensor) -> Any:
         tag = ops.argmax(inputs[0] + ops.gather_rows(rows, row), -1)
         return firsts + tag, (tag,)
 
-    return _batch_first(scan(step, firsts + count, (scores,), reverse=True)[1][0])
-
-
-@per_backend
-def scan(
-    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, inputs: Any, *, reverse: bool = False
-) -> tuple[Any, Any]:
-    """Runs `carry, outputs = step(carry, slices)` along the first axis of the tuple `inputs`.
-
-    Returns the last carry, and the tuple of the stacked outputs. That axis must not be empty.
-    Unlike Keras's `scan`, it takes an unknown length, and outputs that differ from the carry.
-    """
-    outputs, order = [], slice(None, None, -1 if reverse else 1)
-    for slices in list(zip(*inputs, strict=True))[order]:
-        carry, output = step(carry, slices)
-        outputs.append(output)
-    return carry, tuple(ops.stack(list(x)) for x in zip(*outputs[order], strict=True))
+    return _batch_first(scan(step, firsts + count, (scores,), rows, firsts, reverse=True)[1][0])

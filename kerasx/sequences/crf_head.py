@@ -113,7 +113,7 @@ class CRFHead(Projection):
         return self._checked(packed(emissions, real, table), checks, training)
 
     def default_loss(self, **options: Any) -> keras.losses.Loss:
-        """The negative log-likelihood of the true tags, which skips those of -100.
+        """The negative log-likelihood of the true tags. Those of padding may be -100.
 
         Args:
             **options: Passed to `CRFLoss`, such as `ignore_class`.

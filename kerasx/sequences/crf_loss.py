@@ -10,7 +10,12 @@ from kerasx.base.options import register
 from kerasx.base.tensors import both, keep
 from kerasx.checks import Checks
 from kerasx.inputs.weights import align_weights, checked_weighting, has_valid_position
-from kerasx.sequences.crf import read_tags, require_whole_tokens, skipped_tags_option
+from kerasx.sequences.crf import (
+    read_tags,
+    require_tagged_tokens,
+    require_whole_tokens,
+    skipped_tags_option,
+)
 from kerasx.sequences.crf_chain import IMPOSSIBLE
 from kerasx.sequences.crf_outputs import unpacked
 
@@ -20,6 +25,7 @@ class CRFLoss(Loss):
     """The negative log-likelihood of each sequence of tags, under the output of a `CRFHead`.
 
     It is a sum over a sequence's tokens. A sequence without any is left out of the mean.
+    In any other, each token under the head's mask needs a tag.
 
     Examples:
         >>> head = kerasx.CRFHead(2, kernel_initializer="zeros")
@@ -39,13 +45,13 @@ class CRFLoss(Loss):
 
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         scores = unpacked(y_pred, "y_pred", checks, self._sum_dtype)
-        mask = scores.real
+        mask, ignored = scores.real, parsers.as_tuple(self.ignore_class)
+        require_tagged_tokens(y_true, scores, sample_weight, ignored, checks)
         given = align_weights(scores.emissions, sample_weight, mask, -1, checks, self._sum_dtype)
         weighting = checked_weighting(given, scores.emissions, self._sum_dtype, checks)
         if checks.enabled and sample_weight is not None:
             require_whole_tokens(weighting.by_position, checks)
         scores = scores._replace(real=both(mask, ops.squeeze(weighting.active, -1)))
-        ignored = parsers.as_tuple(self.ignore_class)
         tags, scores = read_tags(y_true, "y_true", scores, ignored, checks)
         # What a sequence that does not count holds must not reach the gradient.
         counts = ops.any(scores.real, axis=1)[:, None]

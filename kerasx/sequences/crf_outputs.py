@@ -28,7 +28,7 @@ def packed(emissions: Tensor, real: Tensor, table: Tensor) -> Tensor:
 def unpacked(outputs: Any, role: str, checks: Checks, dtype: str = "float32") -> Scores:
     x = to_tensor(outputs, role, checks)
     width = fixed_size(x.shape[-1]) if len(x.shape) == 3 else None
-    if width is None or width < 2 or (fixed_size(x.shape[1]) or math.inf) < width + 1:
+    if width is None or width < 2 or (isinstance(x.shape[1], int) and x.shape[1] < width + 1):
         raise checks.error(
             f"{role} has shape {shape_text(x)}, but must be the output of a CRFHead, which is "
             "(batch, length + tags + 2, tags + 1)."
@@ -46,9 +46,8 @@ def unpacked(outputs: Any, role: str, checks: Checks, dtype: str = "float32") ->
     return Scores(tokens[..., :-1], table[:, :-2], table[:, -2], table[:, -1], real)
 
 
-def best_path_rows(outputs: Any, checks: Checks) -> Tensor:
+def best_path_rows(scores: Scores) -> Tensor:
     """The best paths as one-hot rows with a Keras mask, as any metric takes them."""
-    scores = unpacked(outputs, "y_pred", checks)
     is_tag = is_class(scores.best_paths(), scores.emissions.shape[-1])
     are_numbers = ops.all(keep(scores.emissions, scores.real[..., None]) < math.inf, axis=-1)
     are_numbers = are_numbers & ops.all(scores.transitions < math.inf, axis=(1, 2))[:, None]

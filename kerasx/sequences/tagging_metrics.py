@@ -16,12 +16,26 @@ from kerasx.base.tensors import cast, keep
 from kerasx.checks import Checks
 from kerasx.inputs.decisions import DecisionOptions, read_decided
 from kerasx.inputs.weights import has_valid_position
-from kerasx.sequences.crf import require_whole_tokens, skipped_tags_option
-from kerasx.sequences.crf_outputs import best_path_rows
+from kerasx.sequences.crf import (
+    NO_TAG,
+    require_tagged_tokens,
+    require_whole_tokens,
+    skipped_tags_option,
+)
+from kerasx.sequences.crf_outputs import best_path_rows, unpacked
 from kerasx.sequences.entities import count_entities
 from kerasx.sequences.tag_schemes import scheme_parser, tag_names, tag_tables
 
 _PARTS = ("", "_precision", "_recall")
+
+
+def _decoded(metric: Any, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Tensor:
+    scores = unpacked(y_pred, "y_pred", checks)
+    # A metric may well leave out one of the head's tags, such as O.
+    ignored = parsers.as_tuple(getattr(metric, "ignore_class", None))
+    marks = {NO_TAG, *(x for x in ignored if not 0 <= x < scores.emissions.shape[-1])}
+    require_tagged_tokens(y_true, scores, sample_weight, tuple(sorted(marks)), checks)
+    return best_path_rows(scores)
 
 
 @register
@@ -115,7 +129,7 @@ class EntityF1Score(DecisionOptions, Metric):
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         if self._is_crf_output(y_true, y_pred):
-            y_pred = best_path_rows(y_pred, checks)
+            y_pred = _decoded(self, y_true, y_pred, sample_weight, checks)
         labels = read_decided(self, y_true, y_pred, sample_weight, checks)
         # One id per row is read as having a channel axis, but is a sequence of one token.
         is_one_token = self.sparse_y_pred and not labels.position_shape
@@ -196,7 +210,7 @@ class BestPathScore(Metric):
             self._direction = self.metric.direction
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        rows = best_path_rows(y_pred, checks)
+        rows = _decoded(self.metric, y_true, y_pred, sample_weight, checks)
         return dict(self.metric.measure(y_true, rows, sample_weight, checks))
 
     def score(self, totals: Statistics) -> Tensor:

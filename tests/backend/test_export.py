@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import pytest
 from examples_by_class import LAYER_EXAMPLES
-from export_cases import Case
-from support import BACKEND, array, close, run_python
+from export_cases import Case, Tagger
+from support import BACKEND, ROOT, array, close, run_python
 
 import kerasx
 
@@ -90,6 +90,17 @@ def test_litert(case, tmp_path):
 
 
 @only_on("tensorflow")
+@pytest.mark.full_matrix
+@pytest.mark.parametrize("batch", [None, 2])
+def test_a_crf_of_fixed_length_in_litert(batch, tmp_path):
+    x, tokens = keras.Input((5, 4), batch), Case.inputs(2, 5)[0]
+    model = keras.Model(x, Tagger()(x))
+    expected = model(tokens)
+    for found in zip(in_litert(model, tmp_path / "model.tflite")(tokens), expected, strict=True):
+        close(*found, atol=1e-5)
+
+
+@only_on("tensorflow")
 def test_a_decoding_step_in_litert(tmp_path):
     layer = kerasx.SelfAttention(2, 3, causal=True, position_bias=kerasx.RelativePositionBias(2))
     x, cache = keras.Input((1, 4)), layer.cache_input(5)
@@ -106,6 +117,8 @@ def test_a_decoding_step_in_litert(tmp_path):
 
 ON_NUMPY = """
 import json, sys, keras, numpy as np, kerasx
+sys.path.append(sys.argv[3])
+import export_cases
 model = keras.saving.load_model(sys.argv[1])
 outputs = model.predict(list(np.load(sys.argv[2]).values()), verbose=0)
 print(json.dumps([x.tolist() for x in outputs]))
@@ -118,7 +131,7 @@ def test_saved_layers_predict_on_the_numpy_backend(case, tmp_path):
 
     def run(inputs):
         np.savez(tmp_path / "inputs.npz", *inputs)
-        paths = tmp_path / "model.keras", tmp_path / "inputs.npz"
+        paths = tmp_path / "model.keras", tmp_path / "inputs.npz", ROOT / "tests"
         return json.loads(run_python(ON_NUMPY, *paths, backend="numpy"))
 
     case.assert_runs_alike(run, [(2, 600)])

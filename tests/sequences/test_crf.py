@@ -166,6 +166,51 @@ def test_the_loss_is_a_mean_over_sequences_that_have_tokens():
     close(kerasx.crf_loss(tags, outputs, [[0, 1], [1, 1], [1, 1]]), np.log(3))
 
 
+SCORERS = [
+    kerasx.CRFLoss,
+    lambda **options: kerasx.EntityF1Score(TAGS, **options),
+    lambda ignore_class: kerasx.BestPathScore(kerasx.F1Score(ignore_class=ignore_class)),
+]
+
+
+@pytest.mark.parametrize("make", SCORERS)
+@pytest.mark.parametrize("mark", [-100, 9])
+@pytest.mark.parametrize("untagged", [0, 1, 2])
+def test_every_token_under_the_head_s_mask_needs_a_tag(make, mark, untagged):
+    head = head_with(np.eye(3), [0, 1, 2], [2, 1, 0])
+    states = np.random.default_rng(0).normal(size=(2, 3, 3)) + 2 * np.eye(3)[1]
+    tags = np.array([np.insert([1, 2], untagged, mark), [mark] * 3])
+    everywhere = head(states, padding_mask=np.ones((2, 3)))
+    for weights in None, [1, 2], tags != mark:
+        with pytest.raises(ValueError, match="true only at each word's first piece"):
+            make(ignore_class=mark)(tags, everywhere, weights)
+    make(ignore_class=mark)(tags, everywhere, [0, 1])
+    # The second sequence has tokens but no tag, and so does not count.
+    first_pieces = head(states, padding_mask=(tags != mark) | [[False], [True]])
+    words = head(np.delete(states[:1], untagged, 1), padding_mask=np.ones((1, 2)))
+    close(
+        make(ignore_class=mark)(tags, first_pieces), array(make(ignore_class=mark)([[1, 2]], words))
+    )
+
+
+def test_a_metric_may_ignore_a_tag_and_take_one_hot_rows():
+    head = head_with(np.zeros((3, 3)), [0] * 3, [0] * 3)
+    outputs = head(np.eye(3)[None, [1, 1, 0]], padding_mask=np.ones((1, 3)))
+    recall = kerasx.Recall(average="micro", ignore_class=0)
+    close(kerasx.BestPathScore(recall)([[0, 1, 2]], outputs), 0.5)
+    rows = np.eye(3)[None, [1, 0, 0]]
+    close(kerasx.entity_f1_score(rows, outputs, tags=TAGS), 2 / 3)
+    with pytest.raises(ValueError, match="first piece"):
+        kerasx.entity_f1_score(rows * [1, 0, 1], outputs, tags=TAGS)
+
+
+@pytest.mark.each_backend
+def test_an_empty_batch():
+    emissions, tags = np.zeros((0, 4, 3)), np.zeros((0, 4), int)
+    assert array(kerasx.crf_log_likelihood(emissions, tags, np.eye(3))).shape == (0,)
+    assert array(kerasx.crf_decode(emissions, np.eye(3))).shape == (0, 4)
+
+
 def test_mistakes_are_named():
     head = head_with(np.zeros((3, 3)), [0] * 3, [0] * 3, TAGS, scheme="IOB2")
     outputs = head(np.zeros((1, 2, 3)), padding_mask=np.ones((1, 2)))

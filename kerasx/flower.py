@@ -55,9 +55,17 @@ Handler: TypeAlias = Callable[[Message, Context], Message]
 _COUNT = "num-examples"
 # Strategies allow one ArrayRecord in a reply, so metric state is in a ConfigRecord of this name.
 _STATE = "kerasx"
+# `QFedAvg` weighs them by this one.
+_LOSS = "train_loss"
+# With this key in its config, `FedAvg` asks a client that fails for a reply that is no error.
+_NO_ERRORS = "kerasx-no-errors"
 # Flower's code for an error that is none of its own.
 _LEFT_OUT = 0
 _LOG = logging.getLogger("flwr")
+
+
+class _UnusableError(Exception):
+    """A client's training ran, but gave nothing to average."""
 
 
 def weights_record(model: keras.Model) -> ArrayRecord:
@@ -111,11 +119,12 @@ def _under_keys_of(received: ArrayRecord, weights: ArrayRecord, model: keras.Mod
 def train_handler(build_model: BuildModel, load_data: LoadData, **fit_options: Any) -> Handler:
     """A function for `ClientApp.train()`, which fits the server's weights to the client's data.
 
-    The reply holds the new weights, the number of examples and the last epoch's metric state.
+    The reply holds the new weights, the number of examples, and the last epoch's metric state and
+    mean loss, which is the "train_loss" that `QFedAvg` needs.
     The keys "epochs", "batch-size" and "learning-rate" of the strategy's `train_config` override
     the options and the optimizer's rate, and `FedProx`'s "proximal-mu" adds its term to the loss.
-    Without examples, or with weights that are no longer finite, the reply is an error, which
-    strategies leave out.
+    A client that fails, has no examples, or ends with weights or a loss that are not finite, is
+    left out of the round.
 
     Args:
         build_model: Returns a new model, built and compiled.
@@ -136,7 +145,7 @@ def train_handler(build_model: BuildModel, load_data: LoadData, **fit_options: A
     if refused := [name for name in fit_options if name.startswith("validation_")]:
         raise ValueError(f"train_handler: drop {refused[0]}, and validate with evaluate_handler.")
 
-    def train(message: Message, context: Context) -> Message:
+    def trained(message: Message, context: Context) -> RecordDict:
         model = _received_model(build_model, message, "train_handler")
         options = {"verbose": 0, **fit_options}
         options |= _settings(message, parsers.integer(1), "epochs", "batch-size")
@@ -147,14 +156,46 @@ def train_handler(build_model: BuildModel, load_data: LoadData, **fit_options: A
         reply = _run(model, model.fit, load_data(context), options, context)
         if not _count(reply):
             # Flower's own strategies would divide by 0, or take the unchanged weights for a result.
-            return Message(Error(_LEFT_OUT, _empty(context.node_id)), reply_to=message)
+            raise _UnusableError(_empty(context.node_id))
         received = _only_record(message, "train_handler")
         reply["arrays"] = _under_keys_of(received, weights_record(model), model)
         if not _has_finite_weights(reply):
-            return Message(Error(_LEFT_OUT, _diverged(context.node_id)), reply_to=message)
-        return Message(reply, reply_to=message)
+            raise _UnusableError(_diverged(context.node_id))
+        loss = float(to_numpy(model.get_metrics_result().get("loss", 0.0)))
+        if not np.isfinite(loss):
+            raise _UnusableError(f"Client {context.node_id} has a loss of {loss}, and is left out.")
+        reply["metrics"][_LOSS] = loss
+        return reply
+
+    def train(message: Message, context: Context) -> Message:
+        try:
+            return Message(trained(message, context), reply_to=message)
+        except Exception as error:
+            if _settings(message, parsers.flag, _NO_ERRORS):
+                _LOG.exception("Training failed.")
+                return Message(_failure(message, error), reply_to=message)
+            if not isinstance(error, _UnusableError):
+                raise
+            reason = (
+                f"{error} Flower's DifferentialPrivacy wrappers drop the whole round for this, "
+                "unless they wrap kerasx.flower.FedAvg."
+            )
+            return Message(Error(_LEFT_OUT, reason), reply_to=message)
 
     return train
+
+
+def _failure(message: Message, error: Exception) -> RecordDict:
+    """A reply that does not count. Clipping needs arrays, and would divide by an update of 0."""
+    received = _only_record(message, "train_handler")
+    arrays = {key: Array(np.full(x.shape, np.nan, np.float32)) for key, x in received.items()}
+    return RecordDict(
+        {
+            "arrays": ArrayRecord(arrays),
+            "metrics": MetricRecord({_COUNT: 0}),
+            _STATE: ConfigRecord({"failure": str(error) or repr(error)}),
+        }
+    )
 
 
 def evaluate_handler(
@@ -265,6 +306,22 @@ class FedAvg(strategy.FedAvg):  # type: ignore[misc]
         defaults = {"train_metrics_aggr_fn": aggregate, "evaluate_metrics_aggr_fn": aggregate}
         super().__init__(**(defaults | options))
 
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Any
+    ) -> Iterable[Message]:
+        """Returns Flower's messages, which also ask `train_handler` never to reply with an error.
+
+        Flower's differential-privacy wrappers would drop the whole round for one.
+
+        Args:
+            server_round: The round's number.
+            arrays: The weights to send.
+            config: The settings to send.
+            grid: Flower's `Grid` of clients.
+        """
+        config = ConfigRecord({**config, _NO_ERRORS: True})
+        return list(super().configure_train(server_round, arrays, config, grid))
+
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
@@ -280,6 +337,8 @@ class FedAvg(strategy.FedAvg):  # type: ignore[misc]
             node = str(reply.metadata.src_node_id)
             if reply.has_error():
                 _LOG.warning("Client %s failed: %s", node, reply.error.reason)
+            elif failure := reply.content.get(_STATE, {}).get("failure"):
+                _LOG.warning("Client %s failed: %s", node, failure)
             else:
                 answers[node] = reply.content
         usable = set(map(id, _usable(list(answers.values()))))

@@ -1,11 +1,13 @@
 """The handlers and the strategy, with messages passed in this process."""
 
 import re
+from types import SimpleNamespace
 
 import keras
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, Metadata, RecordDict
+from flwr.clientapp import mod
 from flwr.serverapp import strategy
 from flwr.supercore.task_identity import TaskIdentity
 from sklearn import metrics as reference
@@ -120,6 +122,65 @@ def test_fed_prox_pulls_towards_the_received_weights():
         gradient = X[:8].T @ (softmax(X[:8] @ kernel) - np.eye(3)[Y[:8]]) / 8
         kernel = kernel - 0.5 * (gradient + 0.8 * (kernel - start))
     close(reply.content["arrays"].to_numpy_ndarrays()[0], kernel)
+
+
+def one_round(server, handler, nodes):
+    arrays, config = ArrayRecord([2 * np.eye(3, dtype="float32")]), {"learning-rate": 0.5}
+    grid = SimpleNamespace(get_node_ids=lambda: nodes)
+    replies = [
+        handler(sent, Context(1, sent.metadata.dst_node_id, {}, RecordDict(), {}))
+        for sent in server.configure_train(1, arrays, ConfigRecord(config), grid)
+    ]
+    return server.aggregate_train(1, replies)
+
+
+def gradient_of(node):
+    x, y = X[ROWS[node]], Y[ROWS[node]]
+    return x.T @ (softmax(2 * x) - np.eye(3)[y]) / len(x)
+
+
+def test_q_fed_avg_weighs_the_clients_by_their_losses():
+    aggregate = kerasx.flower.metrics_aggregator(build_model(), (X[:8], Y[:8]))
+    server = strategy.QFedAvg(0.5, q=2, train_metrics_aggr_fn=aggregate)
+    arrays, scores = one_round(server, kerasx.flower.train_handler(build_model, load_data), ROWS)
+    steps = heights = 0
+    for node in 11, 22:
+        loss = reference.log_loss(Y[ROWS[node]], softmax(2 * X[ROWS[node]]), labels=[0, 1, 2])
+        steps += loss**2 * gradient_of(node)
+        heights += 2 * loss * (gradient_of(node) ** 2).sum() + loss**2 / 0.5
+    close(arrays.to_numpy_ndarrays()[0], 2 * np.eye(3) - steps / heights)
+    assert scores["num-examples"] == 24
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "sizes", "clip"),
+    [
+        (strategy.DifferentialPrivacyServerSideFixedClipping, (100, 4), None),
+        (strategy.DifferentialPrivacyServerSideAdaptiveClipping, (4, 100), None),
+        (strategy.DifferentialPrivacyClientSideFixedClipping, (100, 4), mod.fixedclipping_mod),
+        (
+            strategy.DifferentialPrivacyClientSideAdaptiveClipping,
+            (4, 100),
+            mod.adaptiveclipping_mod,
+        ),
+    ],
+)
+def test_a_private_round_goes_on_without_the_clients_that_fail(
+    wrapper, sizes, clip, fed_avg, caplog
+):
+    def load(context):
+        # Client 33 has no data, and 55 cannot load its own.
+        return (X * np.nan, Y) if context.node_id == 44 else load_data(context)
+
+    train = kerasx.flower.train_handler(build_model, load)
+    handler = (lambda *request: clip(*request, train)) if clip else train
+    arrays, scores = one_round(wrapper(fed_avg, 0, *sizes), handler, [11, 33, 44, 55])
+    close(arrays.to_numpy_ndarrays()[0], 2 * np.eye(3) - 0.5 * gradient_of(11))
+    assert scores["num-examples"] == 8
+    for words in "Client 33 has 0 examples", "Client 44 has NaN", "Client 55 failed":
+        assert words in caplog.text
+    assert one_round(wrapper(strategy.FedAvg(), 0, *sizes), handler, [11, 33]) == (None, None)
+    assert "unless they wrap kerasx.flower.FedAvg" in caplog.text
 
 
 def test_named_arrays_keep_their_names(fed_avg):

@@ -1,4 +1,4 @@
-"""One update of AUROC against Keras's AUC, on scores for which its 200 thresholds suffice."""
+"""Updates of metrics that rank scores. The 200 thresholds of Keras's AUC suffice for these."""
 
 from collections.abc import Iterator
 
@@ -25,4 +25,18 @@ def auroc() -> Iterator[Race]:
     yield _race("multi-label 4096x20", (4096, 20))
 
 
-BENCHMARKS = (auroc,)
+def top_k() -> Iterator[Race]:
+    """About half of the true classes are among the five highest, as in a trained model."""
+    random = np.random.default_rng(0)
+    truth = random.integers(50_257, size=512, dtype="int32")
+    scores = random.standard_normal((512, 50_257), dtype="float32")
+    scores[np.arange(512), truth] += 3.7
+    ours = kerasx.Recall(average="micro", top_k=5)
+    theirs = keras.metrics.SparseTopKCategoricalAccuracy(5)
+    step = metric_step(theirs, truth, scores)
+    peer = Peer("Keras's top-5 accuracy", step, None, lambda _: theirs.result())
+    step = metric_step(ours, truth, scores)
+    yield Race("`Recall(top_k=5)` update, 512x50,257", step, [peer], 1e-4, lambda _: ours.result())
+
+
+BENCHMARKS = (auroc, top_k)

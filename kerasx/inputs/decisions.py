@@ -8,7 +8,7 @@ from kerasx.backend import Bounds, Tensor, ops
 from kerasx.base import limits, parsers
 from kerasx.base.arithmetic import constant
 from kerasx.base.options import option
-from kerasx.base.tensors import both, cast, flatten_positions, is_float
+from kerasx.base.tensors import both, cast, dtype_of, flatten_positions, is_float
 from kerasx.checks import Checks
 from kerasx.inputs.batch import (
     Batch,
@@ -22,6 +22,7 @@ from kerasx.inputs.batch import (
     is_class,
 )
 from kerasx.inputs.labels import DenseLabels, LabelOptions, as_batch, as_dense, label_layout
+from kerasx.inputs.ranks import rank_classes
 from kerasx.inputs.reader import Layout, Shape, read_pair
 from kerasx.inputs.regions import as_regions
 
@@ -202,18 +203,21 @@ def true_ids(rows: Tensor, active: Tensor | None, *, measure: bool) -> tuple[Ten
 
 
 def _with_top_k_decided(batch: Batch, k: int) -> Batch:
-    """The prediction becomes 0 and 1. What is not finite stays, for the checks to find."""
+    """The prediction becomes 0 and 1, or class ids. Where a score is not finite, neither is it."""
     scores = ops.stop_gradient(cast(batch.prediction, batch.dtype))
-    is_finite = ops.isfinite(scores)
-    ranked = ops.where(is_finite, scores, -math.inf)
-    chosen = _among_highest(ranked, k)
-    if not batch.yes_no:
-        truth = clean_truth(batch)[0]
-        truth = truth if batch.has_ids else ops.argmax(truth, axis=-1)
-        hit = chosen & is_class(truth, batch.classes)
-        chosen = ops.where(ops.any(hit, -1, keepdims=True), hit, _among_highest(ranked, 1))
-    decisions = ops.where(is_finite, cast(chosen, batch.dtype), scores)
-    return batch._replace(prediction=decisions, from_logits=False)
+    if batch.yes_no:
+        is_finite = ops.isfinite(scores)
+        chosen = _among_highest(ops.where(is_finite, scores, -math.inf), k)
+        decisions = ops.where(is_finite, cast(chosen, batch.dtype), scores)
+        return batch._replace(prediction=decisions, from_logits=False)
+    truth, weighting, _ = clean_truth(batch._replace(measure=False))
+    labels = flat_labels(batch, truth, scores, weighting)
+    truth = labels.truth if batch.has_ids else ops.top_class(labels.truth)[0]
+    is_hit, highest, is_finite = rank_classes(truth, labels.prediction, k)
+    ids = ops.where(is_hit, cast(truth, dtype_of(highest)), highest)
+    ids = ops.where(is_finite, cast(ids, batch.dtype), math.nan)
+    ids = ops.reshape(ids, (*tuple(ops.shape(scores))[:-1], 1))
+    return batch._replace(prediction=ids, from_logits=False)
 
 
 def _among_highest(scores: Tensor, k: int) -> Tensor:

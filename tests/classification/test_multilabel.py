@@ -40,6 +40,22 @@ def test_top_k_with_ties(seed, k):
     )
     ids = truth.argmax(1)
     close(kerasx.recall(ids, scores, top_k=k, average="micro"), chosen[np.arange(30), ids].mean())
+    decided = np.where(chosen[np.arange(30), ids], ids, scores.argmax(1))
+    table = metrics.confusion_matrix(ids, decided, labels=range(scores.shape[1]))
+    for y_true in ids.reshape(3, 2, 5), np.eye(scores.shape[1])[ids].reshape(3, 2, 5, -1):
+        close(kerasx.ConfusionMatrix(top_k=k)(y_true, scores.reshape(3, 2, 5, -1)), table)
+
+
+@pytest.mark.each_backend
+def test_top_k_of_a_vocabulary():
+    ids = np.array([0, 4, 5, 50_256, 40_000, 7, -100] * 2)
+    scores = np.zeros((14, 50_257), "float32")
+    scores[4, 40_000], scores[5, -5:], scores[6] = 1, 1, np.nan
+    options = {"top_k": 5, "average": "micro", "ignore_class": -100}
+    # Of equal scores the first five win, which are the ids 0 and 4 in each half.
+    close(kerasx.recall(ids, scores, **options), 5 / 12)
+    scores[0, 9] = np.nan
+    close(kerasx.recall(ids, scores, **options), np.nan)
 
 
 @pytest.mark.slow

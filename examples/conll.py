@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 # This is UTF-8, with or without the mark that some editors put first.
 DEFAULT_ENCODING = "utf-8-sig"
-TAG = re.compile(r"O|[BIESLU]-.+", re.IGNORECASE)
+TAG = re.compile(r"O|[BIMESLU]-.+", re.IGNORECASE)
 HEADER_WORDS = ("word", "words", "token", "tokens", "form", "text")
 
 
@@ -34,9 +34,25 @@ def read_conll(path: Path, encoding: str = DEFAULT_ENCODING) -> list[Sentence]:
         ) from None
     try:
         groups = _without_ids(_sentence_rows(lines))
+        if 2 * sum(not row[0] for rows in groups for row in rows) >= sum(map(len, groups)):
+            raise ConllError(
+                "most lines have a tag, but no word. Put the word in the first column."
+            )
     except ConllError as error:
         raise ConllError(f"{path}: {error}") from None
-    return [Sentence([x[0] for x in rows], _as_iob2([x[-1] for x in rows])) for rows in groups]
+    return [sentence for sentence in map(_sentence, groups) if sentence.words]
+
+
+def _sentence(rows: list[list[str]]) -> Sentence:
+    """Leaves out blank tokens. An entity that began at one begins at its first word."""
+    words, tags, begins = [], [], False
+    for row, tag in zip(rows, _as_iob2([row[-1] for row in rows]), strict=True):
+        begins = tag[0] == "B" or (begins and tag[0] == "I")
+        if row[0]:
+            words.append(row[0])
+            tags.append(f"B{tag[1:]}" if begins else tag)
+            begins = False
+    return Sentence(words, tags)
 
 
 def _cells(line: str) -> list[str]:
@@ -55,9 +71,15 @@ def _sentence_rows(lines: list[str]) -> list[list[list[str]]]:
         if number <= heading or not cells or line.upper().startswith("-DOCSTART-"):
             sentences.append([])
         elif len(cells) == width and TAG.fullmatch(cells[-1]):
-            if not cells[0]:
-                raise ConllError(f"line {number}: {line[:60]!r} has a tag, but no word.")
             sentences[-1].append(cells)
+        elif (
+            len(cells) == width - 1
+            and TAG.fullmatch(cells[-1])
+            and (line[0].isspace() or all(map(str.isdecimal, cells[:-1])))
+        ):
+            # Between spaces, a blank token leaves no cell.
+            at = 0 if line[0].isspace() else -1
+            sentences[-1].append([*cells[:at], "", *cells[at:]])
         elif sentences[-1] or not line.startswith("#"):
             raise ConllError(
                 f"line {number}: {line[:60]!r} is not {width} columns, with a tab or spaces "
@@ -100,9 +122,9 @@ def _as_iob2(tags: list[str]) -> list[str]:
     converted, open_type = [], None
     for tag in tags:
         prefix, kind = tag[0].upper(), tag[2:]
-        continues = prefix in "IEL" and kind.casefold() == open_type
+        continues = prefix in "IMEL" and kind.casefold() == open_type
         converted.append("O" if prefix == "O" else f"{'I' if continues else 'B'}-{kind}")
-        open_type = kind.casefold() if prefix in "BI" else None
+        open_type = kind.casefold() if prefix in "BIM" else None
     return converted
 
 

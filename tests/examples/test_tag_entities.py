@@ -25,6 +25,10 @@ PLAIN = "Ada\tB-PER\nLovelace\tI-PER\nwrote\tO\n\n#1\tO\nLondon\tB-LOC\n"
         "1 Ada B-PER\n1 Lovelace I-PER\n1 wrote O\n2 #1 O\n2 London B-LOC\n",
         "d 1 1 Ada B-PER\nd 1 2 Lovelace I-PER\nd 1 3 wrote O\nd 2 1 #1 O\nd 2 2 London B-LOC\n",
         PLAIN.replace("I-", "E-").replace("B-LOC", "U-LOC"),
+        PLAIN.replace("wrote", "\tO\nwrote").replace("Lovelace", " \tI-PER\nLovelace") + "\n\tO",
+        PLAIN.replace("London\tB", "\u3000\tB-LOC\nLondon\tI").replace("\t", " "),
+        PLAIN.replace("wrote", "\tO\nwrote").replace("\t", " NN "),
+        "1 Ada B-PER\n2 Lovelace M-PER\n3   E-PER\n4 wrote O\n\n1 #1 O\n2 London S-LOC\n",
     ],
 )
 def test_files_as_people_save_them(text, tmp_path):
@@ -34,11 +38,17 @@ def test_files_as_people_save_them(text, tmp_path):
     assert tag_ids(sentences) == (["O", "B-LOC", "I-LOC", "B-PER", "I-PER"], [[3, 4, 0], [0, 1]])
 
 
+def test_a_blank_token_keeps_two_entities_apart(tmp_path):
+    (tmp_path / "a").write_text("a\tI-x\n\tO\nb\tI-x\n\tB-x\nc\tI-x\nd\tI-x")
+    assert read_conll(tmp_path / "a") == [(list("abcd"), ["B-x", "B-x", "B-x", "I-x"])]
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
         (b"a\tO\nb\n", "line 2: 'b'"),
-        (b"a\tO\n\tB-x\n", "line 2: .* no word"),
+        (b"O\nB-x\n", "no word"),
+        (b"a NN O\nb O\nc NN O", "line 2"),
         (b"a\tO\n\nword\ttag\n", "line 3"),
         (b"a,O\n", "a tab or spaces"),
         (b"\xe9\tO", "--encoding"),

@@ -12,6 +12,12 @@ from kerasx.checks import Checks
 
 Array = NDArray[np.float64]
 
+# So many standard errors below 0, a correlation is no chance.
+_SURE_DEVIATIONS = 4
+# A chain of fewer times than this says too little about how far its mean may stray.
+_LONG_ENOUGH = 50
+_FALSE_ALARMS = 1e-6
+
 
 def autocorrelation_time(
     chain: Any,
@@ -25,6 +31,8 @@ def autocorrelation_time(
 
     Each chain's autocorrelation `rho` comes from an FFT. Their mean over the chains is summed up
     to Sokal's window: the first lag that is at least `window_factor` times the sum so far.
+    Anticorrelated draws get the window of their autocorrelation with alternating signs. Chains
+    that are stuck in different modes get the far longer time that their means show.
 
     Args:
         chain: (draws,) or (draws, ...parameters), with a further axis if there are several chains.
@@ -69,8 +77,7 @@ def autocorrelation_time(
         )
     if (times <= 0).any():
         warnings.warn(
-            f"{owner}: an estimate is not positive. The window closes too early on draws that are "
-            "very few or strongly anticorrelated; keep every second draw, or run longer.",
+            f"{owner}: an estimate is not positive. The draws are too few; run the chain longer.",
             stacklevel=2,
         )
     return times if times.ndim else float(times)
@@ -122,8 +129,26 @@ def _integrated_time(chains: Array, window_factor: float) -> float:
     size = fft.next_fast_len(2 * draws, real=True)
     spectrum = fft.rfft(scaled - scaled.mean(axis=1, keepdims=True), size)
     covariances = fft.irfft(spectrum.real**2 + spectrum.imag**2, size)[:, :draws]
-    sums = 2 * np.cumsum((covariances / covariances[:, :1]).mean(axis=0)) - 1
+    rho, lags = (covariances / covariances[:, :1]).mean(axis=0), np.arange(draws)
+    sums = reach = 2 * np.cumsum(rho) - 1
+    if rho[1] < -_SURE_DEVIATIONS / np.sqrt(chains.size):
+        # The terms alternate, so the sum is small long before they have died out. With half a
+        # weight on the last one, it does not swing.
+        sums, reach = sums - rho, 2 * np.cumsum(rho * (-1) ** lags) - 1
     # The sum over all lags is 0 but for rounding, so the last lag always closes the window.
-    closes = np.arange(draws) >= window_factor * sums
+    closes = lags >= window_factor * reach
     closes[-1] = True
-    return float(sums[closes.argmax()])
+    return _with_disagreement(float(sums[closes.argmax()]), chains)
+
+
+def _with_disagreement(time: float, chains: Array) -> float:
+    """If the chains' means differ by far more than `time` explains, the time that they show."""
+    from scipy import special
+
+    count, draws = chains.shape
+    if count == 1 or draws < _LONG_ENOUGH * max(time, 1):
+        return time
+    scaled = (chains - chains[0, 0]) / np.ptp(chains)
+    shown = float(draws * scaled.mean(axis=1).var(ddof=1) / scaled.var())
+    by_chance = special.chdtri(count - 1, _FALSE_ALARMS) / (count - 1) * max(time, 1)
+    return shown if shown > by_chance else time

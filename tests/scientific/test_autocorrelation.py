@@ -28,7 +28,7 @@ def by_definition(chains, window_factor):
     return total
 
 
-@pytest.mark.parametrize("a", [0, 0.5, 0.9, 0.97])
+@pytest.mark.parametrize("a", [-0.9, -0.45, -0.1, 0, 0.5, 0.9, 0.97])
 def test_ar1(a):
     # Sokal's relative error, sqrt(20 time / draws), is at most 2.6% here.
     time = kerasx.autocorrelation_time(ar1(a, (8, 250_000)), chain_axis=0)
@@ -80,9 +80,12 @@ def test_an_estimate_near_zero_does_not_vouch_for_a_few_draws():
     assert "at least 50" in str(caught[0].message)
 
 
-def test_anticorrelated_draws_warn():
-    with pytest.warns(UserWarning, match="not positive"):
-        kerasx.autocorrelation_time(ar1(-0.9, 1000))
+def test_chains_in_different_modes_are_worth_about_one_draw_each():
+    chains = ar1(0.5, (4, 5000))
+    close(kerasx.autocorrelation_time(chains, chain_axis=0), by_definition(chains, 5))
+    with pytest.warns(UserWarning, match="too short"):
+        time = kerasx.autocorrelation_time(chains + np.c_[[0, 0, 20, 20]], chain_axis=0)
+    assert 2 < chains.size / time < 5
 
 
 def test_a_parameter_that_never_moves():

@@ -6,6 +6,8 @@ from typing import Any
 
 import keras
 
+from kerasx.base.tensors import to_numpy
+
 
 class OptimizerSet(keras.optimizers.Optimizer):  # type: ignore[misc]
     """Carries the state of optimizers that are built already. It takes no step itself."""
@@ -15,6 +17,7 @@ class OptimizerSet(keras.optimizers.Optimizer):  # type: ignore[misc]
         # Keras does not look into a proxy, so a file holds each variable once.
         self.by_name = MappingProxyType(dict(optimizers))
         self.trained = MappingProxyType(dict(trained))
+        self._proportions: tuple[float, ...] = ()
         self.built = True
 
     def finalize_variable_values(self, var_list: Any) -> None:
@@ -41,10 +44,18 @@ class OptimizerSet(keras.optimizers.Optimizer):  # type: ignore[misc]
 
     @learning_rate.setter
     def learning_rate(self, value: Any) -> None:
-        raise ValueError(
-            f"The optimizers {', '.join(self.by_name)} each have their own learning rate. Set "
-            "model.optimizers[name].learning_rate, or give each a schedule."
-        )
+        """Sets the first objective's, and keeps the others in proportion to it."""
+        rates = [float(to_numpy(each.learning_rate)) for each in self.optimizers]
+        # A warm-up may start at 0, and the proportions must outlast that.
+        if rates[0]:
+            self._proportions = tuple(rate / rates[0] for rate in rates)
+        if callable(value) or not self._proportions:
+            raise ValueError(
+                f"The optimizers {', '.join(self.by_name)} each have their own learning rate. Set "
+                "model.optimizers[name].learning_rate, or give each a schedule."
+            )
+        for each, proportion in zip(self.optimizers, self._proportions, strict=True):
+            each.learning_rate = float(to_numpy(value)) * proportion
 
     def get_config(self) -> dict[str, Any]:
         return {"optimizers": keras.saving.serialize_keras_object(dict(self.by_name))}

@@ -225,11 +225,18 @@ def test_bad_use(mistake, message):
         mistake()
 
 
-def test_one_learning_rate_cannot_be_set_for_several_optimizers():
-    game = Game()
-    game.compile()
+def test_a_callback_changes_every_learning_rate_by_one_factor():
+    gan = kerasx.GAN(keras.layers.Dense(1), keras.layers.Dense(1), 1)
+    gan.compile(
+        {"discriminator": keras.optimizers.SGD(0.1), "generator": keras.optimizers.SGD(0.4)}
+    )
+    for rate in 0.0, 0.04:
+        gan.optimizer.learning_rate = rate
+    halve = keras.callbacks.ReduceLROnPlateau("loss", 0.5, patience=1, min_delta=1e9)
+    gan.fit(np.ones((2, 1)), epochs=2, callbacks=[halve], verbose=0)
+    close([array(x.learning_rate) for x in gan.optimizers.values()], [0.02, 0.08])
     with pytest.raises(ValueError, match=r"model.optimizers\[name\]"):
-        game.optimizer.learning_rate = 0.5
+        gan.optimizer.learning_rate = keras.optimizers.schedules.CosineDecay(0.1, 10)
 
 
 @pytest.mark.slow

@@ -60,6 +60,7 @@ class Case:
             "decoder": kerasx.SelfAttention(
                 2, 4, causal=True, rotary=kerasx.RotaryPositions(), sliding_window=3
             )(tokens, padding_mask=mask, segment_ids=mask),
+            "no range yet": kerasx.FakeQuantization(20)(tokens),
             "inverse": kerasx.LogNormalization(mean=[0] * 4, deviation=[1] * 4).inverse(tokens),
         }
         others["paths"], others["marginals"] = Tagger()(tokens)

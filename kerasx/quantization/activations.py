@@ -28,7 +28,7 @@ class FakeQuantization(Layer):
     """Applies `fake_quantize` over a range that follows the inputs in training.
 
     The range is frozen in inference, and with `trainable=False`. Masked positions and values that
-    are not finite do not move it. While there is no range yet, inputs pass unchanged.
+    are not finite do not move it. While there is no range yet, each batch's own is used.
 
     Call arguments:
         inputs: A float tensor of any shape.
@@ -120,12 +120,20 @@ class FakeQuantization(Layer):
     @backend.never_compile
     def call(self, inputs: Tensor, mask: Any = None, training: bool = False) -> Tensor:
         x = cast(inputs, self.quant_min.dtype)
+        if mask is not None:
+            mask = with_trailing_axes(cast(mask, "bool"), len(x.shape))
         variables = self.quant_min, self.quant_max, self.has_range
         state = tuple(along(one, self.axis, x) for one in self._state())
         if training and self.trainable:
             state = self._updated_range(x, mask, *state)
             for variable, value in zip(variables, state, strict=True):
                 variable.assign(ops.reshape(value, variable.shape))
+        elif self.initial_range is None:
+            # Inputs that passed unchanged would report a float model's scores as quantized ones.
+            low, high = finite_range(x, self.axis, mask)
+            stands_in = (state[2] == 0) & (low <= high)
+            pairs = zip((low, high, 1.0), state, strict=True)
+            state = tuple(ops.where(stands_in, own, kept) for own, kept in pairs)
         low, high, has_range = state
         levels = self._scheme.quantize(x, low, high)
         return cast(ops.where(has_range > 0, levels, x), self.compute_dtype)
@@ -145,8 +153,6 @@ class FakeQuantization(Layer):
     def _updated_range(
         self, x: Tensor, mask: Any, low: Tensor, high: Tensor, has_range: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        if mask is not None:
-            mask = with_trailing_axes(cast(mask, "bool"), len(x.shape))
         batch_low, batch_high = steps.extremes_of_all_workers(*finite_range(x, self.axis, mask))
         has_data = batch_low <= batch_high
 

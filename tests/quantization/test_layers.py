@@ -43,9 +43,10 @@ def test_range_scale_and_zero_point_match_torchs_observer(axis, unsigned):
     close(layer.zero_point, reference.zero_point.squeeze().numpy())
 
 
-def test_without_a_range_inputs_pass_and_nothing_is_reported():
+def test_without_a_range_the_batch_s_own_is_used_and_not_kept():
     layer = kerasx.FakeQuantization(2)
-    close(layer(X), X, 0, 0)
+    step = np.abs(X).max()
+    close(layer(X), np.round(X / step) * step)
     with pytest.raises(ValueError, match="no range yet"):
         _ = layer.scale
 

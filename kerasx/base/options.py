@@ -60,13 +60,6 @@ def option(
     return dataclasses.field(default=default, kw_only=kw_only, metadata=given)
 
 
-class _LeftOutInt(int):
-    """A default that reads as its number, but can be told from that number if it is passed."""
-
-
-DEFAULT_CHANNEL_AXIS: int = _LeftOutInt(-1)
-
-
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Configurable:
     """Makes each subclass a dataclass of `option` fields, and lists them in its docstring."""
@@ -88,13 +81,8 @@ class Configurable:
         cls.__doc__ = _with_sections(written, arguments, cls._inputs_doc, cls._result_doc)
 
     def __post_init__(self) -> None:
-        # The names of the options that have a marked default, and were not passed.
-        self._left_out: frozenset[str] = frozenset()
         for field in self._options():
             value, parser = getattr(self, field.name), field.metadata.get("parser", parsers.plain)
-            if isinstance(value, _LeftOutInt):
-                self._left_out |= {field.name}
-                value = value.real
             setattr(self, field.name, parsers.parse(self._owner, field.name, value, parser))
 
     @classmethod
@@ -232,19 +220,3 @@ def register(cls: Class) -> Class:
     """Lets Keras load one of kerasx's own classes as `kerasx>Name`, part of the file format."""
     keras.saving.register_keras_serializable("kerasx")(cls)
     return cls
-
-
-def image_channel_axis(given: Any, owner: str) -> int:
-    """For a function that follows Keras's `image_data_format`, unless it is given an axis."""
-    if given is DEFAULT_CHANNEL_AXIS:
-        return 1 if keras.config.image_data_format() == "channels_first" else -1
-    axis: int = parsers.parse(owner, "channel_axis", given, parsers.integer())
-    return axis
-
-
-channel_axis_option = functools.partial(
-    option,
-    DEFAULT_CHANNEL_AXIS,
-    doc="The axis of the channels: 1 for channels first, or None if there is no such axis.",
-    parser=parsers.channel_axis,
-)

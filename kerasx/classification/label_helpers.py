@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kerasx.backend import Tensor, backend, ops, tf_data
 from kerasx.base import limits, parsers
-from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
+from kerasx.base.channel_axes import image_channel_axis
 from kerasx.base.tensors import both, to_numpy, to_tensor
 from kerasx.checks import ROUNDING, Checks
 from kerasx.inputs.batch import VOID_REMEDY, comparable, is_class, is_labelled, read_ids
@@ -68,7 +68,7 @@ def balanced_class_weights(
     ignore_class: Any = None,
     power: float = 1.0,
     multilabel: bool | None = None,
-    channel_axis: int = DEFAULT_CHANNEL_AXIS,
+    channel_axis: int | str = "auto",
 ) -> NDArray[np.float64]:
     """Weights that make every class count the same: `total / (classes * count)`.
 
@@ -171,9 +171,7 @@ def _count_classes(
 
 
 def _labels_last(rows: NDArray[Any], channel_axis: Any, checks: Checks) -> NDArray[Any]:
-    if channel_axis is DEFAULT_CHANNEL_AXIS and rows.ndim < 4:
-        return rows
-    return np.moveaxis(rows, image_channel_axis(channel_axis, checks.owner), -1)
+    return np.moveaxis(rows, image_channel_axis(channel_axis, checks.owner, rows.ndim), -1)
 
 
 def _count_yeses(

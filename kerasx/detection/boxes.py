@@ -49,6 +49,7 @@ class BoxIoULoss(extend.ValueOptions, extend.Loss):
         parser=extend.one_of(*_FORMATS, *_RELATIVE_FORMATS),
         kw_only=False,
     )
+    channel_axis: Any = extend.option(-1, doc="The axis of the four numbers.")
 
     def terms(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks

@@ -8,14 +8,14 @@ from kerasx.base.arithmetic import power, ratio, sum_positions
 from kerasx.base.function_forms import as_function
 from kerasx.base.loss import Loss, Term
 from kerasx.base.options import option, register
-from kerasx.base.tensors import cast, keep, move_channels_last
+from kerasx.base.tensors import cast, keep
 from kerasx.checks import Checks
 from kerasx.classwise.averaging import BINARY
 from kerasx.classwise.loss import DEFAULT_SMOOTH, entropy_term, soft_overlap
 from kerasx.classwise.scores import f_beta
 from kerasx.detection.spot_reader import SpotGridOptions, holds_spot, read_spot_grids
 from kerasx.inputs.batch import Batch
-from kerasx.inputs.reader import WeightedPair
+from kerasx.inputs.reader import WeightedPair, channels_last
 from kerasx.inputs.weights import GivenWeights, has_valid_position
 from kerasx.kernels.softmax_sums import Entropy, SumsRequest, softmax_sums
 
@@ -94,7 +94,9 @@ class SpotLoss(SpotGridLoss):
         scores, from_logits = grids.prediction, self.from_logits
         # A saturated probability has lost its logarithm, and with it the gradient.
         if not from_logits and (logits := ops.logits_behind(y_pred, None)) is not None:
-            logits = cast(move_channels_last(logits, self.channel_axis), self._sum_dtype)
+            logits = cast(
+                channels_last(logits, "y_pred", self.channel_axis, checks), self._sum_dtype
+            )
             logits = keep(ops.reshape(logits, ops.shape(scores)), grids.weighting.active)
             # After a failed check, `scores` has no gradient, and neither may these.
             scores, from_logits = checks._guard(logits), True

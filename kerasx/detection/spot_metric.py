@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from kerasx.backend import Tensor, ops
 from kerasx.base import limits, parsers
+from kerasx.base.channel_axes import FIRST
 from kerasx.base.function_forms import as_function
 from kerasx.base.options import option, register
 from kerasx.base.tensors import cast, keep, to_tensor
@@ -63,7 +64,9 @@ class SpotF1Score(SpotGridOptions, MatchingMetric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for_grids = self.from_logits or self.threshold != 0.5 or self.channel_axis != -1
+        for_grids = (
+            self.from_logits or self.threshold != 0.5 or self.channel_axis not in (-1, FIRST)
+        )
         if for_grids and self.cell_size is None:
             raise ValueError(
                 f"{self._owner}: from_logits, threshold and channel_axis describe grids, which "

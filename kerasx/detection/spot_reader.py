@@ -7,7 +7,13 @@ from numpy.typing import NDArray
 
 from kerasx.backend import Tensor, ops
 from kerasx.base import parsers
-from kerasx.base.options import DEFAULT_CHANNEL_AXIS, CommonOptions, option
+from kerasx.base.channel_axes import (
+    ChannelAxis,
+    axis_at_rank,
+    channel_axis_option,
+    channel_axis_parser,
+)
+from kerasx.base.options import CommonOptions, option
 from kerasx.base.tensors import cast, keep, sizes_agree
 from kerasx.checks import ROUNDING, Checks, nan_unless_finite, require_finite, require_within
 from kerasx.inputs.reader import Layout, Shape, WeightedPair, line_up, read_pair
@@ -20,11 +26,10 @@ NOT_A_PROBABILITY = (
 )
 
 
-def _grid_channel_axis(value: Any) -> int:
-    axis = parsers.channel_axis(value)
-    if axis is None:
+def _grid_channel_axis(value: Any) -> ChannelAxis:
+    if value is None:
         raise ValueError("the axis that holds presence and offsets")
-    return axis
+    return channel_axis_parser(value)
 
 
 class SpotGridOptions(CommonOptions):
@@ -33,9 +38,9 @@ class SpotGridOptions(CommonOptions):
     from_logits: bool = option(
         False, doc="Presence and offsets in `y_pred` are all logits.", parser=parsers.flag
     )
-    channel_axis: int = option(
-        DEFAULT_CHANNEL_AXIS,
-        doc="The axis that holds presence and offsets: 1 for channels first.",
+    channel_axis: ChannelAxis = channel_axis_option(
+        doc="The axis that holds presence and offsets. By default it follows Keras's "
+        "`image_data_format`, as that is when the object is made.",
         parser=_grid_channel_axis,
     )
 
@@ -62,7 +67,7 @@ def is_single_grid(shape: Shape, role: str, checks: Checks) -> bool:
 
 
 def _layout(options: SpotGridOptions, true_shape: Shape, shape: Shape) -> Layout:
-    axis, checks = options.channel_axis, Checks(options._owner)
+    axis, checks = axis_at_rank(options.channel_axis, len(shape)), Checks(options._owner)
     layout = line_up(options, true_shape, shape, axis)
     if not sizes_agree(true_shape, shape):
         raise checks.error(

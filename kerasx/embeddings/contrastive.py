@@ -38,6 +38,7 @@ class SupervisedContrastiveLoss(extend.ValueOptions, extend.Loss):
         parser=extend.number("a number of at least 1e-6", lambda x: x >= 1e-6),
         kw_only=False,
     )
+    channel_axis: Any = extend.option(-1, doc="The axis of the features.")
 
     def terms(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks
@@ -77,6 +78,7 @@ class ContrastiveLoss(extend.ValueOptions, extend.Loss):
         parser=extend.number("a number from 0 to 1e12", lambda x: 0 <= x <= 1e12),
         kw_only=False,
     )
+    channel_axis: Any = extend.option(-1, doc="The axis of the distance.")
 
     def terms(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks

@@ -56,6 +56,7 @@ class TripletLoss(extend.ValueOptions, extend.Loss):
         parser=extend.one_of("euclidean", "squared_euclidean", "cosine"),
         kw_only=False,
     )
+    channel_axis: Any = extend.option(-1, doc="The axis of the features.")
 
     def terms(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import keras
-
 from kerasx.backend import Tensor, ops
 from kerasx.base import parsers
 from kerasx.base.arithmetic import only_channel
+from kerasx.base.channel_axes import axis_at_rank, channel_axis_option, channel_axis_parser
 from kerasx.base.layer import Layer
-from kerasx.base.options import channel_axis_option, option
+from kerasx.base.options import option
 from kerasx.base.tensors import (
     cast,
     fixed_size,
@@ -41,17 +40,14 @@ class FeatureMapLayer(Layer):
     use_bias: bool = option(True, doc="Whether the projections add a bias.", parser=parsers.flag)
     channel_axis: int | None = channel_axis_option(
         doc="The axis of the channels, or None if there is no such axis. By default the last, or 1 "
-        'if `keras.config.image_data_format()` is `"channels_first"`.'
+        'if `keras.config.image_data_format()` is `"channels_first"`.',
+        # Signals follow the setting too, as in Keras's convolutions.
+        parser=lambda value: axis_at_rank(channel_axis_parser(value)),
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.supports_masking = True
-        if (
-            "channel_axis" in self._left_out
-            and keras.config.image_data_format() == "channels_first"
-        ):
-            self.channel_axis = 1
 
     @property
     def _sum_dtype(self) -> str:

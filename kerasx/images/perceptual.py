@@ -10,6 +10,7 @@ import numpy as np
 from kerasx.backend import Tensor, ops
 from kerasx.base import parsers
 from kerasx.base.arithmetic import magnitude
+from kerasx.base.channel_axes import axis_at_rank
 from kerasx.base.function_forms import as_function
 from kerasx.base.options import option, register
 from kerasx.base.tensors import cast, merge_axes
@@ -112,7 +113,8 @@ class PerceptualLoss(ImageLoss):
         return total
 
     def _features(self, images: Tensor) -> list[Tensor]:
-        inputs, axis = getattr(self.extractor, "inputs", None) or [], self.channel_axis
+        inputs = getattr(self.extractor, "inputs", None) or []
+        axis = axis_at_rank(self.channel_axis, len(images.shape))
         if len(inputs) == 1 and len(shape := inputs[0].shape) == len(images.shape):
             # The extractor may have its channels elsewhere than the images, or be one for colour.
             fitting = {images.shape[-1], 3 if images.shape[-1] == 1 else images.shape[-1]}

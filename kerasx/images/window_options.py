@@ -41,5 +41,6 @@ class WindowOptions(RangeOptions):
     def _least_sizes(self, spatial_rank: int) -> tuple[tuple[int, ...], str]:
         return self._per_axis("filter_size", spatial_rank), (
             "Use larger images or a lower filter_size, which may have one size per axis, such "
-            "as (1, 11, 11) for a thin volume. If the channels come first, pass channel_axis=1."
+            "as (1, 11, 11) for a thin volume. If the channels come first, pass channel_axis=1; if "
+            "last, channel_axis=-1."
         )

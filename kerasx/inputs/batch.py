@@ -313,8 +313,8 @@ def check_extremes(extremes: Extremes, batch: Batch, checks: Checks) -> None:
             -math.inf,
             1 + ROUNDING,
             "a row of y_true sums to {}, but the classes are taken to exclude each other. Pass "
-            "multilabel=True if they do not, channel_axis=1 if the channels come first, or "
-            "channel_axis=None if there is no channel axis.",
+            "multilabel=True if they do not, channel_axis=1 or channel_axis=-1 if the channels come "
+            "first or last, or channel_axis=None if there is no channel axis.",
         )
     if extremes.rows_name_a_class is not None:
         require_named_classes(extremes.rows_name_a_class, checks)

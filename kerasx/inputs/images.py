@@ -4,7 +4,8 @@ from typing import Any, ClassVar
 
 from kerasx.backend import Tensor, ops
 from kerasx.base import parsers
-from kerasx.base.options import CommonOptions, channel_axis_option, option
+from kerasx.base.channel_axes import ChannelAxis, axis_at_rank, channel_axis_option
+from kerasx.base.options import CommonOptions, option
 from kerasx.base.tensors import sizes_agree
 from kerasx.checks import Checks
 from kerasx.inputs.pixels import Images, RawImages, checked_images, clean_images
@@ -15,7 +16,7 @@ from kerasx.inputs.weights import Weighting, checked_weighting
 class ImageOptions(CommonOptions):
     """The options that say which axis is which."""
 
-    channel_axis: int | None = channel_axis_option()
+    channel_axis: ChannelAxis = channel_axis_option()
     spatial_rank: int | None = option(
         None,
         doc="The number of spatial axes. By default the input's rank decides, but signals need a "
@@ -75,7 +76,7 @@ def require_images(shape: Shape, role: str, options: ImageOptions, checks: Check
             f"{options.spatial_rank or '1 to 3'} spatial axes and, unless channel_axis=None, a "
             "channel axis. For one image, pass image[None]."
         )
-    axis = options.channel_axis
+    axis = axis_at_rank(options.channel_axis, given)
     if 0 in shape[1:] or (axis is not None and abs(axis) < given and shape[axis] is None):
         raise checks.error(
             f"{role} has shape {shape}, but its images cannot be empty, and the number of "
@@ -100,9 +101,10 @@ def _layout(options: ImageOptions, true_shape: Shape, shape: Shape) -> Layout:
     return layout._replace(shared_axes=len(layout.prediction))
 
 
-def with_channel_axis(images: Tensor, channel_axis: int | None) -> Tensor:
+def with_channel_axis(images: Tensor, channel_axis: ChannelAxis) -> Tensor:
     """Moves the channels back to where the caller had them."""
-    return images[..., 0] if channel_axis is None else ops.moveaxis(images, -1, channel_axis)
+    axis = axis_at_rank(channel_axis, len(images.shape))
+    return images[..., 0] if axis is None else ops.moveaxis(images, -1, axis)
 
 
 def _require_sizes(

@@ -5,7 +5,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from kerasx.backend import Tensor, ops
 from kerasx.base import limits, parsers
-from kerasx.base.options import CommonOptions, channel_axis_option, option
+from kerasx.base.channel_axes import ChannelAxis, axis_at_rank, channel_axis_option
+from kerasx.base.options import CommonOptions, option
 from kerasx.base.tensors import dtype_of, sizes_agree, with_position_axes
 from kerasx.checks import Checks
 from kerasx.inputs.batch import Batch, Labels, checked_scores, dense_probabilities, dense_truth
@@ -63,7 +64,7 @@ class LabelOptions(CommonOptions):
         doc="The channels are independent yes/no labels, and not mutually exclusive classes.",
         parser=parsers.flag,
     )
-    channel_axis: int | None = channel_axis_option()
+    channel_axis: ChannelAxis = channel_axis_option()
     ignore_class: Any = ignore_class_option()
     regions: Any = option(
         None,
@@ -159,7 +160,7 @@ def read_batch(
     pair = read_pair(options, label_layout, y_true, y_pred, sample_weight, checks)
     batch = as_batch(options, pair, pair.prediction.shape[-1], checks)
     if normalized and not batch.from_logits:
-        axis = options.channel_axis
+        axis = axis_at_rank(options.channel_axis, len(pair.prediction.shape))
         # A saturated probability has lost its logarithm, and with it the gradient.
         if (logits := ops.logits_behind(y_pred, None if batch.yes_no else axis)) is not None:
             logits = channels_last(logits, "y_pred", axis, checks)

@@ -7,11 +7,10 @@ and the two shapes, which raises if they do not fit, and returns their `Layout`.
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-import keras
-
 from kerasx.backend import Tensor, backend, ops
+from kerasx.base.channel_axes import FIRST, ChannelAxis, axis_at_rank
 from kerasx.base.tensors import both, move_channels_last, to_tensor, with_trailing_axes
-from kerasx.checks import Checks, warn_of_ambiguity
+from kerasx.checks import Checks
 from kerasx.inputs.weights import UNWEIGHTED, GivenWeights, Weighting, align_weights
 
 Shape: TypeAlias = tuple[Any, ...]
@@ -69,10 +68,17 @@ def read_pair(
         mask = backend.mask_of(y_pred)
     truth = to_tensor(y_true, "y_true", checks, dtype)
     prediction = to_tensor(y_pred, "y_pred", checks, dtype)
-    if keras.config.image_data_format() == "channels_first":
-        warn_of_data_format(options, prediction, checks)
-
-    layout = recall(options, rule, tuple(truth.shape), tuple(prediction.shape))
+    try:
+        layout = recall(options, rule, tuple(truth.shape), tuple(prediction.shape))
+    except ValueError as error:
+        if axis != FIRST or len(prediction.shape) < 4:
+            raise
+        raise checks.error(
+            "it follows Keras's image_data_format, so the channels come first. If they are last, "
+            f"pass channel_axis=-1. As it is, {str(error).partition(': ')[2]}"
+        ) from None
+    if axis == FIRST:
+        axis = axis_at_rank(axis, len(prediction.shape))
     truth = _channels_last(truth, layout.true_axis)
     prediction = _channels_last(prediction, layout.predicted_axis)
     if layout.lacks_batch_axis:
@@ -111,7 +117,7 @@ def recall(options: Any, work_out: Callable[..., Result], *arguments: Hashable) 
     return result
 
 
-def line_up(options: Any, true_shape: Shape, shape: Shape, channel_axis: int | None) -> Layout:
+def line_up(options: Any, true_shape: Shape, shape: Shape, channel_axis: ChannelAxis) -> Layout:
     """The start of every shape rule. `channel_axis` is that of the prediction, of this `shape`.
 
     The truth has a channel axis too, or one axis less. Any other truth is left for the rule.
@@ -133,12 +139,13 @@ def line_up(options: Any, true_shape: Shape, shape: Shape, channel_axis: int | N
     )
 
 
-def channels_last(x: Tensor, role: str, channel_axis: int | None, checks: Checks) -> Tensor:
+def channels_last(x: Tensor, role: str, channel_axis: ChannelAxis, checks: Checks) -> Tensor:
     """For a single tensor, such as a layer's input."""
     return _channels_last(x, _channel_position(tuple(x.shape), role, channel_axis, checks))
 
 
-def _channel_position(shape: Shape, role: str, axis: int | None, checks: Checks) -> int | None:
+def _channel_position(shape: Shape, role: str, given: ChannelAxis, checks: Checks) -> int | None:
+    axis = axis_at_rank(given, len(shape))
     if not shape:
         raise checks.error(f"{role} is a scalar, but needs a batch axis.")
     if axis is None or len(shape) == 1:
@@ -205,19 +212,8 @@ def sizes_at_run_time(x: Tensor) -> tuple[Any, ...]:
     return tuple(ops.shape(ops.expand_dims(x, -1)[..., :0]))[:-1]
 
 
-def warn_of_data_format(options: Any, images: Tensor, checks: Checks) -> None:
-    """Following the setting would change the results of programs that keep their labels last."""
-    is_first = keras.config.image_data_format() == "channels_first"
-    if is_first and "channel_axis" in options._left_out and len(images.shape) >= 4:
-        warn_of_ambiguity(
-            checks.owner,
-            'Keras\'s image_data_format is "channels_first", but the channels are read from the '
-            "last axis. Pass channel_axis=1, or channel_axis=-1 if that is right.",
-        )
-
-
 def padded_arguments(
-    y_true: Any, y_pred: Any, sample_weight: Any, channel_axis: int | None, checks: Checks
+    y_true: Any, y_pred: Any, sample_weight: Any, channel_axis: ChannelAxis, checks: Checks
 ) -> tuple[Any, Any, Any, Tensor | None]:
     """The arguments with ragged ones padded, and the mask, which is false at any padding."""
     mask = backend.mask_of(y_pred)
@@ -229,7 +225,9 @@ def padded_arguments(
     sizes = tuple(ops.shape(to_tensor(y_pred, "y_pred", checks)))
 
     def padded(x: Tensor) -> tuple[Tensor, Tensor]:
-        lacks_first_channels = channel_axis == 1 and len(x.shape) < len(sizes)
+        lacks_first_channels = axis_at_rank(channel_axis, len(sizes)) == 1 and len(x.shape) < len(
+            sizes
+        )
         return ops.padded(x, (sizes[0], *sizes[2:]) if lacks_first_channels else sizes)
 
     if isinstance(y_true, backend.ragged_types):

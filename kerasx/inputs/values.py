@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from kerasx.backend import Tensor, ops
 from kerasx.base.arithmetic import ratio, sum_positions
+from kerasx.base.channel_axes import ChannelAxis, channel_axis_option
 from kerasx.base.loss import Term
-from kerasx.base.options import CommonOptions, channel_axis_option
+from kerasx.base.options import CommonOptions
 from kerasx.base.tensors import cast, keep, sizes_agree
 from kerasx.checks import Checks, nan_unless_finite, require_finite
 from kerasx.inputs.reader import Layout, Shape, line_up, read_pair
@@ -21,7 +22,7 @@ class ValueOptions(CommonOptions):
         1
     """
 
-    channel_axis: int | None = channel_axis_option()
+    channel_axis: ChannelAxis = channel_axis_option()
 
 
 class Values(NamedTuple):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kerasx.base.channel_axes import axis_at_rank
 from kerasx.base.tensors import to_numpy
 from kerasx.checks import Checks
 from kerasx.images.psnr import psnr
@@ -60,7 +61,8 @@ def plot_image_comparison(
     metric = SSIM(**options)
     local = to_numpy(ssim_map(*pair, **options))
     decibels = to_numpy(psnr(*pair, **{x: options[x] for x in _SHARED_OPTIONS if x in options}))
-    axis, rank = metric.channel_axis, local.ndim + (metric.channel_axis is None)
+    axis = axis_at_rank(metric.channel_axis, local.ndim)
+    rank = local.ndim + (metric.channel_axis is None)
     truth, prediction, local = (
         np.moveaxis(x, axis or -1, -1) if x.ndim == rank else x[..., None] for x in (*pair, local)
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from kerasx.base import parsers
-from kerasx.base.options import DEFAULT_CHANNEL_AXIS
+from kerasx.base.channel_axes import axis_at_rank
 from kerasx.checks import Checks
 from kerasx.plots.figures import Array, add_legend, finish, first_samples, panel_grid
 from kerasx.plots.segmentation_input import SegmentationOptions, read_maps, read_scans, take_slices
@@ -47,7 +47,7 @@ def plot_segmentation(
     from_logits: bool = False,
     multilabel: bool = False,
     threshold: Any = None,
-    channel_axis: int | None = DEFAULT_CHANNEL_AXIS,
+    channel_axis: int | str | None = "auto",
     sparse_y_pred: bool = False,
     num_classes: int | None = None,
     contours: bool = False,
@@ -104,10 +104,11 @@ def plot_segmentation(
     )
     batches = first_samples(max_samples, checks, images=images, y_true=y_true, y_pred=y_pred)
     row_names: list[str] = []
+    axis = axis_at_rank(options.channel_axis)
     if slices is not None:
-        batches, row_names = take_slices(batches, slices, slice_axis, options.channel_axis, checks)
+        batches, row_names = take_slices(batches, slices, slice_axis, axis, checks)
     maps = read_maps(options, batches[1], batches[2], class_names, checks)
-    scans = read_scans(batches[0], maps.truth.shape, options.channel_axis, window, checks)
+    scans = read_scans(batches[0], maps.truth.shape, axis, window, checks)
     contours = parsers.parse(checks.owner, "contours", contours, parsers.flag)
     aspect = _aspect(spacing, None if slices is None else slice_axis, checks)
 

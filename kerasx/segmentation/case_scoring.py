@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from kerasx.backend import backend
+from kerasx.base.channel_axes import axis_at_rank
 from kerasx.base.metric import Metric
 from kerasx.base.tensors import read_array, to_numpy
 from kerasx.checks import Checks
@@ -130,7 +131,8 @@ def _by_class(
 
 def _flat(metric: Any, truth: Array, prediction: Array) -> tuple[Array, Array, tuple[int, ...]]:
     """Both as (1, positions, channels), and the shape of the positions."""
-    axis, shapes = metric.channel_axis, f"{truth.shape[1:]} and y_pred {prediction.shape[1:]}"
+    axis = axis_at_rank(metric.channel_axis, max(truth.ndim, prediction.ndim))
+    shapes = f"{truth.shape[1:]} and y_pred {prediction.shape[1:]}"
     holds_ids = getattr(metric, "sparse_y_pred", False) and (
         truth.ndim > prediction.ndim or prediction.shape[axis or -1] != 1
     )

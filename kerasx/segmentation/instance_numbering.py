@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasx.backend import Tensor, ops
+from kerasx.base.channel_axes import axis_at_rank
 from kerasx.base.tensors import cast, is_float, to_tensor
 from kerasx.checks import ROUNDING, Checks
 from kerasx.inputs.decisions import cutoff_for
@@ -19,12 +20,12 @@ def decided(options: Any, y_true: Any, y_pred: Any, checks: Checks) -> tuple[Any
 
     What is not finite, or is no probability, stays as it is for the reader's checks.
     """
-    axis, scores = options.channel_axis, y_pred
+    scores = y_pred
     if not ops.is_tensor(y_pred) and np.asarray(y_pred).dtype.kind == "f":
         scores = to_tensor(y_pred, "y_pred", checks)
     shape = np.shape(scores) if not ops.is_tensor(scores) else scores.shape
-    has_channels = axis is not None and len(shape) > max(abs(axis), 3)
-    if has_channels and (shape[axis] or 1) > 1:
+    axis = axis_at_rank(options.channel_axis, len(shape))
+    if axis is not None and len(shape) > max(abs(axis), 3) and (shape[axis] or 1) > 1:
         truth = to_tensor(y_true, "y_true", checks)
         if len(truth.shape) == len(shape) and truth.shape[axis] == shape[axis]:
             if checks.enabled:

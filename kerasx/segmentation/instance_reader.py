@@ -7,7 +7,8 @@ import numpy as np
 
 from kerasx.backend import Tensor, ops
 from kerasx.base import parsers
-from kerasx.base.options import CommonOptions, channel_axis_option, option
+from kerasx.base.channel_axes import ChannelAxis, channel_axis_option
+from kerasx.base.options import CommonOptions, option
 from kerasx.base.tensors import both, cast, dtype_of, is_float, keep
 from kerasx.checks import Checks, nan_unless_finite, require_finite, require_within
 from kerasx.inputs.batch import VOID_REMEDY, comparable, is_labelled
@@ -27,7 +28,7 @@ _PREDICTION_REMEDY = "The background is 0. For logits, pass connectivity and fro
 class InstanceOptions(CommonOptions):
     """The options that say what a map of instance ids means."""
 
-    channel_axis: int | None = channel_axis_option()
+    channel_axis: ChannelAxis = channel_axis_option()
     ignore_class: Any = ignore_class_option()
     connectivity: int | None = option(
         None,

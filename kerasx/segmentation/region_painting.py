@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kerasx.base import parsers
-from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
+from kerasx.base.channel_axes import image_channel_axis
 from kerasx.base.tensors import read_array
 from kerasx.checks import ROUNDING, Checks
 from kerasx.inputs.decisions import cutoff_for
@@ -20,7 +20,7 @@ def from_regions(
     threshold: Any = 0.5,
     from_logits: bool = False,
     class_ids: Any = None,
-    channel_axis: int = DEFAULT_CHANNEL_AXIS,
+    channel_axis: int | str = "auto",
 ) -> NDArray[np.int32]:
     """Turns the output of a model with a channel per region into class ids.
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from kerasx.backend import per_backend
 from kerasx.base import parsers
-from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis
+from kerasx.base.channel_axes import image_channel_axis
 from kerasx.base.tensors import read_array, to_numpy
 from kerasx.checks import Checks
 from kerasx.segmentation.tile_grid import TileGrid, box_at, tile_weights
@@ -34,7 +34,7 @@ def predict_tiled(
     crop: Any = None,
     stride: Any = None,
     batch_size: int = 4,
-    channel_axis: int = DEFAULT_CHANNEL_AXIS,
+    channel_axis: int | str = "auto",
     verbose: int | bool = True,
 ) -> Any:
     """Runs `model` on overlapping tiles, and blends its outputs into whole images.

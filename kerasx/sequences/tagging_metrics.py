@@ -9,6 +9,7 @@ import numpy as np
 from kerasx.backend import Tensor, ops
 from kerasx.base import parsers
 from kerasx.base.arithmetic import ratio
+from kerasx.base.channel_axes import axis_at_rank
 from kerasx.base.function_forms import as_function
 from kerasx.base.metric import Metric, Statistics
 from kerasx.base.options import option, register
@@ -122,7 +123,11 @@ class EntityF1Score(DecisionOptions, Metric):
 
     def _is_crf_output(self, y_true: Any, y_pred: Any) -> bool:
         true, predicted = (tuple(getattr(y, "shape", ())) for y in (y_true, y_pred))
-        if self.sparse_y_pred or self.channel_axis not in (-1, 2) or len(predicted) != 3:
+        if (
+            self.sparse_y_pred
+            or axis_at_rank(self.channel_axis, 3) not in (-1, 2)
+            or len(predicted) != 3
+        ):
             return False
         has_same_length = isinstance(predicted[1], int) and true[1:2] == predicted[1:2]
         return predicted[2] == len(self.tags) + 1 and not has_same_length

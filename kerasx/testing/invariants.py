@@ -4,7 +4,6 @@ import contextlib
 import copy
 import pickle
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +21,7 @@ from kerasx.testing.common import (
     count_compilations,
     rebuilt,
     tensor,
+    through_json,
 )
 from kerasx.testing.label_checks import VOID, Evaluate, Example
 
@@ -90,25 +90,21 @@ def shortened(batch: Any) -> Any:
 
 
 def check_data_format(evaluate: Evaluate, subject: Any, example: Example) -> None:
-    """Keras's `image_data_format` is followed, or a message names `channel_axis`."""
+    """Keras's `image_data_format` is read when the object is made, and is saved with it."""
     _require_positions(subject, example)
     if example.y_pred.ndim < 4:
         raise NotApplicable("the example holds no images")
     first = [np.moveaxis(y, -1, 1) if y.ndim == example.y_pred.ndim else y for y in example]
-    assert_follows_or_names(subject, lambda x: evaluate(x, *first), evaluate(subject, *example))
+    assert_follows_data_format(subject, lambda x: evaluate(x, *first), evaluate(subject, *example))
 
 
-def assert_follows_or_names(subject: Any, run: Callable[[Any], Any], expected: Any) -> None:
+def assert_follows_data_format(subject: Any, run: Callable[[Any], Any], expected: Any) -> None:
     config = {key: x for key, x in subject.get_config().items() if key != "channel_axis"}
-    with _channels_first(), warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*channel_axis")
-        try:
-            actual = run(type(subject).from_config(config))
-        except (ValueError, Warning) as error:
-            if "channel_axis" in str(error):
-                return
-            raise
-    assert_same(actual, expected, 'under image_data_format "channels_first"')
+    with _channels_first():
+        variant = type(subject).from_config(config)
+    if variant.channel_axis == -1:
+        raise NotApplicable("its channels are last by default, whatever Keras's setting")
+    assert_same(run(through_json(variant)), expected, 'under image_data_format "channels_first"')
 
 
 @contextlib.contextmanager

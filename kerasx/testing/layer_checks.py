@@ -141,7 +141,7 @@ def _ragged(layer: Any, example: _Example) -> None:
 def _data_format(layer: Any, example: _Example) -> None:
     invariants.require_channel_axis(layer)
     first = _Example([np.moveaxis(x, -1, 1) for x in example.inputs], None)
-    invariants.assert_follows_or_names(
+    invariants.assert_follows_data_format(
         layer,
         lambda copy: ops.moveaxis(_call(_with_weights_of(layer, copy, first), *first), 1, -1),
         _call(layer, example.inputs),

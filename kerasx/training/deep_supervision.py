@@ -7,8 +7,9 @@ import keras
 
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base import parsers
+from kerasx.base.channel_axes import ChannelAxis, axis_at_rank, image_channel_axis
 from kerasx.base.loss_sums import Addable, as_loss, serialized_loss, value_of
-from kerasx.base.options import DEFAULT_CHANNEL_AXIS, image_channel_axis, register
+from kerasx.base.options import register
 from kerasx.base.tensors import to_tensor
 from kerasx.checks import Checks
 
@@ -44,16 +45,16 @@ class DeepSupervisionLoss(Addable):
     """
 
     def __init__(
-        self, loss: Any, *, channel_axis: int = DEFAULT_CHANNEL_AXIS, name: str | None = None
+        self, loss: Any, *, channel_axis: int | str = "auto", name: str | None = None
     ) -> None:
         self.loss = parsers.parse(type(self).__name__, "loss", loss, as_loss)
         axes = set(_channel_axes(self.loss))
         self._follows_loss = bool(axes)
-        if not axes or channel_axis is not DEFAULT_CHANNEL_AXIS:
+        if not axes or channel_axis != "auto":
             axes.add(image_channel_axis(channel_axis, type(self).__name__))
-        if len(axes) > 1:
+        if len(set(map(axis_at_rank, axes))) > 1:
             raise ValueError(f"{type(self).__name__}: give every term the same channel_axis.")
-        self._channel_axis = axes.pop()
+        self._channel_axis = min(axes, key=str)
         super().__init__(name or "deep_supervision_loss", self.loss.reduction)
 
     @backend.without_autograph
@@ -69,7 +70,8 @@ class DeepSupervisionLoss(Addable):
         if isinstance(given, backend.ragged_types):
             raise checks.error(f"{role} is ragged. Pad it with an id that the loss ignores.")
         x, rank = to_tensor(given, role, checks, self.loss.dtype), len(like.shape)
-        channel = None if self._channel_axis is None else self._channel_axis % rank
+        channel = axis_at_rank(self._channel_axis, rank)
+        channel = None if channel is None else channel % rank
         spatial = [axis for axis in range(1, rank) if axis != channel]
         # Without a channel axis, the spatial ones follow the batch axis.
         own = spatial if len(x.shape) == rank else range(1, len(x.shape))
@@ -104,7 +106,7 @@ def _is_pooled(old: int, new: int) -> bool:
     return any(new in (old // factor, -(-old // factor)) for factor in range(1, old + 1))
 
 
-def _channel_axes(loss: Any) -> Iterator[int | None]:
+def _channel_axes(loss: Any) -> Iterator[ChannelAxis]:
     if hasattr(loss, "channel_axis"):
         yield loss.channel_axis
     for term in getattr(loss, "losses", ()):

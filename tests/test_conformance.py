@@ -42,7 +42,7 @@ CLASSES = {
 def marks_of(name, check):
     """test_families.py holds each loss's gradient to its reference on every backend."""
     is_repeated = check in SAME_ON_ALL or (check == "gradient" and name in EXAMPLES)
-    is_repeated |= check in ("empty_batch", "large_logits")
+    is_repeated |= check in ("empty_batch", "large_logits", "minus_infinity", "remedies")
     return [pytest.mark.full_matrix] * is_repeated
 
 
@@ -111,13 +111,18 @@ def test_function(name):
     close(np.nanmean(actual, 0) if actual.ndim > expected.ndim else actual, expected)
 
 
-@pytest.mark.skipif(BACKEND == "jax", reason="JAX has no float64 unless it is switched on")
 @pytest.mark.parametrize("name", sorted(set(EXAMPLES) - WRAPPERS))
 @pytest.mark.filterwarnings("ignore:.*share a bin")
-def test_float64_gives_what_float32_does(name):
+def test_float64_is_honoured_or_refused(name):
     options, (y_true, y_pred) = EXAMPLES[name]
     batch = y_true, y_pred, np.random.default_rng(0).integers(0, 2, weights_shape(name))
-    narrow, wide = (PUBLIC[name](**options, dtype=x)(*batch) for x in ("float32", "float64"))
-    assert_same(wide, narrow, "float64")
-    expected = "float64" if BACKEND == "tensorflow" else "float32"
-    assert {dtype_of(x) for x in keras.tree.flatten(wide)} == {expected}
+    narrow = PUBLIC[name](**options)
+    loaded = PUBLIC[name].from_config({**narrow.get_config(), "dtype": "float64"})
+    assert_same(wide := loaded(*batch), narrow(*batch), "float64")
+    if BACKEND == "tensorflow":
+        assert {dtype_of(x) for x in keras.tree.flatten(wide)} == {"float64"}
+    else:
+        with pytest.raises(
+            ValueError, match=f"dtype must be .* rounds float64 to that on {BACKEND}"
+        ):
+            PUBLIC[name](**options, dtype="float64")

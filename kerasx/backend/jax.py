@@ -22,7 +22,6 @@ _SCALARS_PER_TURN = 50
 
 class Jax(Backend):
     defers_failures = True
-    drops_masks_in_training = True
 
     def on_cpu(self, x: Tensor = None) -> bool:
         return switch.CPU_PATHS.get(switch.choice, platform() == "cpu")
@@ -185,8 +184,7 @@ def _bounds(x: Tensor) -> tuple[Tensor, Tensor]:
     extremes = Bounds(x.min(), x.max())
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return extremes
-    skipped_nan = extremes.finite & ((x - x).sum() != 0)
-    return extremes.low, jnp.where(skipped_nan, jnp.nan, extremes.high)
+    return extremes.low, jnp.where(jnp.isnan(abs(x).sum()), jnp.nan, extremes.high)
 
 
 @backend.compiled
@@ -195,12 +193,12 @@ def _top_class(scores: Tensor) -> tuple[Tensor, Tensor]:
         wins = (left[0] > right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))
         return jnp.where(wins, left[0], right[0]), jnp.where(wins, left[1], right[1])
 
-    # Whatever is not finite wins, so that one pass answers both questions.
-    scores = jnp.where(jnp.abs(scores) < jnp.inf, scores, jnp.inf)
+    # NaN wins, so that one pass answers both questions.
+    scores = jnp.where(scores < jnp.inf, scores, jnp.inf)
     ids = jax.lax.broadcasted_iota(jnp.int32, scores.shape, 2)
     start = (jnp.array(-jnp.inf, scores.dtype), jnp.int32(0))
     highest, ids = jax.lax.reduce((scores, ids), start, better, (2,))
-    return ids, highest < jnp.inf
+    return ids, abs(highest) < jnp.inf
 
 
 @backend.compiled

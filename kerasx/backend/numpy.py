@@ -24,7 +24,7 @@ class NumPy(Backend):
         return Bounds(x.min(), x.max()) if x.size else Bounds(np.float32("inf"), np.float32("-inf"))
 
     def top_class(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        return scores.argmax(-1).astype("int32"), np.isfinite(scores).all(-1)
+        return scores.argmax(-1).astype("int32"), np.isfinite(scores.max(-1))
 
     def pick(self, values: Tensor, ids: Tensor) -> Tensor:
         if values.ndim == 2:

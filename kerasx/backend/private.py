@@ -3,10 +3,10 @@
 The suite fails for each one that has gone. Backends are imported only by their own functions.
 """
 
-import itertools
+import functools
 import re
 import sys
-import traceback
+from types import FrameType
 from typing import Any, NamedTuple
 
 import keras
@@ -16,6 +16,8 @@ from kerasx.backend import masks
 # Compilers put a few frames of their own between a function and its caller.
 _WRAPPER_DEPTH = 6
 _RUNS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch")
+# The method by which `fit()` and `evaluate()` get the results of a pass that has ended.
+END_OF_PASS = "_get_metrics_result_or_logs"
 _REPLAYS = ("deserialize_keras_object", "from_config", "clone_model")
 # While Keras finds shapes on torch, this stands for an unknown size.
 _TORCH_UNKNOWN = 83
@@ -35,15 +37,24 @@ def in_stateless_scope() -> bool:
         return scope.original_scope is not None
 
 
+def _callers() -> list[FrameType]:
+    """The running frames, inmost first. `traceback` would work out each one's line number too."""
+    frames, frame = [], sys._getframe(1).f_back
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
 def running_model() -> tuple[Any, str]:
     """The model whose trainer runs the caller, and the trainer's method, such as "fit".
 
     Keras tells no loss or layer. If it goes: no model is found, as in a user's own compiled
     function, so a failed loss is infinite and does not raise.
     """
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    for frame in _callers():
         method = frame.f_code.co_name
-        if method in _RUNS or method.startswith("on_"):
+        if method in _RUNS or method[:3] == "on_":
             owner = frame.f_locals.get("self")
             if isinstance(owner, keras.Model) and method in _RUNS:
                 return owner, method
@@ -52,9 +63,28 @@ def running_model() -> tuple[Any, str]:
     return None, ""
 
 
+def is_mid_pass() -> bool:
+    """Whether a trainer runs the caller, other than for the results that end a pass.
+
+    If it goes: no whole pass is judged inside `fit()` or `evaluate()`.
+    """
+    for frame in _callers():
+        method = frame.f_code.co_name
+        if method == END_OF_PASS:
+            return False
+        if method in _RUNS and isinstance(frame.f_locals.get("self"), keras.Model):
+            return True
+    return False
+
+
+def compile_arguments(model: Any) -> dict[str, Any]:
+    """The very objects that `compile()` was given. If it goes: none is held to its output."""
+    return getattr(getattr(model, "_compile_config", None), "config", {})
+
+
 def is_in_model() -> bool:
     """Whether a method of a model is the caller. If it goes: every call is a direct one."""
-    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    owners = (frame.f_locals.get("self") for frame in _callers())
     kinds = keras.Model, keras.callbacks.Callback
     return isinstance(next((x for x in owners if isinstance(x, kinds)), None), keras.Model)
 
@@ -65,8 +95,7 @@ def is_between_batches() -> bool:
     If it goes: a callback that evaluates or resets the metrics hides an earlier batch's failure.
     """
     return any(
-        re.fullmatch(r"on_\w*batch_(begin|end)", frame.f_code.co_name)
-        for frame, _ in traceback.walk_stack(sys._getframe())
+        re.fullmatch(r"on_\w*batch_(begin|end)", frame.f_code.co_name) for frame in _callers()
     )
 
 
@@ -78,7 +107,7 @@ def is_replaying_graph() -> bool:
     return any(
         frame.f_code.co_name in _REPLAYS
         and frame.f_globals.get("__name__", "").startswith("keras.")
-        for frame, _ in traceback.walk_stack(sys._getframe())
+        for frame in _callers()
     )
 
 
@@ -89,7 +118,7 @@ def enclosing_sequences(length: Any) -> list[Any]:
     """
     is_made_up = keras.backend.backend() == "torch" and length == _TORCH_UNKNOWN
     length = length if isinstance(length, int) and not is_made_up else None
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    for frame in _callers():
         if frame.f_code.co_name == "compute_output_spec" and "self" in (names := frame.f_locals):
             inputs = keras.tree.flatten([names.get("args"), names.get("kwargs")])
             symbols = [x for x in inputs if isinstance(x, keras.KerasTensor)]
@@ -125,23 +154,29 @@ def layers_within(operation: Any) -> list[Any]:
     return list(operation._flatten_layers()) if isinstance(operation, keras.Layer) else []
 
 
-def wrapper_call() -> tuple[bool, Any]:
-    """Whether Keras's `MeanMetricWrapper` is the caller, and the weights or mask it will apply.
+def wrapper_call() -> tuple[Any, Any, Any]:
+    """Keras's `MeanMetricWrapper` if it is the caller, with its `sample_weight` and its mask.
 
-    Only its frame has them. If it goes: a metric's function in `weighted_metrics` ignores weights
-    per position, and a saved one with an option that it no longer has raises `TypeError`.
+    Only its frame has them. If it goes: a metric's function in `compile()` gives the mean of the
+    batches' scores, and a saved one with an option that it no longer has raises `TypeError`.
     """
-    for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe(1)), _WRAPPER_DEPTH):
-        is_update = frame.f_code.co_name.endswith("update_state")
-        if is_update and isinstance(frame.f_locals.get("self"), keras.metrics.MeanMetricWrapper):
-            weights = frame.f_locals.get("sample_weight")
-            return True, frame.f_locals.get("mask") if weights is None else weights
-    return False, None
+    for frame in _callers()[:_WRAPPER_DEPTH]:
+        names = frame.f_locals if frame.f_code.co_name.endswith("update_state") else {}
+        if isinstance(names.get("self"), keras.metrics.MeanMetricWrapper):
+            return names["self"], names.get("sample_weight"), names.get("mask")
+    return None, None, None
+
+
+def fit_has_class_weight() -> bool:
+    """Whether the running trainer was given `class_weight`. If it goes: it never was."""
+    runs = (frame.f_locals for frame in _callers() if frame.f_code.co_name in _RUNS)
+    return bool(next((x for x in runs if "self" in x), {}).get("class_weight"))
 
 
 def wrapped_function(metric: Any) -> Any:
-    """The function in a `MeanMetricWrapper`. If it goes: `preflight` reviews no such function."""
-    return getattr(metric, "_fn", None)
+    """The function in a `MeanMetricWrapper`. If it goes: as for `wrapper_call`."""
+    function = getattr(metric, "_fn", None)
+    return function.func if isinstance(function, functools.partial) else function
 
 
 def run_graph(model: Any, inputs: Any, call: Any) -> Any:

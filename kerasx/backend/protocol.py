@@ -39,8 +39,6 @@ class Backend(Protocol):
     replica_count: int = 1
     # Whether a compiled step cannot raise, so that a failed check must be carried out of it.
     defers_failures: bool = False
-    # Whether metrics get a prediction's mask in a training step only if a loss has read it.
-    drops_masks_in_training: bool = False
 
     # Where and how the current code runs.
 
@@ -200,7 +198,8 @@ class Backend(Protocol):
 
     def sum_dtype(self, dtype: str) -> str:
         """The dtype in which a loss or metric computes, if it is asked for `dtype`."""
-        return dtype
+        # Except on TensorFlow, Keras's operations round float64 to float32.
+        return dtype if dtype == "float32" else str(keras.backend.result_type(dtype, dtype))
 
     def as_dense(self, x: Any) -> Tensor | None:
         """`x` as a dense tensor on Keras's device. None if it is no tensor of known rank."""
@@ -244,7 +243,7 @@ class Backend(Protocol):
         return keras.ops.amin(x, -1)
 
     def top_class(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """The id of each position's first highest score, and whether all its scores are finite."""
+        """The id of each position's first highest score, and whether that is finite. NaN wins."""
         raise NotImplementedError
 
     def pick(self, values: Tensor, ids: Tensor) -> Tensor:

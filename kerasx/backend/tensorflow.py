@@ -183,10 +183,12 @@ class TensorFlow(Backend):
     def top_class(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         ids = tf.argmax(scores, -1, self.id_dtype)
         if not self.on_cpu():
-            return ids, tf.reduce_all(tf.math.is_finite(scores), -1)
+            is_number = tf.reduce_all(scores < math.inf, -1)
+            return ids, is_number & tf.reduce_any(scores > -math.inf, -1)
         # A product is the fastest sum. It is scaled so that finite scores cannot overflow.
         share = tf.fill([scores.shape[-1], 1], tf.constant(0.5 / scores.shape[-1], scores.dtype))
-        return ids, tf.math.is_finite(tf.matmul(scores, share)[..., 0])
+        is_number = tf.matmul(scores, share)[..., 0] < math.inf
+        return ids, is_number & (self.pick(scores, ids) > -math.inf)
 
     def pick(self, values: Tensor, ids: Tensor) -> Tensor:
         # A flat gather takes half the time of one with `batch_dims`.

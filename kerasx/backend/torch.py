@@ -246,10 +246,6 @@ class Torch(Backend):
     def dtype_name(self, x: Any) -> str:
         return _DTYPE_NAMES[x.dtype] if isinstance(x, torch.Tensor) else str(x.dtype)
 
-    def sum_dtype(self, dtype: str) -> str:
-        # By default Keras's operations round float64 to float32, and a product cannot mix the two.
-        return dtype if dtype == "float32" else str(keras.backend.result_type(dtype, dtype))
-
     def as_dense(self, x: Any) -> Tensor | None:
         if not isinstance(x, torch.Tensor):
             return None
@@ -302,7 +298,7 @@ class Torch(Backend):
         ):
             return _top_class_by_tiles(scores)
         top, ids = scores.max(-1)
-        return ids.int(), top.isfinite() & scores.amin(-1).isfinite()
+        return ids.int(), top.isfinite()
 
     def pick(self, values: Tensor, ids: Tensor) -> Tensor:
         if values.ndim == 2:
@@ -402,10 +398,7 @@ def _top_class_by_tiles(scores: Tensor) -> tuple[Tensor, Tensor]:
         # Always a copy, since it is overwritten.
         columns = tiles[part].mT.clone(memory_format=torch.contiguous_format)
         top = columns.amax(1, keepdim=True)
-        # 0, or NaN if either extreme is not finite.
-        torch.addcmul(
-            top * 0, columns.amin(1, keepdim=True), countdown[0] * 0, out=not_finite[part]
-        )
+        torch.mul(top, 0, out=not_finite[part])
         torch.eq(columns, top, out=columns)
         torch.amax(columns.mul_(countdown), 1, keepdim=True, out=first[part])
     ids = (classes - first).clamp_(max=classes - 1).int()

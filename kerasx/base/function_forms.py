@@ -8,11 +8,14 @@ from typing import Any, Self
 
 import keras
 
-from kerasx.backend import Tensor, backend, private
+from kerasx.backend import Tensor, backend, ops, private
 from kerasx.base.loss import Loss
-from kerasx.base.loss_sums import Addable
+from kerasx.base.loss_sums import Addable, Mean
 from kerasx.base.metric import Metric
 from kerasx.base.options import register
+from kerasx.base.tensors import to_tensor
+from kerasx.checks import Checks
+from kerasx.checks.passes import stand_in
 
 
 @functools.cache
@@ -63,6 +66,9 @@ class LossFunction(Addable):
     ) -> Tensor:
         return self.loss_class(**options)(y_true, y_pred, sample_weight)
 
+    def _means(self, y_true: Any, y_pred: Any, sample_weight: Any) -> list[Mean]:
+        return self.loss_class()._means(y_true, y_pred, sample_weight)
+
     def __repr__(self) -> str:
         return f"<function {self.__module__.partition('.')[0]}.{self.name}>"
 
@@ -83,28 +89,38 @@ class LossFunction(Addable):
 def _metric_function(cls: type[Metric]) -> Callable[..., Tensor]:
     @backend.never_compile
     def function(y_true: Any, y_pred: Any, sample_weight: Any = None, **options: Any) -> Tensor:
-        is_wrapped, weights = private.wrapper_call()
+        wrapper, weights, mask = private.wrapper_call()
         for name in options.keys() & {*cls._not_for_function, *cls._dropped_options}:
-            if not is_wrapped:
+            if wrapper is None:
                 raise TypeError(f"{function.__name__}: it has no option {name}. Leave it out.")
             del options[name]  # A saved wrapper passes whatever it was made with.
-        score = cls._for_function(options)._score_batch(y_true, y_pred, sample_weight)
-        if weights is not None and sum(n != 1 for n in getattr(weights, "shape", ())) > len(
-            score.shape
-        ):
-            raise ValueError(
-                f"{function.__name__}: Keras cannot apply sample weights or a mask to this "
-                f"function's result. Pass {cls.__name__}() to compile() instead."
-            )
-        return score
+        # A class that has options of its state is less exact than its function.
+        if private.wrapped_function(wrapper) is not function or cls._not_for_function:
+            return cls._for_function(options)._score_batch(y_true, y_pred, sample_weight)
+        if not hasattr(wrapper, "_streamed"):
+            _stream(wrapper, cls(**{**options, "name": wrapper.name}))
+        wrapper._streamed.update_state(y_true, y_pred, weights)
+        # The wrapper still takes its own mean, with its weights.
+        like = mask if weights is None else weights
+        return ops.zeros(() if like is None else ops.shape(to_tensor(like, "weights", Checks(""))))
 
-    summary = f"Computes `{cls.__name__}` of one batch. In `compile(metrics=)`, use the class."
+    summary = f"Computes `{cls.__name__}` of one batch. In `compile()`, it acts as the class."
     _describe(function, cls, cls._default_name, summary)
     function.metric_class = cls  # type: ignore[attr-defined]
     package, is_registered, _ = keras.saving.get_registered_name(cls).partition(">")
     if is_registered:
         keras.saving.register_keras_serializable(package)(function)
     return function
+
+
+def _stream(wrapper: Any, metric: Metric) -> None:
+    """Keras's wrapper of a function would average the batches' scores, which is not the data's."""
+
+    def result(_: Any) -> Tensor:
+        return ops.mean(ops.stack(keras.tree.flatten(metric.result())))
+
+    wrapper._streamed = metric  # Keras tracks it, and so carries and resets its state.
+    stand_in(wrapper, "result", result)
 
 
 def _describe(function: Any, cls: type, name: str, summary: str) -> None:

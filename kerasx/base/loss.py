@@ -7,9 +7,10 @@ import keras
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base import parsers
 from kerasx.base.arithmetic import mean_of, ratio
-from kerasx.base.loss_sums import UNREDUCED, Addable
-from kerasx.base.options import CommonOptions, option
-from kerasx.base.tensors import keep
+from kerasx.base.loss_sums import UNREDUCED, Addable, Mean, sample_count
+from kerasx.base.needs import in_its_pass
+from kerasx.base.options import CommonOptions, in_place_of, option
+from kerasx.base.tensors import cast, dtype_of, keep
 from kerasx.checks import Checks
 
 _MEANS = ("sum_over_batch_size", "mean", "mean_with_sample_weight")
@@ -26,6 +27,8 @@ class Term(NamedTuple):
         weighted_shares: The shares with position and class weights, if they differ. The reduction
             `"mean_with_sample_weight"` divides by these.
         divide_by_weight: Makes every mean divide as `"mean_with_sample_weight"` does.
+        positions: Without `shares`, the number of positions of which each loss is the mean. It lets
+            `MeanLoss` join batches of different lengths.
 
     Examples:
         >>> kerasx.extend.Term(keras.ops.ones(3)).shares is None
@@ -37,6 +40,7 @@ class Term(NamedTuple):
     sample_weights: Tensor | None = None
     weighted_shares: Tensor | None = None
     divide_by_weight: bool = False
+    positions: Any = 1
 
 
 def scaled(term: Term, factor: float) -> Term:
@@ -94,6 +98,17 @@ class Loss(CommonOptions, Addable):
         evaluate = _checked_value if self.check_values else _value
         return evaluate(self, y_true, y_pred, sample_weight)
 
+    @in_place_of("__call__")
+    def _means(self, y_true: Any, y_pred: Any, sample_weight: Any) -> list[Mean]:
+        with Checks(self._owner, self.check_values) as checks:
+            terms = self.terms(y_true, y_pred, sample_weight, checks)
+            values = checks.enforce(tuple(_reduce(x, self.reduction, checks) for x in terms))
+        samples = keep(sample_count(y_pred), checks._need and checks._need[0])
+        return [
+            Mean(checks.mark(value, is_loss=True), _count(term, self.reduction, samples))
+            for value, term in zip(values, terms, strict=True)
+        ]
+
 
 def refuse_unreduced(loss: Loss, reason: str) -> None:
     """Raises for `reduction=None`. Call it when `reason` makes the loss pool the batch."""
@@ -112,11 +127,8 @@ def _reduce(term: Term, reduction: str | None, checks: Checks) -> Tensor:
     losses = losses if weights is None else losses * weights
     if reduction not in _MEANS:
         return losses if reduction in UNREDUCED else ops.sum(losses)
-    divisor = shares
-    if term.divide_by_weight or reduction == "mean_with_sample_weight":
-        divisor = shares if term.weighted_shares is None else term.weighted_shares
-        if weights is not None:
-            divisor = weights if divisor is None else divisor * weights
+    is_weighted = term.divide_by_weight or reduction == "mean_with_sample_weight"
+    divisor = _weighted_shares(term) if is_weighted else shares
     # The trainer adds up the replicas' losses.
     replicas = backend.replica_count
     if divisor is None and replicas == 1 and losses.shape[0]:
@@ -127,11 +139,30 @@ def _reduce(term: Term, reduction: str | None, checks: Checks) -> Tensor:
     return ratio(total, ops.sum(divisor) * replicas)
 
 
+def _weighted_shares(term: Term) -> Tensor | None:
+    shares = term.shares if term.weighted_shares is None else term.weighted_shares
+    if shares is None or term.sample_weights is None:
+        return term.sample_weights if shares is None else shares
+    return shares * term.sample_weights
+
+
+def _count(term: Term, reduction: str | None, samples: Tensor) -> Tensor:
+    """What the reduced term is a mean over. A pooled batch counts by its samples."""
+    if reduction not in _MEANS:
+        return samples
+    is_weighted = term.divide_by_weight or reduction == "mean_with_sample_weight"
+    shares = _weighted_shares(term) if is_weighted else term.shares
+    count = samples if shares is None else cast(ops.mean(shares), dtype_of(samples)) * samples
+    count = keep(count, samples > 0)
+    return count * ops.cast(term.positions, dtype_of(count)) if term.shares is None else count
+
+
 def _value(loss: Loss, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
     with Checks(loss._owner, loss.check_values) as checks:
         terms = loss.terms(y_true, y_pred, sample_weight, checks)
         first, *others = [_reduce(term, loss.reduction, checks) for term in terms]
         value = checks.enforce(sum(others, first))
+    value = value if checks._need is None else in_its_pass(value, y_pred, checks)
     return checks.mark(value, is_loss=True)
 
 

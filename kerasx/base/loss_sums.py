@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -17,6 +17,13 @@ from kerasx.checks import Checks
 from kerasx.checks.compiled import is_in_step
 
 UNREDUCED = (None, "none")
+
+
+class Mean(NamedTuple):
+    """A part of a batch's loss, and how much it counts beside the same part of other batches."""
+
+    value: Tensor
+    count: Tensor
 
 
 class Addable(keras.losses.Loss):  # type: ignore[misc]
@@ -56,6 +63,10 @@ class Addable(keras.losses.Loss):  # type: ignore[misc]
     def call(self, y_true: Any, y_pred: Any) -> Tensor:
         """The same as calling the loss, which reads, weights and reduces in one step."""
         return self(y_true, y_pred)
+
+    def _means(self, y_true: Any, y_pred: Any, sample_weight: Any) -> list[Mean]:
+        """The parts that add up to the loss, for `MeanLoss`."""
+        return [Mean(self(y_true, y_pred, sample_weight), sample_count(y_pred))]
 
 
 @register
@@ -144,6 +155,19 @@ class WeightedSumLoss(Addable):
         total = sum(others, first)
         # A weight of 0 or less would turn a failed term's infinity into NaN, or into the best loss.
         return total if passed is None else ops.where(passed, total, math.inf)
+
+    @property
+    def _wrapped_losses(self) -> Sequence[Any]:
+        return self.losses  # type: ignore[no-any-return]
+
+    def _means(self, y_true: Any, y_pred: Any, sample_weight: Any) -> list[Mean]:
+        parts = [means_of(x, y_true, y_pred, sample_weight) for x in self.losses]
+        weights = self._weights_in_step(parts[0][0].value, "float32")
+        return [
+            Mean(cast(value, "float32") * weight, count)
+            for means, weight in zip(parts, weights, strict=True)
+            for value, count in means
+        ]
 
     def _values(self, y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[list[Tensor], Tensor]:
         """Each term's value, and whether all passed their checks: None if a failure has raised."""
@@ -242,16 +266,16 @@ def value_of(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
     if sample_weight is None or isinstance(loss, Addable):
         return loss(y_true, y_pred, sample_weight)
     checks = Checks(WeightedSumLoss.__name__)
-    weights = to_tensor(sample_weight, "sample_weight", checks, loss.dtype)
+    weights = cast(to_tensor(sample_weight, "sample_weight", checks, loss.dtype), loss.dtype)
     is_per_position = any(size != 1 for size in weights.shape[1:])
-    truth = to_tensor(y_true, "y_true", checks)
-    first = [cast(y[:1], loss.dtype) for y in (truth, to_tensor(y_pred, "y_pred", checks))]
-    if len(weights.shape) < len(first[1].shape) - 1:
+    truth, prediction = to_tensor(y_true, "y_true", checks), to_tensor(y_pred, "y_pred", checks)
+    if len(weights.shape) < len(prediction.shape) - 1:
         # Keras broadcasts from the right.
+        first = (cast(y[:1], loss.dtype) for y in (truth, prediction))
         weights = with_trailing_axes(weights, len(loss.call(*first).shape))
     if not is_per_position:
         return loss(y_true, y_pred, weights)
-    weights, mask = cast(weights, loss.dtype), backend.mask_of(y_pred)
+    mask = backend.mask_of(y_pred)
     if mask is not None and len(mask.shape) <= len(weights.shape):
         weights = keep(weights, with_trailing_axes(cast(mask, "bool"), len(weights.shape)))
         y_pred = y_pred * 1  # It has no mask, for which Keras would scale the weights again.
@@ -263,3 +287,32 @@ def value_of(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
     elif len(valid.shape) < len(truth.shape):
         valid = ops.expand_dims(valid, getattr(loss, "axis", -1))
     return loss(keep(truth, with_trailing_axes(valid, len(truth.shape))), y_pred, weights)
+
+
+def sample_count(y_pred: Any) -> Tensor:
+    return ops.cast(ops.shape(y_pred)[0] if ops.is_tensor(y_pred) else len(y_pred), "float32")
+
+
+def means_of(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> list[Mean]:
+    """`Addable._means` of any loss. One of Keras's is a mean over the positions that count."""
+    if isinstance(loss, Addable):
+        return loss._means(y_true, y_pred, sample_weight)
+    value, checks = value_of(loss, y_true, y_pred, sample_weight), Checks(type(loss).__name__)
+    if loss.reduction == "sum" or isinstance(y_pred, backend.ragged_types):
+        return [Mean(value, sample_count(y_pred))]
+    prediction = to_tensor(y_pred, "y_pred", checks)
+    counts = ops.ones(tuple(ops.shape(prediction))[: max(len(prediction.shape) - 1, 1)], "float32")
+    factors = [backend.mask_of(y_pred)]
+    if (ignored := loss.get_config().get("ignore_class")) is not None:
+        factors.append(cast(to_tensor(y_true, "y_true", checks), "float32") != ignored)
+    if sample_weight is not None:
+        weights = cast(to_tensor(sample_weight, "sample_weight", checks), "float32")
+        if loss.reduction == "mean_with_sample_weight":
+            factors.append(weights)
+        elif any(size != 1 for size in weights.shape[1:]):
+            factors.append(weights != 0)
+    for factor in factors:
+        if factor is not None:
+            factor = with_trailing_axes(cast(factor, "float32"), len(prediction.shape))
+            counts *= factor if len(prediction.shape) == 1 else ops.mean(factor, -1)
+    return [Mean(value, ops.sum(counts))]

@@ -24,6 +24,7 @@ Measured: TypeAlias = tuple[Statistics, Tensor | None]
 
 # Unlike a dict, such a mapping is neither tracked nor saved by Keras.
 _NO_TOTALS: Mapping[str, keras.Variable] = MappingProxyType({})
+_SIGNS = "kerasx_signs"
 _RECOMPILE = "Call compile() again before the next try"
 
 
@@ -99,6 +100,7 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         self._totals: Mapping[str, keras.Variable] = _NO_TOTALS
         # Whether a model's steps update this metric, and a number for the output that they pass.
         self._is_in_model, self._output = False, 0
+        self._has_signs = self._is_called = False
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
         """Returns a dict of sums over one batch, which are added to the totals of the same names.
@@ -126,6 +128,14 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         """The result as Keras logs it. `totals` is None before the first update."""
         return score
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # The score so far is not that of a whole pass.
+        self._is_called = True
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            self._is_called = False
+
     @backend.never_compile
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Adds a batch. Inside `fit()`, only `weighted_metrics=` get a `sample_weight`."""
@@ -133,6 +143,7 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         if is_symbolic or backend.is_tracing():
             self._is_in_model, self._output = True, id(y_pred)
             log_keys.start_step()
+            compiled.running_pass()  # From here on, the model is watched.
         try:
             statistics, failure = self._statistics_to_add(y_true, y_pred, sample_weight)
         except (TypeError, ValueError) as error:
@@ -143,7 +154,8 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         if is_symbolic:
             # torch would keep sums from its meta device, and fail on them if Keras tries again.
             return
-        add_values([(variable, statistics[name]) for name, variable in self._totals.items()])
+        add_values([(self._totals[name], sums) for name, sums in statistics.items()])
+        self._has_signs |= _SIGNS in statistics
         if self._record is not None and failure is not None:
             self._record.add(failure)
 
@@ -151,16 +163,19 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
     def result(self) -> Any:
         """The score of everything since the last reset; 0 before any data.
 
-        It raises if a check has failed since then in a compiled step, where it could not raise.
+        It raises if a check has failed since then in a compiled step, where it could not raise, or
+        if all that data together fails a check of the whole pass.
         """
         if self._record and not compiled.is_in_step() and (message := self._record.message()):
             raise InvalidValuesError(message)
         if not self._totals:
             return self._as_logged(ops.zeros((), self._sum_dtype), None)
-        totals = {
-            name: cast(ops.sum(pair, 0), self._sum_dtype)
-            for name, pair in self._state_pairs().items()
-        }
+        if self._has_signs and not (
+            self._is_called or compiled.is_in_step() or private.is_mid_pass()
+        ):
+            for check, signs in zip(self._pass_checks, self._exact_total(_SIGNS), strict=True):
+                check.judge(self._owner, signs)
+        totals = self._rounded_totals()
         result = self._as_logged(self._score_or_zero(totals), totals)
         if self._is_in_model and (backend.is_tracing() or private.in_symbolic_scope()):
             log_keys.note_result(self, self._output, result)
@@ -193,8 +208,11 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         pairs = {name: to_numpy(pair).copy() for name, pair in self._state_pairs().items()}
         return _with_state, (super().__reduce__(), pairs)
 
-    def _checked_statistics(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Measured:
+    def _checked_statistics(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, *, has_state: bool = True
+    ) -> Measured:
         with Checks(self._owner, self.check_values) as checks:
+            checks._signs = dict.fromkeys(self._pass_checks if has_state else ())
             sums = self.measure(y_true, y_pred, sample_weight, checks)
             are_tensors = isinstance(sums, dict) and all(map(ops.is_tensor, sums.values()))
             if not are_tensors or "weight" not in sums or len(sums["weight"].shape):
@@ -202,10 +220,15 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
                     'measure() must return a dict of tensors, with the scalar sum "weight".'
                 )
             weight = checks.enforce(cast(sums["weight"], self._sum_dtype))
-        return {**sums, "weight": checks.mark(weight)}, checks._failure
+        sums = {**sums, "weight": checks.mark(weight)}
+        if given := [x for x in checks._signs.values() if x is not None]:
+            signs = [given[0] * 0 if x is None else x for x in checks._signs.values()]
+            sums[_SIGNS] = ops.stack(signs)
+        return sums, checks._failure
 
-    # What `update_state` adds to the state. Count metrics take it from a cache if they can.
-    _statistics_to_add = _checked_statistics
+    def _statistics_to_add(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Measured:
+        """What `update_state` adds to the state. Count metrics take it from a cache if they can."""
+        return self._checked_statistics(y_true, y_pred, sample_weight)
 
     def _score_or_zero(self, totals: Statistics) -> Tensor:
         """The score, but 0 before any data, and NaN if the total weight is negative or NaN."""
@@ -218,12 +241,17 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
 
     def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
         """The result of the function form. It needs no variable, so it works in compiled code."""
-        statistics, _ = self._checked_statistics(y_true, y_pred, sample_weight)
+        statistics, _ = self._checked_statistics(y_true, y_pred, sample_weight, has_state=False)
         return self._score_or_zero({key: cast(x, self._sum_dtype) for key, x in statistics.items()})
 
     def _state_pairs(self) -> Statistics:
         """Each total as the pair of floats in which `exact_sum` keeps it."""
         return {name: ops.convert_to_tensor(variable) for name, variable in self._totals.items()}
+
+    def _rounded_totals(self) -> Statistics:
+        """What `score` takes."""
+        pairs = self._state_pairs().items()
+        return {name: cast(ops.sum(x, 0), self._sum_dtype) for name, x in pairs if name != _SIGNS}
 
     def _exact_total(self, name: str) -> NDArray[np.float64]:
         total: NDArray[np.float64] = to_numpy(self._state_pairs()[name]).sum(
@@ -236,12 +264,16 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         self._make_state(
             [{name: tuple(x.shape[1:]) for name, x in pairs.items()} for pairs in additions]
         )
-        for name, variable in self._totals.items():
-            for pairs in additions:
-                variable.assign(add_pairs(ops.convert_to_tensor(variable), pairs[name]))
+        for pairs in additions:
+            self._has_signs |= _SIGNS in pairs
+            for name, pair in pairs.items():
+                variable = self._totals[name]
+                variable.assign(add_pairs(ops.convert_to_tensor(variable), pair))
 
     def _make_state(self, shapes: list[dict[str, tuple[int, ...]]]) -> None:
         """Makes the variables on first use, and raises unless sums of these `shapes` fit them."""
+        if self._pass_checks:
+            shapes = [{**x, _SIGNS: (len(self._pass_checks), 2)} for x in shapes]
         if self._totals:
             shapes.insert(0, {name: x.shape[1:] for name, x in self._totals.items()})
         for other in shapes[1:]:

@@ -11,8 +11,9 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import keras
 
-from kerasx.backend import Function, backend
+from kerasx.backend import BACKEND, Function, backend
 from kerasx.base import parsers
+from kerasx.checks import PassCheck
 
 Class = TypeVar("Class", bound=type)
 # An option of such a name would hide a method or a property.
@@ -165,6 +166,13 @@ def _with_sections(docstring: str, arguments: dict[str, str], *sections: str) ->
     return "\n\n".join(filter(None, [*parts, rest]))
 
 
+def _honoured_dtype(value: Any) -> str:
+    dtype = parsers.compute_dtype(value)
+    if value is not None and backend.sum_dtype(dtype) != dtype:
+        raise ValueError(f'left out or "float32", since Keras rounds float64 to that on {BACKEND}')
+    return dtype
+
+
 class CommonOptions(Configurable):
     """The options that every loss and metric has."""
 
@@ -181,13 +189,17 @@ class CommonOptions(Configurable):
     dtype: Any = option(
         None,
         doc='The dtype of the sums: float32 under every policy, or "float64" on TensorFlow.',
-        parser=parsers.compute_dtype,
+        parser=_honoured_dtype,
     )
 
     # A class may set this. It is never inherited, so that a subclass is logged under its own name.
     _default_name: ClassVar[str]
     # Options that an earlier release saved, and that never changed a result.
     _dropped_options: ClassVar[tuple[str, ...]] = ()
+    # Whether the result depends on `y_pred - y_true` alone, which is then taken before rounding.
+    _takes_only_errors: ClassVar[bool] = False
+    # The checks of a whole pass whose signs a metric keeps in its state.
+    _pass_checks: ClassVar[tuple[PassCheck, ...]] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -208,7 +220,11 @@ class CommonOptions(Configurable):
         Args:
             config: What `get_config` returned.
         """
-        return cls(**{key: x for key, x in config.items() if key not in cls._dropped_options})
+        options = {key: x for key, x in config.items() if key not in cls._dropped_options}
+        # A model that was saved on TensorFlow opens on every backend.
+        if options.get("dtype") == "float64":
+            options["dtype"] = backend.sum_dtype("float64")
+        return cls(**options)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

@@ -87,6 +87,20 @@ def to_tensor(x: Any, role: str, checks: Checks, dtype: str = "float32") -> Tens
     return ops.convert_to_tensor(np.require(array, dtype, ["C", "W"]), dtype)
 
 
+def rounded_away(x: Any) -> Tensor | None:
+    """What a cast to float32 takes from each number, or None if it takes nothing."""
+    if ops.is_tensor(x):
+        dtype = dtype_of(x)
+        if dtype not in ("float64", "int64", "int32"):
+            return None
+        rest = ops.stop_gradient(x - ops.cast(ops.cast(x, "float32"), dtype))
+        return keep(rest := ops.cast(rest, "float32"), ops.isfinite(rest))
+    with np.errstate(all="ignore"):
+        array = to_numpy(x).astype("float64")
+        rest = np.nan_to_num(array - array.astype("float32"), posinf=0, neginf=0)
+    return ops.convert_to_tensor(rest.astype("float32")) if rest.any() else None
+
+
 def shape_text(x: Tensor) -> str:
     return str(tuple(x.shape))
 

@@ -1,23 +1,20 @@
-"""A call's checks (`call`), and how a failure leaves compiled code (`compiled`)."""
+"""The checks of a call, of a whole pass and of a model's pairings, and how compiled code fails."""
 
 from kerasx.checks.call import (
     ROUNDING,
-    AmbiguousInputWarning,
     Checks,
     nan_unless_finite,
     require_finite,
     require_within,
-    warn_of_ambiguity,
 )
-from kerasx.checks.compiled import InvalidValuesError
+from kerasx.checks.passes import InvalidValuesError, PassCheck
 
 __all__ = [
     "ROUNDING",
-    "AmbiguousInputWarning",
     "Checks",
     "InvalidValuesError",
+    "PassCheck",
     "nan_unless_finite",
     "require_finite",
     "require_within",
-    "warn_of_ambiguity",
 ]

@@ -3,26 +3,19 @@
 import itertools
 import math
 import threading
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from kerasx.backend import Bounds, Tensor, backend, ops, private
 from kerasx.checks import compiled
+from kerasx.checks.pairings import Reading
+from kerasx.checks.passes import InvalidValuesError, PassCheck, given_pass
 
 # The tolerance for rounding. It is above bfloat16's step at 1, so that no rounded value fails.
 ROUNDING = 0.01
 _MEND = "Mend those values, or give their positions a sample_weight of 0."
-
-
-class AmbiguousInputWarning(UserWarning):
-    """The call works, but may not mean what its author meant. `preflight` makes it an error."""
-
-
-def warn_of_ambiguity(owner: str, message: str) -> None:
-    warnings.warn(f"{owner}: {message}", AmbiguousInputWarning, stacklevel=3)
 
 
 class Condition(NamedTuple):
@@ -34,8 +27,14 @@ class Condition(NamedTuple):
     def passes(self, passed: Tensor, value: Tensor = None) -> Tensor:
         return passed
 
+    def by_cause(self) -> list["Condition"]:
+        return [self]
+
     def shown(self) -> Tensor | None:
         return self.scalars[1] if len(self.scalars) > 1 else None
+
+
+Cause: TypeAlias = tuple[Callable[[Tensor, Tensor], Tensor], str]
 
 
 class Range(NamedTuple):
@@ -44,13 +43,21 @@ class Range(NamedTuple):
     message: str
     scalars: Bounds
     limits: tuple[float, float] | None = None
+    # Tests of the two scalars, each with a message that takes the place of `message` if it is true.
+    causes: Sequence[Cause] = ()
+    only_if: Callable[[Tensor, Tensor], Tensor] | None = None
+
+    def by_cause(self) -> list["Range"]:
+        """Checks of which the first that fails has the likeliest message."""
+        return [*(self._replace(message=text, only_if=test) for test, text in self.causes), self]
 
     def passes(self, low: Tensor, high: Tensor) -> Tensor:
         """It works on NumPy numbers too, so an eager call spends no operation on a comparison."""
         finite = (low > -math.inf) & (high < math.inf)
         if self.limits is None:
             return finite
-        return ~finite | ((low >= self.limits[0]) & (high <= self.limits[1]))
+        passed = ~finite | ((low >= self.limits[0]) & (high <= self.limits[1]))
+        return passed if self.only_if is None else passed | ~self.only_if(low, high)
 
     def shown(self) -> Tensor | None:
         low, high = self.scalars
@@ -58,6 +65,10 @@ class Range(NamedTuple):
 
 
 Finding: TypeAlias = Condition | Range
+
+
+class _LogitBounds(Bounds):
+    """Only the high one matters, since a logit of minus infinity just rules its class out."""
 
 
 class _Call(threading.local):
@@ -93,6 +104,10 @@ class Checks:
         self._passed: list[Tensor] = []
         self._failure: Tensor | None = None
         self._is_outermost = False
+        self._options: Any = None  # the object whose input is being read
+        # A metric keeps the signs of its own checks of a pass, which are the keys.
+        self._signs: dict[PassCheck, Tensor | None] = {}
+        self._need: tuple[Tensor, str] | None = None
 
     def __enter__(self) -> Self:
         """Makes an eager call, with all calls inside it, wait for the device once: when it ends.
@@ -129,6 +144,18 @@ class Checks:
         """
         scalars = (passed,) if value is None else (passed, value)
         self._findings.append(Condition(f"{self.owner}: {message}", scalars))
+
+    def require_often(self, held: Tensor, message: str) -> None:
+        """Says whether a loss's batch holds what it needs to mean anything, such as a triplet.
+
+        A training pass of at least 20 batches raises if under 5% did. An evaluation leaves the
+        batches that did not out of this loss's mean.
+
+        Args:
+            held: A boolean scalar tensor, which should depend on the labels alone.
+            message: The cause and the remedy.
+        """
+        self._need = held, message
 
     def enforce(self, guarded: Any) -> Any:
         """Raises for a failed check where the backend can, and stops the gradient elsewhere.
@@ -168,6 +195,8 @@ class Checks:
             is_loss: True makes a failure infinite, which no callback keeps as the best loss.
         """
         for bounds in self._predictions:
+            if isinstance(bounds, _LogitBounds):
+                bounds = Bounds(*[ops.maximum(bounds.high, 0)] * 2)
             result = backend.nan_unless_finite(result, bounds)
         for passed in self._passed:
             # Unlike a sum, `where` makes a TensorFlow graph's gradient wait for the assertions too.
@@ -182,10 +211,11 @@ def _raise_first_failure(
     groups = [*(finding.scalars for finding in findings), *predictions]
     numbers = iter(np.array(backend.fetch([*itertools.chain(*groups)]), float))
     for finding in findings:
-        passed = finding.passes(*itertools.islice(numbers, len(finding.scalars)))
+        values = [*itertools.islice(numbers, len(finding.scalars))]
         # Keras finds shapes by a run on made-up values.
-        if not passed and not private.in_symbolic_scope():
-            raise compiled.InvalidValuesError(compiled.message_of_finding(finding))
+        if not finding.passes(*values) and not private.in_symbolic_scope():
+            failed = next(x for x in finding.by_cause() if not x.passes(*values))
+            raise InvalidValuesError(compiled.message_of_finding(failed))
     return [x for x in predictions if not math.isfinite(abs(next(numbers)) + abs(next(numbers)))]
 
 
@@ -200,9 +230,17 @@ def raise_waiting_failures() -> None:
         _raise_first_failure(findings)
 
 
-def require_within(checks: Checks, bounds: Bounds, low: float, high: float, message: str) -> None:
+def require_within(
+    checks: Checks,
+    bounds: Bounds,
+    low: float,
+    high: float,
+    message: str,
+    causes: Sequence[Cause] = (),
+) -> None:
     """Requires finite values to lie from `low` to `high`. `{}` shows one that does not."""
-    checks._findings.append(Range(f"{checks.owner}: {message}", bounds, (low, high)))
+    causes = causes and [(test, f"{checks.owner}: {text}") for test, text in causes]
+    checks._findings.append(Range(f"{checks.owner}: {message}", bounds, (low, high), causes))
 
 
 def require_finite(checks: Checks, bounds: Bounds, role: str, remedy: str = _MEND) -> Bounds:
@@ -212,6 +250,41 @@ def require_finite(checks: Checks, bounds: Bounds, role: str, remedy: str = _MEN
     return bounds
 
 
-def nan_unless_finite(checks: Checks, bounds: Bounds) -> None:
+def nan_unless_finite(checks: Checks, bounds: Bounds, *, are_logits: bool = False) -> None:
     """Makes the result NaN, without an exception, unless a prediction's bounds are finite."""
-    checks._predictions.append(bounds)
+    checks._predictions.append(_LogitBounds(*bounds) if are_logits else bounds)
+
+
+def offer(checks: Checks, option: str, remedy: str) -> str:
+    """A sentence to append to a message, if the object has the option that it names."""
+    return f" {remedy}" if hasattr(checks._options, option) else ""
+
+
+def tally(checks: Checks, check: PassCheck, signs: Callable[[], tuple[Tensor, Tensor]]) -> None:
+    """Adds to a check of the whole pass. `signs` runs only if there is a pass to judge."""
+    if not checks.enabled:
+        return
+    if check in checks._signs and given_pass() is None:
+        pair, earlier = as_pair(*signs()), checks._signs[check]
+        checks._signs[check] = pair if earlier is None else earlier + pair
+        return
+    running, method = compiled.running_pass()
+    is_wanted = method == "fit" or not check.in_training_only
+    if running is not None and is_wanted and not private.in_symbolic_scope():
+        running.add_up((check, checks.owner), as_pair(*signs()))
+
+
+def as_pair(first: Tensor, second: Tensor) -> Tensor:
+    return ops.stop_gradient(ops.stack([ops.cast(x, "float32") for x in (first, second)]))
+
+
+def review_reading(
+    checks: Checks, y_pred: Any, from_logits: bool | None, axis: int | None = None
+) -> None:
+    """In a model, raises if the output is not what it is read as. `axis` is that of a softmax."""
+    running = compiled.running_pass()[0] if checks.enabled else None
+    if running is not None and running.pairings is not None:
+        shape = tuple(getattr(y_pred, "shape", ()))
+        from_end = axis % len(shape) - len(shape) if axis and shape else None
+        reading = Reading(checks.owner, from_logits, from_end)
+        running.pairings.review(checks._options, shape, reading)

@@ -9,13 +9,15 @@ import contextlib
 import functools
 import operator
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import keras
 
 from kerasx.backend import BACKEND, Tensor, backend, ops, private
+from kerasx.checks.pairings import Pairings
+from kerasx.checks.passes import InvalidValuesError, ModelPass, Pass, given_pass, stand_in
 
 if TYPE_CHECKING:
     from kerasx.checks.call import Finding
@@ -24,15 +26,13 @@ if TYPE_CHECKING:
 Deferred: TypeAlias = tuple[Sequence[Tensor], Tensor | None, Tensor | None]
 
 RECORD_NAME = "kerasx_first_failure"
+# A compiled step keeps the sums of a pass in a table, whose size is fixed before it is traced.
+SUM_ROWS = 32
 _WATCH_NAME = "_kerasx_watch"
 # float32 holds every whole number up to here.
 _LAST_NUMBER = 2**24 - 1
 _UNKNOWN = "kerasx: a check of the input failed in another process. kerasx.preflight finds it."
 _messages: dict[int, str] = {}
-
-
-class InvalidValuesError(ValueError):
-    """A tensor has a usable shape, but holds values that would give a wrong result."""
 
 
 def defer(findings: Sequence["Finding"], guarded: Sequence[Tensor]) -> Deferred:
@@ -64,8 +64,12 @@ def stopped_unless(passed: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
     return [ops.where(passed, x, ops.stop_gradient(x)) for x in tensors]
 
 
+def by_cause(findings: Sequence["Finding"]) -> list["Finding"]:
+    return [x for finding in findings for x in finding.by_cause()]
+
+
 def raise_first_failure(findings: Sequence["Finding"]) -> None:
-    for finding in findings:
+    for finding in by_cause(findings):
         if not finding.passes(*finding.scalars):
             raise InvalidValuesError(message_of_finding(finding))
 
@@ -89,7 +93,7 @@ def _number_of(message: str) -> int:
 
 def first_failure(findings: Sequence["Finding"]) -> Tensor:
     number = shown = ops.zeros((), "float32")
-    for finding in reversed(findings):
+    for finding in reversed(by_cause(findings)):
         passed, value = finding.passes(*finding.scalars), finding.shown()
         number = ops.where(passed, number, float(_number_of(finding.message)))
         if value is not None:
@@ -129,17 +133,17 @@ class Record:
         return message_of(self.variable.numpy())
 
 
-class Watch:
+class Watch(ModelPass):
     """The one record of the checks that fail in a model's steps. A backend's subclass fills it.
 
-    It stands in for some methods of that one model, and raises when a pass ends, before any
-    callback sees the result. It also looks after 1, 2, 4, ... steps, which finds a mistake in every
-    batch at once, and almost never waits for the device.
+    It raises when a pass ends, before any callback sees the result. It also looks after 1, 2, 4,
+    ... steps, which finds a mistake in every batch at once, and almost never waits for the device.
     """
 
     def __init__(self, model: keras.Model) -> None:
-        self.model, self.steps, self.hears_predictions = model, 0, False
-        stand_in(model, "reset_metrics", self._start_pass)
+        super().__init__(model)
+        self.steps, self.hears_predictions = 0, False
+        self._rows: dict[Hashable, int] = {}
         stand_in(model, "get_metrics_result", self._end_step_or_pass)
         for kind in ("train", "test"):
             stand_in(model, f"make_{kind}_function", functools.partial(self._make, kind))
@@ -155,6 +159,7 @@ class Watch:
         """Forgets the last pass, unless a callback has only interrupted it."""
         if private.is_between_batches():
             self.look()
+        super().restart()
         self._clear()
 
     def _clear(self) -> None:
@@ -163,12 +168,23 @@ class Watch:
     def _message(self) -> str | None:
         raise NotImplementedError
 
+    def add_up(self, key: Hashable, pair: Tensor) -> Tensor | None:
+        if len(self._rows) < SUM_ROWS:
+            self._rows.setdefault(key, len(self._rows))
+        return self._add_to_row(self._rows[key], pair) if key in self._rows else None
+
+    def _add_to_row(self, row: int, pair: Tensor) -> Tensor | None:
+        raise NotImplementedError
+
+    def _on_host(self) -> Mapping[Hashable, Any]:
+        return dict(zip(self._rows, self._table(), strict=False)) if self._rows else {}
+
+    def _table(self) -> Any:
+        """The sums of the pass, as a NumPy array of a row per key."""
+        raise NotImplementedError
+
     def _end_step(self) -> None:
         """Runs inside a step, once its metrics are updated."""
-
-    def _start_pass(self, reset_metrics: Callable[[], None]) -> None:
-        self.restart()
-        reset_metrics()
 
     def _end_step_or_pass(self, get_metrics_result: Callable[[], Any]) -> Any:
         self._end_step() if is_in_step() else self.look()
@@ -196,17 +212,31 @@ class Watch:
             self.look()
 
 
-def stand_in(owner: Any, name: str, method: Callable[..., Any]) -> None:
-    """Replaces a method of one object, unseen by Keras's tracking. `method` gets the original."""
-    vars(owner)[name] = backend.without_autograph(functools.partial(method, getattr(owner, name)))
+def pass_of(model: keras.Model) -> ModelPass:
+    """It is made on first use, and is a `Watch` on the backends that defer failures."""
+    if _WATCH_NAME not in vars(model):
+        kind = _of_backend().ModelWatch if backend.defers_failures else ModelPass
+        vars(model)[_WATCH_NAME] = kind(model)
+    found: ModelPass = vars(model)[_WATCH_NAME]
+    return found
 
 
 def watch(model: keras.Model) -> Watch | None:
-    """The model's watch, made on first use. None on a backend whose checks raise at once."""
-    if backend.defers_failures and _WATCH_NAME not in vars(model):
-        vars(model)[_WATCH_NAME] = _of_backend().ModelWatch(model)
-    found: Watch | None = vars(model).get(_WATCH_NAME)
-    return found
+    """The model's watch. None on a backend whose checks raise at once."""
+    return found if isinstance(found := pass_of(model), Watch) else None
+
+
+def running_pass() -> tuple[Pass | None, str]:
+    """The pass that the caller is a part of, and the method of the trainer that runs it, if any."""
+    if (given := given_pass()) is not None:
+        return given, ""
+    model, method = private.running_model()
+    if model is None or method == "predict":
+        return None, ""
+    found = pass_of(model)
+    if found.pairings is None:
+        found.pairings = Pairings(model)
+    return found, method
 
 
 def running_watch() -> tuple[Any, bool]:

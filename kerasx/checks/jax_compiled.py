@@ -16,6 +16,7 @@ from jax.interpreters import batching, mlir
 from kerasx.backend import Tensor, backend, ops, private
 from kerasx.checks import compiled
 from kerasx.checks.call import Finding
+from kerasx.checks.passes import stand_in
 
 
 def defer(findings: Sequence[Finding], guarded: Sequence[Tensor]) -> compiled.Deferred:
@@ -47,28 +48,50 @@ def state_variables(model: Any, state: Sequence[Any]) -> list[list[Any]]:
 class ModelWatch(compiled.Watch):
     """Wraps the steps before they are compiled, so that they carry the first failure along.
 
-    It travels inside the first entry of the metrics' state: a further entry would not match the
-    trainer's shardings. A check that the wrapper cannot reach reports through `_report`.
+    It is the first row of a record, whose other rows hold the sums of the pass. That travels inside
+    the first entry of the metrics' state: a further entry would not match the trainer's shardings.
+    A check that the wrapper cannot reach reports through `_report`.
     """
 
     def __init__(self, model: keras.Model) -> None:
         self.record: Tensor = None
         self.reported: str | None = None
-        # While a step is traced: the transformations around it, and its failures so far.
+        # While a step is traced: the transformations around it, and its failures and sums so far.
         self.traces: list[Any] = []
         self.failures: list[Tensor] | None = None
+        self.table: Tensor = None
+        self.additions: list[tuple[int, Tensor]] = []
         self.latest: Any = None  # results that are ready only after the host calls
         super().__init__(model)
+        stand_in(model, "compute_loss", self._compute_loss)
+
+    def _compute_loss(self, compute_loss: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        """Only a mask that is read inside `jax.grad` reaches the metrics, whatever the loss."""
+        for x in keras.tree.flatten(named.get("y_pred", arguments[2:3])):
+            backend.mask_of(x)
+        return compute_loss(*arguments, **named)
 
     def collect(self, failure: Tensor) -> bool:
         """Takes a failure into the running step. False if there is none, or it is in a loop."""
-        while (primal := private.jax_primal(failure)) is not None:
-            failure = primal
-        in_reach = not backend.is_traced(failure) or private.jax_trace_of(failure) in self.traces
-        if self.failures is None or not in_reach:
+        if self.failures is None or (failure := self._in_step(failure)) is None:
             return False
         self.failures.append(failure)
         return True
+
+    def _in_step(self, x: Tensor) -> Tensor | None:
+        while (primal := private.jax_primal(x)) is not None:
+            x = primal
+        return x if not backend.is_traced(x) or private.jax_trace_of(x) in self.traces else None
+
+    def _add_to_row(self, row: int, pair: Tensor) -> Tensor | None:
+        if self.failures is None or (pair := self._in_step(pair)) is None:
+            return None
+        before = sum((x for at, x in self.additions if at == row), self.table[row])
+        self.additions.append((row, pair))
+        return before
+
+    def _table(self) -> Any:
+        return [] if self.record is None else np.asarray(self.record)[1:]
 
     def _clear(self) -> None:
         jax.block_until_ready(self.latest)
@@ -82,7 +105,7 @@ class ModelWatch(compiled.Watch):
 
     def _message(self) -> str | None:
         jax.block_until_ready(self.latest)
-        carried = None if self.record is None else compiled.message_of(np.asarray(self.record))
+        carried = None if self.record is None else compiled.message_of(np.asarray(self.record)[0])
         return self.reported or carried
 
     def _make(self, kind: str, make: Callable[..., Any], force: bool = False) -> Any:
@@ -106,16 +129,21 @@ class ModelWatch(compiled.Watch):
         @functools.wraps(step)
         def carrying_step(state: Any, data: Any) -> Any:
             before, record = _without_record(state)
-            self.traces, self.failures = private.jax_open_traces(), [record]
+            self.traces, self.failures = private.jax_open_traces(), [record[0]]
+            self.table = record[1:]
             try:
                 logs, after = step(before, data)
-                record = functools.reduce(compiled.earlier, self.failures)
+                failure = functools.reduce(compiled.earlier, self.failures)
+                rows = jnp.arange(len(record))[:, None]
+                for row, pair in self.additions:
+                    record += jnp.where(rows == row + 1, pair, 0)
+                record = jnp.where(rows == 0, failure, record)
             finally:
-                self.traces, self.failures = [], None
+                self.traces, self.failures, self.table, self.additions = [], None, None, []
 
             # From a failure on, nothing is learnt: not even from the NaN of one of Keras's losses.
             def kept(old: Tensor, new: Tensor) -> Tensor:
-                return new if new is old else jnp.where(record[0] > 0, old, new)
+                return new if new is old else jnp.where(failure[0] > 0, old, new)
 
             weights = [list(map(kept, *pair)) for pair in zip(before[:-1], after, strict=False)]
             return logs, _with_record((*weights, after[-1]), record)
@@ -130,7 +158,8 @@ class ModelWatch(compiled.Watch):
             else:
                 if self.record is None:
                     # This puts it on the devices of the state, as the step will.
-                    self.record = jnp.where(False, state[-1][0].sum() > 0, np.zeros(2, "float32"))
+                    zeros = np.zeros((1 + compiled.SUM_ROWS, 2), "float32")
+                    self.record = jnp.where(False, state[-1][0].sum() > 0, zeros)
                 logs, after = function(_with_record(state, self.record), batches)
                 state, self.record = _without_record(after)
             self.latest = logs

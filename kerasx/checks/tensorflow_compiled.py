@@ -10,6 +10,7 @@ import tensorflow as tf
 from kerasx.backend import Tensor, backend
 from kerasx.checks import compiled
 from kerasx.checks.call import Finding
+from kerasx.checks.passes import stand_in
 
 
 def defer(findings: Sequence[Finding], guarded: Sequence[Tensor]) -> compiled.Deferred:
@@ -27,7 +28,7 @@ def defer(findings: Sequence[Finding], guarded: Sequence[Tensor]) -> compiled.De
 
 def _first_failure_asserts(findings: Sequence[Finding]) -> Tensor:
     earlier: list[Any] = []
-    for finding in findings:
+    for finding in compiled.by_cause(findings):
         text, value = finding.message, finding.shown()
         if value is not None:
             text = tf.strings.format(text, [value] * text.count("{}"))
@@ -42,6 +43,7 @@ class ModelWatch(compiled.Watch):
 
     def __init__(self, model: keras.Model) -> None:
         self.record: compiled.Record | None = None
+        self.table: Any = None
         # While a step is traced: each variable that the optimizer moves, and its value before.
         self.before: list[tuple[Any, Tensor]] = []
         # Such a step may never ask for the metrics' results, so its end is not seen.
@@ -57,12 +59,24 @@ class ModelWatch(compiled.Watch):
         # A metric comes after the optimizer, but a step that makes variables is traced twice.
         optimizer = getattr(self.model, "optimizer", None)
         if optimizer is not None and "apply" not in vars(optimizer):
-            compiled.stand_in(optimizer, "apply", self._apply)
+            stand_in(optimizer, "apply", self._apply)
 
     def _clear(self) -> None:
         if self.record is not None:
             self.record.variable.assign(tf.zeros(self.record.variable.shape))
+        if self.table is not None:
+            self.table.assign(tf.zeros(self.table.shape))
         super()._clear()
+
+    def _add_to_row(self, row: int, pair: Tensor) -> Tensor | None:
+        if self.table is None:
+            self.table = self._new_variable((compiled.SUM_ROWS, 2))
+        before = tf.convert_to_tensor(self.table)
+        self.table.assign(before + tf.one_hot(row, compiled.SUM_ROWS)[:, None] * pair)
+        return before[row]
+
+    def _table(self) -> Any:
+        return self.table.numpy()
 
     def _message(self) -> str | None:
         return None if self.record is None else self.record.message()

@@ -54,7 +54,7 @@ class FocalLoss(PositionLoss):
             return entropy.categorical_focal(labels, log_probability, weights, self.gamma)[
                 ..., None
             ]
-        if_no, if_yes = entropy.binary_terms(labels, self.gamma)
+        if_no, if_yes = entropy.binary_terms(labels, labels.truth, self.gamma)
         if_no = if_no * constant(of_no, weights)
         return (1 - labels.truth) * if_no + labels.truth * weights * if_yes
 

@@ -130,7 +130,7 @@ def balanced_class_weights(
     if num_classes is None and len(counts) == 256 and present.sum() < 128:
         raise checks.error(
             "labels holds 255, and few of the ids below it. Divide a 0/255 mask by 255, pass "
-            "ignore_class=255 if it marks unlabelled pixels, or else pass num_classes=256."
+            "ignore_class=255 if it marks unlabelled positions, or else pass num_classes=256."
         )
     if may_be_multi_hot and has_several and not present[2:].any():
         raise checks.error(

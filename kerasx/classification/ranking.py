@@ -65,6 +65,9 @@ class RankingMetric(BinnedMetric):
     _not_for_function = ("num_bins",)
     _has_new_batch = False
 
+    def _takes_any_scores(self, yes_no: bool) -> bool:
+        return yes_no or (self.score_range is not None and not self.from_logits)
+
     def _hidden(self, negatives: Tensor, positives: Tensor) -> Tensor:
         """For each row, how far the order within the bins could move the score."""
         raise NotImplementedError
@@ -164,7 +167,7 @@ class RankingMetric(BinnedMetric):
         return [Sweep.of(*rows, edges) for rows in zip(negatives, positives, strict=True)]
 
     def _hidden_score(self) -> float:
-        totals = {name: ops.sum(pair, 0) for name, pair in self._state_pairs().items()}
+        totals = self._rounded_totals()
         tables = self._scored_tables(totals, self._select(self._channels(totals)))
         hidden = to_numpy(self._hidden(**tables))
         return float(

@@ -229,7 +229,9 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
 
 
 # Metrics with equal values of these options count a batch in the same way.
-_cache_key = operator.attrgetter(*(x.name for x in DecisionOptions._options() if x.name != "name"))
+_cache_key = operator.attrgetter(
+    "_pass_checks", *(x.name for x in DecisionOptions._options() if x.name != "name")
+)
 
 
 def checked_counts(batch: Batch, request: CountRequest, checks: Checks) -> Tensor:

@@ -25,7 +25,8 @@ def log_odds(labels: Labels, complement: Tensor | None = None) -> Tensor:
     if labels.yes_no:
         return scores
     is_top = is_class(ops.top_class(scores)[0], labels.classes)
-    shifted = scores - ops.highest(scores)[..., None]
+    # A class that is ruled out still gets a number.
+    shifted = ops.maximum(scores - ops.highest(scores)[..., None], -_HUGE_LOGIT)
     others = ops.where(is_top, -math.inf, shifted)
     second = ops.highest(others)[..., None]
     log_others = second + ops.log(sum_classes(ops.exp(others - second)))[..., None]

@@ -120,7 +120,7 @@ def entropy_term(sums: Sums, positions: Any, weights: Tensor | None, *, by_weigh
     if weighted_shares is None and sums.weight is not None:
         weighted_shares = ops.mean(sums.weight, axis=-1)
     if weighted_shares is None:
-        return Term(mean_of(total, positions), None, weights, None, by_weight)
+        return Term(mean_of(total, positions), None, weights, None, by_weight, positions)
     if by_weight:
         shares = weighted_shares
     elif sums.valid is None:

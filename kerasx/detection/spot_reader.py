@@ -16,6 +16,7 @@ from kerasx.base.channel_axes import (
 from kerasx.base.options import CommonOptions, option
 from kerasx.base.tensors import cast, keep, sizes_agree
 from kerasx.checks import ROUNDING, Checks, nan_unless_finite, require_finite, require_within
+from kerasx.checks.call import review_reading
 from kerasx.inputs.reader import Layout, Shape, WeightedPair, line_up, read_pair
 from kerasx.inputs.weights import checked_weighting
 
@@ -85,11 +86,12 @@ def read_spot_grids(
 ) -> WeightedPair:
     """Float grids, which are 0 where they do not count. The prediction may hold logits."""
     truth, prediction, given = read_pair(options, _layout, y_true, y_pred, sample_weight, checks)
+    review_reading(checks, y_pred, options.from_logits)
     dtype = options._sum_dtype
     weighting = checked_weighting(given, prediction, dtype, checks)
     truth, prediction = (keep(cast(x, dtype), weighting.active) for x in (truth, prediction))
     truth = ops.concatenate([truth[..., :1], keep(truth[..., 1:], holds_spot(truth))], axis=-1)
-    nan_unless_finite(checks, ops.bounds(prediction))
+    nan_unless_finite(checks, ops.bounds(prediction), are_logits=options.from_logits)
     if checks.enabled:
         require_within(
             checks,

@@ -42,10 +42,14 @@ def read_pairs(
     labels = ops.where(counts, labels, ops.full_like(labels, math.nan))
     rows, others = ops.cumsum(ops.ones_like(labels), axis=0), ops.transpose(labels)
     positives = (labels == others) & (rows != ops.transpose(rows))
-    counts = ops.cast(counts, labels.dtype)
-    return Pairs(
-        values.prediction, positives, abs(labels - others) > 0, counts, values.sample_weights
+    negatives = abs(labels - others) > 0
+    checks.require_often(
+        ops.any(positives) & ops.any(negatives),
+        "hardly any batch held a triplet: two samples with one label, and a third with another. "
+        "Shuffle data that is sorted by class, and put several samples of a label into each batch.",
     )
+    counts = ops.cast(counts, labels.dtype)
+    return Pairs(values.prediction, positives, negatives, counts, values.sample_weights)
 
 
 def root(squares: Any) -> Any:

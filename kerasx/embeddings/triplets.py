@@ -21,7 +21,8 @@ class TripletLoss(extend.ValueOptions, extend.Loss):
     """`max(0, d(anchor, positive) - d(anchor, negative) + margin)`, over triplets of the batch.
 
     A positive has the anchor's label, and a negative has another. An anchor that lacks either is
-    left out, and a batch without any triplet gives 0. Each replica mines only its own samples.
+    left out, and a batch without any triplet gives 0. `evaluate()` leaves such batches out, and
+    `fit()` raises if nearly all are. Each replica mines only its own samples.
 
     Call arguments:
         y_true: Whole numbers, `(batch,)` or `(batch, 1)`.

@@ -80,7 +80,8 @@ def flatten_metrics(metrics: Any, owner: str) -> list[keras.metrics.Metric]:
             )
     if not flat:
         raise ValueError(f"{owner}: there are no metrics. A model must be compiled to have some.")
-    return flat
+    # The state of a metric's function is that of its class.
+    return [getattr(metric, "_streamed", metric) for metric in flat]
 
 
 def totals_of(metric: keras.metrics.Metric, owner: str) -> MetricTotals:

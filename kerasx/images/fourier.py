@@ -47,6 +47,10 @@ class FourierLoss(ImageLoss):
         parser=parsers.one_of("complex", "parts", "amplitude"),
     )
 
+    @property
+    def _takes_only_errors(self) -> bool:  # type: ignore[override]
+        return self.kind != "amplitude"
+
     def _formula(self, images: Images) -> Tensor:
         truth, prediction = weighted_pair(images)
         if truth.shape[0] == 0:  # a replica's empty batch, which torch's transform refuses

@@ -129,7 +129,9 @@ class PerceptualLoss(ImageLoss):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{**config, "extractor": FrozenModel.from_config(config["extractor"])})
+        return super().from_config(
+            {**config, "extractor": FrozenModel.from_config(config["extractor"])}
+        )
 
 
 perceptual_loss = as_function(PerceptualLoss)

@@ -52,6 +52,8 @@ class CharbonnierLoss(ImageLoss):
         ),
     )
 
+    _takes_only_errors = True
+
     def _formula(self, images: Images) -> Tensor:
         errors = images.truth - images.prediction
         return mean_per_sample(ops.sqrt(errors * errors + self.epsilon**2), images.weights)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base import parsers
@@ -16,9 +16,9 @@ from kerasx.base.tensors import (
     to_tensor,
     with_trailing_axes,
 )
-from kerasx.checks import Checks, require_within
+from kerasx.checks import Checks, PassCheck, require_within
 from kerasx.inputs.images import ImageOptions
-from kerasx.inputs.pixels import OVERSHOOT, Images, RawImages
+from kerasx.inputs.pixels import OVERSHOOT, UNIT_IMAGES, Images, RawImages
 from kerasx.inputs.weights import Weighting
 
 _STEPS = 255
@@ -107,6 +107,8 @@ class RangeOptions(ImageOptions):
         parser=parsers.optional(parsers.interval),
     )
 
+    _pass_checks: ClassVar[tuple[PassCheck, ...]] = (UNIT_IMAGES,)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.value_range and not isinstance(self.max_val, float):
@@ -132,4 +134,5 @@ class RangeOptions(ImageOptions):
         if not isinstance(self.max_val, float):
             return scaled_per_image(raw, self.max_val, checks)
         black = self.value_range[0] if self.value_range else 0.0
-        return raw._replace(black=black, max_val=self.max_val)
+        is_default = self.max_val == 1 and not self.value_range
+        return raw._replace(black=black, max_val=self.max_val, has_default_range=is_default)

@@ -1,6 +1,7 @@
 """A batch of labels: as it came, cleaned for a formula, and the checks of its extremes."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,13 +9,25 @@ from typing import Any, NamedTuple
 from kerasx.backend import Bounds, Tensor, backend, ops
 from kerasx.base.arithmetic import count_true, sum_classes
 from kerasx.base.tensors import both, cast, dtype_of, is_float, keep, merge_axes
-from kerasx.checks import ROUNDING, Checks, nan_unless_finite, require_finite, require_within
+from kerasx.checks import (
+    ROUNDING,
+    Checks,
+    PassCheck,
+    nan_unless_finite,
+    require_finite,
+    require_within,
+)
+from kerasx.checks.call import offer, tally
 from kerasx.inputs.weights import UNWEIGHTED, GivenWeights, Weighting, check_weights, join_weights
 
 ID_ROUNDING = 1e-3
 _FITS_INT32 = ("bool", "int8", "uint8", "int16", "uint16", "int32")
 _ALL_ALIKE = Weighting(None, None, None, None)
-VOID_REMEDY = "If {} marks unlabelled pixels, pass ignore_class={}."
+VOID_REMEDY = "If {} marks unlabelled positions, pass ignore_class={}."
+FAINT_TRUTH = PassCheck(
+    "the highest value in all of y_true is 1/255, so nothing counts as true. A mask of 0 and 1 "
+    "must not be divided by 255."
+)
 
 
 class Batch(NamedTuple):
@@ -300,12 +313,16 @@ def read_ids(
 def check_extremes(extremes: Extremes, batch: Batch, checks: Checks) -> None:
     """Adds every check of the batch's values to `checks`, which has yet to enforce them."""
     if extremes.prediction is not None:
-        nan_unless_finite(checks, extremes.prediction)
+        nan_unless_finite(checks, extremes.prediction, are_logits=batch.from_logits)
     if extremes.weights is not None:
         check_weights(extremes.weights, checks)
     check_ids(extremes.true_ids, "y_true", batch.classes, VOID_REMEDY, checks)
     if extremes.memberships is not None:
         _check_memberships(extremes.memberships, batch.yes_no, checks)
+    # An argmax finds the class of a row of any size.
+    highest = extremes.memberships if batch.yes_no else extremes.true_rows
+    if highest is not None and extremes.rows_name_a_class is None:
+        tally(checks, FAINT_TRUTH, functools.partial(_signs_of_faint_truth, highest.high))
     if extremes.true_rows is not None:
         require_within(
             checks,
@@ -313,20 +330,13 @@ def check_extremes(extremes: Extremes, batch: Batch, checks: Checks) -> None:
             -math.inf,
             1 + ROUNDING,
             "a row of y_true sums to {}, but the classes are taken to exclude each other. Pass "
-            "multilabel=True if they do not, channel_axis=1 or channel_axis=-1 if the channels come "
-            "first or last, or channel_axis=None if there is no channel axis.",
+            "multilabel=True if they do not, channel_axis=1 or channel_axis=-1 if the channels "
+            "come first or last, or channel_axis=None if there is no channel axis.",
         )
     if extremes.rows_name_a_class is not None:
         require_named_classes(extremes.rows_name_a_class, checks)
     if extremes.probabilities is not None:
-        require_within(
-            checks,
-            extremes.probabilities,
-            -ROUNDING,
-            1 + ROUNDING,
-            "y_pred holds {}, but probabilities lie in [0, 1]. If the model returns logits, pass "
-            "from_logits=True.",
-        )
+        _check_probabilities(extremes.probabilities, checks)
     if extremes.predicted_rows is not None:
         require_within(
             checks,
@@ -338,6 +348,11 @@ def check_extremes(extremes: Extremes, batch: Batch, checks: Checks) -> None:
         )
     remedy = "Raise num_classes, or drop sparse_y_pred if y_pred holds scores."
     check_ids(extremes.predicted_ids, "y_pred", batch.classes, remedy, checks)
+
+
+def _signs_of_faint_truth(highest: Tensor) -> tuple[Tensor, Tensor]:
+    excess = highest * 255 - 1
+    return abs(excess) <= ROUNDING, excess > ROUNDING
 
 
 def check_ids(
@@ -372,21 +387,53 @@ def require_named_classes(rows_name_a_class: Tensor, checks: Checks) -> None:
     )
 
 
-def _check_memberships(bounds: Bounds, yes_no: bool, checks: Checks) -> None:
-    if yes_no:
-        remedy = (
-            f"Divide a 0/255 mask by 255. {VOID_REMEDY} If y_pred holds class ids too, a metric "
-            "needs sparse_y_pred=True and num_classes."
+def _ids_remedy(checks: Checks) -> str:
+    return (
+        offer(
+            checks,
+            "sparse_y_pred",
+            "If y_pred holds class ids, pass sparse_y_pred=True and num_classes.",
         )
-    else:
-        remedy = (
-            "Divide 0/255 masks by 255. If y_true holds class ids, y_pred needs a channel per "
-            "class (or, for a metric, sparse_y_pred=True)."
-        )
-    require_within(
-        checks,
-        require_finite(checks, bounds, "y_true"),
-        -ROUNDING,
-        1 + ROUNDING,
-        f"y_true holds {{}}, but a mask, one-hot or soft label lies in [0, 1]. {remedy}",
+        or " If y_pred holds class ids, pass its scores instead, with a channel per class."
     )
+
+
+def _check_probabilities(bounds: Bounds, checks: Checks) -> None:
+    """The value itself says which remedy is the likeliest."""
+    fault, limits = "y_pred holds {}, but probabilities lie in [0, 1].", (-ROUNDING, 1 + ROUNDING)
+    logits, ids = " If the model returns logits, pass from_logits=True.", _ids_remedy(checks)
+    cosines = offer(checks, "score_range", "For scores such as cosines, pass score_range=(-1, 1).")
+    causes = [(_are_ids, fault + ids + logits)]
+    causes += [(_are_cosines, fault + cosines + logits)] * bool(cosines)
+    require_within(checks, bounds, *limits, fault + logits + cosines, causes)
+
+
+def _check_memberships(bounds: Bounds, yes_no: bool, checks: Checks) -> None:
+    fault = "y_true holds {}, but a mask, one-hot or soft label lies in [0, 1]."
+    logits = (
+        f" If it holds logits, as of a teacher, take their {'sigmoid' if yes_no else 'softmax'}."
+    )
+    void, ids = f" {VOID_REMEDY}" * yes_no, _ids_remedy(checks)
+    causes = [
+        (_are_bytes, f"{fault} Divide a 0/255 mask by 255.{void}"),
+        (_are_ids, fault + ids + void + logits),
+    ]
+    causes += [(_are_marks, fault + void + logits)] * yes_no
+    require_finite(checks, bounds, "y_true")
+    require_within(checks, bounds, -ROUNDING, 1 + ROUNDING, fault + logits + void, causes)
+
+
+def _are_bytes(low: Tensor, high: Tensor) -> Tensor:
+    return (low >= 0) & (high > 127)
+
+
+def _are_ids(low: Tensor, high: Tensor) -> Tensor:
+    return (low >= 0) & _are_marks(low, high)
+
+
+def _are_marks(low: Tensor, high: Tensor) -> Tensor:
+    return (low % 1 == 0) & (high % 1 == 0)
+
+
+def _are_cosines(low: Tensor, high: Tensor) -> Tensor:
+    return (low >= -1 - ROUNDING) & (high <= 1 + ROUNDING)

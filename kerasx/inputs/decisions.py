@@ -21,7 +21,14 @@ from kerasx.inputs.batch import (
     flat_labels,
     is_class,
 )
-from kerasx.inputs.labels import DenseLabels, LabelOptions, as_batch, as_dense, label_layout
+from kerasx.inputs.labels import (
+    DenseLabels,
+    LabelOptions,
+    as_batch,
+    as_dense,
+    label_layout,
+    review_scores,
+)
 from kerasx.inputs.ranks import rank_classes
 from kerasx.inputs.reader import Layout, Shape, read_pair
 from kerasx.inputs.regions import as_regions
@@ -80,6 +87,9 @@ class DecisionOptions(LabelOptions):
                 "position, so neither from_logits nor multilabel can be set."
             )
 
+    def _takes_any_scores(self, yes_no: bool) -> bool:
+        return bool(self.top_k) or not yes_no
+
     def get_config(self) -> dict[str, Any]:
         """A threshold of 0.5 is saved as None, which decides alike."""
         threshold = None if self.threshold == 0.5 else self.threshold
@@ -100,6 +110,8 @@ def read_batch_and_cutoff(
     pair = read_pair(options, _layout, y_true, y_pred, sample_weight, checks)
     classes = options.num_classes if options.sparse_y_pred else None
     batch = as_batch(options, pair, classes or pair.prediction.shape[-1], checks)
+    if not options.sparse_y_pred:
+        review_scores(options, y_pred, batch, checks)
     if options.top_k:
         batch = _with_top_k_decided(batch, options.top_k)
     if options.regions:
@@ -203,12 +215,12 @@ def true_ids(rows: Tensor, active: Tensor | None, *, measure: bool) -> tuple[Ten
 
 
 def _with_top_k_decided(batch: Batch, k: int) -> Batch:
-    """The prediction becomes 0 and 1, or class ids. Where a score is not finite, neither is it."""
+    """The prediction becomes 0 and 1, or class ids. NaN and plus infinity show in it."""
     scores = ops.stop_gradient(cast(batch.prediction, batch.dtype))
     if batch.yes_no:
-        is_finite = ops.isfinite(scores)
-        chosen = _among_highest(ops.where(is_finite, scores, -math.inf), k)
-        decisions = ops.where(is_finite, cast(chosen, batch.dtype), scores)
+        is_score = scores < math.inf
+        chosen = _among_highest(ops.where(is_score, scores, -math.inf), k)
+        decisions = ops.where(is_score, cast(chosen, batch.dtype), scores)
         return batch._replace(prediction=decisions, from_logits=False)
     truth, weighting, _ = clean_truth(batch._replace(measure=False))
     labels = flat_labels(batch, truth, scores, weighting)

@@ -3,13 +3,21 @@
 import functools
 from typing import Any, ClassVar, NamedTuple
 
-from kerasx.backend import Tensor, ops
+from kerasx.backend import Tensor, ops, private
 from kerasx.base import limits, parsers
 from kerasx.base.channel_axes import ChannelAxis, axis_at_rank, channel_axis_option
 from kerasx.base.options import CommonOptions, option
 from kerasx.base.tensors import dtype_of, sizes_agree, with_position_axes
-from kerasx.checks import Checks
-from kerasx.inputs.batch import Batch, Labels, checked_scores, dense_probabilities, dense_truth
+from kerasx.checks import Checks, PassCheck
+from kerasx.checks.call import review_reading
+from kerasx.inputs.batch import (
+    FAINT_TRUTH,
+    Batch,
+    Labels,
+    checked_scores,
+    dense_probabilities,
+    dense_truth,
+)
 from kerasx.inputs.reader import (
     Layout,
     Pair,
@@ -83,6 +91,8 @@ class LabelOptions(CommonOptions):
             With `multilabel`, also one per label, in the shape of `y_pred`.
     """
 
+    _pass_checks: ClassVar[tuple[PassCheck, ...]] = (FAINT_TRUTH,)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.multilabel and not self.regions:
@@ -92,6 +102,10 @@ class LabelOptions(CommonOptions):
     def _scores_labels(self) -> bool:
         """Whether independent yes/no labels are scored: the channels themselves, or regions."""
         return bool(self.multilabel or self.regions)
+
+    def _takes_any_scores(self, yes_no: bool) -> bool:
+        """Whether the result is the same for logits and for their probabilities."""
+        return False
 
 
 def class_layout(
@@ -114,9 +128,12 @@ def class_layout(
             "If it has no channel axis, pass channel_axis=None."
         )
     if not sizes_agree(layout.truth[:-1], positions) or layout.truth[-1] not in (1, channels, None):
+        as_ids = ""
+        if len(shape) < len(true_shape) and hasattr(options, "sparse_y_pred"):
+            as_ids = " If y_pred holds class ids, pass sparse_y_pred=True and num_classes."
         raise error(
-            f"{layout.shapes}. With channel_axis={options.channel_axis}, y_true must have shape "
-            f"{positions}, with or without a channel axis of 1"
+            f"{layout.shapes}.{as_ids} With channel_axis={options.channel_axis}, y_true must have "
+            f"shape {positions}, with or without a channel axis of 1"
             f"{f' or {channels}' if channels > 1 else ''}. Pass channel_axis=1 for channels first, "
             "or channel_axis=None if y_pred has no channel axis. The order of the arguments is "
             "y_true, y_pred." + deep_supervision_hint(layout.truth[1:-1], positions[1:])
@@ -159,6 +176,9 @@ def read_batch(
     """
     pair = read_pair(options, label_layout, y_true, y_pred, sample_weight, checks)
     batch = as_batch(options, pair, pair.prediction.shape[-1], checks)
+    review_scores(options, y_pred, batch, checks)
+    if sample_weight is not None and checks.enabled:
+        _refuse_class_weight(y_true, batch, checks)
     if normalized and not batch.from_logits:
         axis = axis_at_rank(options.channel_axis, len(pair.prediction.shape))
         # A saturated probability has lost its logarithm, and with it the gradient.
@@ -168,6 +188,24 @@ def read_batch(
         else:
             batch = batch._replace(rows_sum_to_one=checks.enabled and not batch.yes_no)
     return as_regions(batch, options, checks, decides=False) if options.regions else batch
+
+
+def review_scores(options: LabelOptions, y_pred: Any, batch: Batch, checks: Checks) -> None:
+    """In a model, holds the options to the output's activation, where that changes the result."""
+    axis = None if batch.yes_no else axis_at_rank(options.channel_axis, len(batch.prediction.shape))
+    from_logits = None if options._takes_any_scores(batch.yes_no) else batch.from_logits
+    review_reading(checks, y_pred, from_logits, axis)
+
+
+def _refuse_class_weight(y_true: Any, batch: Batch, checks: Checks) -> None:
+    """Keras makes sample weights of `class_weight` by an argmax over the last axis of `y_true`."""
+    shape: Shape = getattr(y_true, "shape", ())
+    has_rows = not (batch.yes_no or batch.has_ids) and len(shape) > 1 and shape[-1] == batch.classes
+    if len(shape) > 1 and shape[-1] != 1 and not has_rows and private.fit_has_class_weight():
+        raise checks.error(
+            "Keras's class_weight takes the last axis of y_true for one-hot classes, but here it "
+            "holds positions or labels. Leave it out, and give the loss class_weights."
+        )
 
 
 def as_batch(options: LabelOptions, pair: Pair, classes: int, checks: Checks) -> Batch:

@@ -1,16 +1,27 @@
 """Cleans the pixels of a pair of images with tensor operations, and checks their extremes."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
 from kerasx.backend import Bounds, Tensor, backend, ops
-from kerasx.base.tensors import cast, dtype_of, keep, merge_axes
-from kerasx.checks import Checks, nan_unless_finite, require_finite, require_within
+from kerasx.base.tensors import cast, dtype_of, fixed_size, keep, merge_axes
+from kerasx.checks import Checks, PassCheck, nan_unless_finite, require_finite, require_within
+from kerasx.checks.call import tally
 from kerasx.inputs.weights import Weighting
 
 # Noise and ringing may exceed each end of the range by this share. A wrong unit exceeds it by more.
 OVERSHOOT = 0.25
+# Within a range that is at least this wide, no set of images keeps to [-1, 1].
+_WIDE_RANGE = 10
+_SAMPLED_ROWS = 8
+UNIT_IMAGES = PassCheck(
+    "all images of y_true hold fractions of at most 1, but their range is said to be far wider, "
+    "which flatters them. Pass max_val=1, or value_range=(-1, 1).",
+    # One image may simply be dark.
+    lambda dark, bright: dark > 1 and not bright,
+)
 
 
 class RawImages(NamedTuple):
@@ -23,6 +34,7 @@ class RawImages(NamedTuple):
     measure: bool = False  # whether the checks need the extremes of the truth
     black: float = 0.0  # the start of the pixel range
     max_val: float | None = None  # its width, for objects that have one
+    has_default_range: bool = False
 
     @property
     def spatial_rank(self) -> int:
@@ -107,6 +119,28 @@ def check_pixels(extremes: PixelExtremes, raw: RawImages, checks: Checks) -> Non
             f"the values of an image in y_true span {{}}, but max_val is {raw.max_val:g}. Pass "
             "the width of the pixel range: max_val=255 for bytes, or value_range=(-1, 1).",
         )
+    if extremes.truth is None or raw.max_val is None:
+        return
+    if raw.has_default_range:
+        message = (
+            "y_true holds {}, but the pixel range is taken to be 0 to 1. Pass its two ends, such "
+            "as value_range=(-1, 1), or value_range=(0, 1) if only noise leaves it."
+        )
+        require_within(checks, extremes.truth, -2 * OVERSHOOT, math.inf, message)
+    if raw.max_val >= _WIDE_RANGE:
+        tally(checks, UNIT_IMAGES, functools.partial(_signs_of_unit_images, extremes.truth, raw))
+
+
+def _signs_of_unit_images(shifted: Bounds, raw: RawImages) -> tuple[Tensor, Tensor]:
+    limit = 1 + OVERSHOOT
+    # Positions that do not count are 0 in the bounds, wherever the range starts.
+    low = ops.where(shifted.low == 0, 0.0, shifted.low + raw.black)
+    is_bright = (shifted.high + raw.black > limit) | (low < -limit)
+    # Dark bytes are whole numbers. A few rows of each image show that at little cost.
+    step = max((fixed_size(raw.truth.shape[1]) or 0) // _SAMPLED_ROWS, 1)
+    rows = cast(raw.truth[:, step // 2 :: step], raw.dtype)
+    has_fractions = ops.any(merge_axes(abs(rows - ops.round(rows)) > 0, 1, len(rows.shape)), 1)
+    return ops.sum(cast(has_fractions, "float32")), is_bright
 
 
 def checked_images(

@@ -9,7 +9,15 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base.channel_axes import FIRST, ChannelAxis, axis_at_rank
-from kerasx.base.tensors import both, move_channels_last, to_tensor, with_trailing_axes
+from kerasx.base.tensors import (
+    both,
+    cast,
+    keep,
+    move_channels_last,
+    rounded_away,
+    to_tensor,
+    with_trailing_axes,
+)
 from kerasx.checks import Checks
 from kerasx.inputs.weights import UNWEIGHTED, GivenWeights, Weighting, align_weights
 
@@ -59,7 +67,7 @@ def read_pair(
     mask: Tensor | None = None,
 ) -> Pair:
     """`options` is the loss or metric. Pass a `mask` only if `padded_arguments` has run already."""
-    axis, dtype = options.channel_axis, options._sum_dtype
+    axis, dtype, checks._options = options.channel_axis, options._sum_dtype, options
     if mask is None and backend.ragged_types:
         y_true, y_pred, sample_weight, mask = padded_arguments(
             y_true, y_pred, sample_weight, axis, checks
@@ -81,6 +89,8 @@ def read_pair(
         axis = axis_at_rank(axis, len(prediction.shape))
     truth = _channels_last(truth, layout.true_axis)
     prediction = _channels_last(prediction, layout.predicted_axis)
+    if options._takes_only_errors and dtype == "float32":
+        truth, prediction = _about_truth(truth, prediction, y_true, y_pred, layout)
     if layout.lacks_batch_axis:
         if sample_weight is not None:
             sample_weight = to_tensor(sample_weight, "sample_weight", checks, dtype)[None]
@@ -99,6 +109,24 @@ def read_pair(
         prediction, sample_weight, mask, axis, checks, dtype, per_label=layout.weights_per_channel
     )
     return Pair(truth, prediction, weights)
+
+
+def _about_truth(
+    truth: Tensor, prediction: Tensor, y_true: Any, y_pred: Any, layout: Layout
+) -> tuple[Tensor, Tensor]:
+    """Shifts both by the truth, so that float32 keeps a small error between two large numbers."""
+    true_rest, rest = rounded_away(y_true), rounded_away(y_pred)
+    fits = layout.is_static and truth.shape[-1] in (1, prediction.shape[-1])
+    if not fits or (true_rest is None and rest is None):
+        return truth, prediction
+    truth, prediction = cast(truth, "float32"), cast(prediction, "float32")
+    shift = keep(ops.stop_gradient(truth), ops.isfinite(truth))
+    truth, prediction = truth - shift, prediction - shift
+    if true_rest is not None:
+        truth += _channels_last(true_rest, layout.true_axis)
+    if rest is not None:
+        prediction += _channels_last(rest, layout.predicted_axis)
+    return truth, prediction
 
 
 def recall(options: Any, work_out: Callable[..., Result], *arguments: Hashable) -> Result:

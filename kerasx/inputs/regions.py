@@ -1,5 +1,7 @@
 """Turns class ids into a yes/no channel per region, which is a named set of classes."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -7,13 +9,19 @@ import numpy as np
 from kerasx.backend import Tensor, ops
 from kerasx.base.arithmetic import sum_classes
 from kerasx.base.tensors import cast, keep
-from kerasx.checks import Checks
+from kerasx.checks import Checks, PassCheck
+from kerasx.checks.call import tally
 from kerasx.inputs.batch import Batch, Extremes, check_extremes, clean_ids, clean_truth
 
 # With a channel per region, nothing says how many classes there are. 255 is nearly always void.
 _USUAL_CLASSES = 255
 # The logit of a class that is left out of a sum. Being finite, it keeps the gradient finite.
 _LEFT_OUT = -1e30
+_OTHER_IDS = PassCheck(
+    "y_true never held the highest id that regions names, but it held a higher one, which is in no "
+    "region. Name the ids that the data uses, such as 4 in place of 3 for BraTS before 2023.",
+    in_training_only=True,
+)
 
 
 def as_regions(batch: Batch, options: Any, checks: Checks, *, decides: bool) -> Batch:
@@ -24,6 +32,9 @@ def as_regions(batch: Batch, options: Any, checks: Checks, *, decides: bool) -> 
     table = ops.constant(_membership, options.regions, classes, like=batch.truth, dtype=batch.dtype)
     truth, weighting, extremes = clean_truth(by_class)
     check_extremes(extremes, by_class, checks)
+    tally(
+        checks, _OTHER_IDS, functools.partial(_signs_of_other_ids, truth, by_class, options.regions)
+    )
     truth = ops.take(table, truth, axis=0) if by_class.has_ids else _sum_in_regions(truth, table)
     prediction, from_logits = batch.prediction, batch.from_logits
     if not options.multilabel:
@@ -39,6 +50,13 @@ def as_regions(batch: Batch, options: Any, checks: Checks, *, decides: bool) -> 
         ignored=(),
         rows_sum_to_one=False,
     )
+
+
+def _signs_of_other_ids(truth: Tensor, batch: Batch, regions: Any) -> tuple[Tensor, Tensor]:
+    highest = max(max(ids) for _, ids in regions)
+    if batch.has_ids:
+        return ops.any(truth > highest), ops.any(truth == highest)
+    return ops.any(truth[..., highest + 1 :] > 0.5), ops.any(truth[..., highest] > 0.5)
 
 
 def _class_count(batch: Batch, options: Any, checks: Checks) -> int:
@@ -78,7 +96,8 @@ def _predicted_regions(
     scores = keep(cast(batch.prediction, batch.dtype), active)
     bounds = ops.bounds(scores)
     are_checked = batch.measure and not (decides or batch.from_logits)
-    check_extremes(Extremes(bounds, probabilities=bounds if are_checked else None), batch, checks)
+    extremes = Extremes(bounds, probabilities=bounds if are_checked else None)
+    check_extremes(extremes, batch._replace(from_logits=decides or batch.from_logits), checks)
     if batch.measure and not batch.from_logits and batch.classes == table.shape[1]:
         highest = ops.bounds(sum_classes(scores)).high
         checks.require(
@@ -93,7 +112,7 @@ def _predicted_regions(
         return _sum_in_regions(scores, table)
 
     def log_total(members: Tensor) -> Tensor:
-        return ops.logsumexp(ops.where(members, scores, _LEFT_OUT), axis=-1)
+        return ops.logsumexp(ops.where(members & (scores != -math.inf), scores, _LEFT_OUT), axis=-1)
 
     rows = ops.unstack(table > 0, axis=1)
     return ops.stack([log_total(row) - log_total(~row) for row in rows], -1)

@@ -20,6 +20,6 @@ def _count_in_blocks(ids: Tensor, scores: Tensor) -> Tensor:
     parts = ids.reshape(-1, 1).long().split(step), scores.reshape(-1, classes).split(step)
     for own, rows in zip(*parts, strict=True):
         # Comparisons are slow, so signs stand in. The place decides only where the scores tie.
-        order = (rows - rows.gather(1, own)).sign_()
+        order = (rows - rows.gather(1, own)).nan_to_num_().sign_()
         ranks.append(order.add_((own - places).clamp_(0, 1)).clamp_(0, 1).sum(1))
     return torch.cat(ranks).view(ids.shape)

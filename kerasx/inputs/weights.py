@@ -18,6 +18,7 @@ from kerasx.base.tensors import (
     with_trailing_axes,
 )
 from kerasx.checks import Checks, require_finite, require_within
+from kerasx.checks.call import offer
 
 
 class GivenWeights(NamedTuple):
@@ -62,8 +63,9 @@ def _align(
     if not fits:
         raise checks.error(
             f"{role} has shape {came}, but must have one value per sample, {positions[:1]}, or "
-            f"per position, {positions}. One per channel needs multilabel=True; for classes, "
-            "there is class_weights."
+            f"per position, {positions}. Take one channel of it, or its minimum over them."
+            + offer(checks, "multilabel", "For independent labels, pass multilabel=True.")
+            + offer(checks, "class_weights", "For a weight per class, pass class_weights.")
         )
     return with_trailing_axes(x, len(prediction.shape))
 

@@ -289,6 +289,12 @@ def widen(low, high, x):
 
 
 @triton.jit
+def without_ruled_out(scores):
+    """For the extremes, in which a logit of minus infinity is no fault."""
+    return tl.where(scores == -float("inf"), 0.0, scores)
+
+
+@triton.jit
 def no_extremes(FORM: tl.constexpr):
     zero = per_entry(0.0, FORM)
     return zero, zero, zero, zero, zero, zero, zero
@@ -299,6 +305,8 @@ def with_tile(extremes, tile, by_row, FORM: tl.constexpr):
     """The running extremes after one more tile."""
     low_score, high_score, low_truth, high_truth, low_weight, high_weight, fraction = extremes
     scores, truth, valid, counts = tile
+    if FORM.from_logits:
+        scores = without_ruled_out(scores)
     if FORM.measure and not FORM.from_logits:
         low_score, high_score = widen(low_score, high_score, scores)
     else:

@@ -16,8 +16,9 @@ class KappaLoss(extend.LabelOptions, extend.Loss):
     """1 minus Cohen's weighted kappa of the batch, with probabilities in place of decisions.
 
     Classes are grades in the order of their ids, so a far miss costs more than a near one. It is 0
-    for perfect agreement and 1 for chance. The batch is pooled, so it should hold several grades:
-    with only one, no prediction is better than chance.
+    for perfect agreement and 1 for chance. The batch is pooled, and with only one grade no
+    prediction beats chance. `evaluate()` leaves such batches out, and `fit()` raises if nearly all
+    are.
 
     Examples:
         >>> round(float(kerasx.kappa_loss([0, 2], [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]])), 4)
@@ -54,6 +55,11 @@ class KappaLoss(extend.LabelOptions, extend.Loss):
         rows, positions = (-1, count), list(range(len(truth.shape) - 1))
         true_totals, predicted_totals = (
             ops.sum(x * weights, positions) for x in (truth, predicted)
+        )
+        checks.require_often(
+            ops.sum(ops.cast(true_totals > 0, "int32")) > 1,
+            "hardly any batch held two grades, and with one there is nothing to learn. Shuffle "
+            "data that is sorted by grade, or use larger batches.",
         )
         grades = ops.cumsum(ops.ones_like(true_totals))
         costs = abs(grades[:, None] - grades) ** (1 if self.weighting == "linear" else 2)

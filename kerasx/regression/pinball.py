@@ -42,6 +42,8 @@ class PinballLoss(extend.ValueOptions, extend.Loss):
         0.5, doc="`q`: one number, or one per channel.", parser=_quantiles, kw_only=False
     )
 
+    _takes_only_errors = True
+
     def terms(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks
     ) -> list[extend.Term]:

@@ -55,6 +55,9 @@ def score_case(
     checks = Checks("score_cases")
     truth = read_array(case.y_true, "y_true", checks)[None]
     prediction = read_array(case.y_pred, "y_pred", checks)[None]
+    if all(map(takes_flat_cases, metrics.values())) and np.isneginf(prediction).any():
+        # A logit may rule its class out. As a probability, it fails the metric's own check.
+        prediction = np.maximum(prediction, np.finfo("float32").min, dtype="float32")
     if not np.isfinite(prediction).all():
         raise checks.error("y_pred holds NaN or infinity.")
     columns: Columns = {}

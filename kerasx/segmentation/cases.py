@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from kerasx.backend import backend
+from kerasx.checks.passes import Pass
 from kerasx.inputs.batches import batch_count
 from kerasx.segmentation.case_scoring import Case, ClassKey, Columns, score_case, takes_flat_cases
 from kerasx.segmentation.report import Report
@@ -49,6 +50,7 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
     failures: dict[Any, str] = {}
     shapes, count = set(), 0
     in_pixels: list[Any] = []
+    whole = Pass()
     for given in _or_errors(cases):
         count += 1
         name = f"number {count}"
@@ -59,7 +61,8 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
             if case.id in scores or case.id in failures:
                 raise ValueError(f"an earlier case has the id {case.id!r} too.")
             name = case.id
-            scores[name] = score_case(case, by_column, names)
+            with whole.running():
+                scores[name] = score_case(case, by_column, names)
             in_pixels += [name] * (case.spacing is None)
             shapes.add(getattr(case.y_pred, "shape", count))
         except Exception as error:  # Each backend has exceptions of its own.
@@ -72,6 +75,7 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
         progress.update(count, finalize=False)
     progress.target = max(count, 1)
     progress.update(count, finalize=True)
+    whole.judge()
     needs_spacing = any(getattr(x, "spacing", 0) is None for x in by_column.values())
     if needs_spacing and len(in_pixels) < len(scores):
         for name in in_pixels:

@@ -41,7 +41,7 @@ def components_by_id(
     from scipy import ndimage
 
     names: Any = range(1, int(ids.max(initial=0)) + 1)
-    if len(names) > ids.size:
+    if names.stop > ids.size:
         # `find_objects` would list every id up to the highest.
         names = np.unique(ids[ids > 0])
         dense = np.searchsorted(names, ids, side="right")

@@ -10,6 +10,7 @@ from kerasx.backend import Tensor, ops
 from kerasx.base.channel_axes import axis_at_rank
 from kerasx.base.tensors import cast, is_float, to_tensor
 from kerasx.checks import ROUNDING, Checks
+from kerasx.checks.call import review_reading
 from kerasx.inputs.decisions import cutoff_for
 from kerasx.inputs.reader import channels_last
 from kerasx.segmentation.components import Array, numbered
@@ -40,8 +41,10 @@ def decided(options: Any, y_true: Any, y_pred: Any, checks: Checks) -> tuple[Any
         return y_true, _top_class(to_tensor(scores, "y_pred", checks), "y_pred", axis, checks), True
     if not (ops.is_tensor(scores) and is_float(scores)):
         return y_true, y_pred, False
+    checks._options = options
+    review_reading(checks, y_pred, options.from_logits)
     scores = cast(scores, "float32")
-    is_score = ops.isfinite(scores)
+    is_score = scores < math.inf
     if not options.from_logits:
         is_score = (scores >= -ROUNDING) & (scores <= 1 + ROUNDING)
     mask = scores > cutoff_for(options.threshold, 1, options.from_logits, checks)
@@ -51,7 +54,10 @@ def decided(options: Any, y_true: Any, y_pred: Any, checks: Checks) -> tuple[Any
 def _top_class(scores: Tensor, role: str, axis: int, checks: Checks) -> Tensor:
     scores = cast(channels_last(scores, role, axis, checks), "float32")
     ids = cast(ops.argmax(scores, axis=-1), "float32")
-    return ops.expand_dims(ops.where(ops.all(ops.isfinite(scores), -1), ids, math.nan), axis)
+    return ops.expand_dims(
+        ops.where(ops.all(scores < math.inf, -1) & ops.any(scores > -math.inf, -1), ids, math.nan),
+        axis,
+    )
 
 
 def numbered_pairs(

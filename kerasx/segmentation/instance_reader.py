@@ -22,7 +22,7 @@ from kerasx.segmentation.instance_numbering import decided
 # From here on, a dtype rounds neighbouring whole numbers to one.
 _FIRST_INEXACT = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 _RENUMBERED_VOID = -(2**24)
-_PREDICTION_REMEDY = "The background is 0. For logits, pass connectivity and from_logits=True."
+_PREDICTION_REMEDY = "The background is 0. For logits, pass connectivity=1 and from_logits=True."
 
 
 class InstanceOptions(CommonOptions):

@@ -4,11 +4,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from kerasx.backend import ops
 from kerasx.base import limits, parsers
 from kerasx.base.arithmetic import ratio
 from kerasx.base.function_forms import as_function
 from kerasx.base.options import option, register
 from kerasx.checks import Checks
+from kerasx.checks.call import tally
+from kerasx.checks.passes import PassCheck
+from kerasx.inputs.batch import FAINT_TRUTH
 from kerasx.segmentation.case_metric import CaseMetric, ClassScores
 from kerasx.segmentation.host_masks import Masks, RegionMaps, table_on_host
 from kerasx.segmentation.lesion_distances import LesionDistances
@@ -19,6 +23,10 @@ from kerasx.segmentation.surface_void import THIN
 
 # A spacing is rounded to float32, which must not lift a volume above an equal `min_volume`.
 _SLACK = 1 + 1e-6
+_SMALL_LESIONS = PassCheck(
+    "every true lesion was at most min_volume, so none was scored. Lower min_volume, which is in "
+    "the units of spacing, or give such samples an empty_score."
+)
 
 
 class LesionMetric(CaseMetric):
@@ -37,6 +45,8 @@ class LesionMetric(CaseMetric):
         parser=parsers.non_negative,
     )
 
+    _pass_checks = (FAINT_TRUTH, _SMALL_LESIONS)
+
     @property
     def _worst(self) -> float:
         """The score of a missed lesion, and of a false component."""
@@ -45,14 +55,14 @@ class LesionMetric(CaseMetric):
     def _scorer(self, lesions: Lesions, maps: RegionMaps) -> Callable[[Lesion], float]:
         raise NotImplementedError
 
-    def _rows(self, maps: RegionMaps) -> Iterator[tuple[float, int, int]]:
-        """For each class: the sum of the scores, the scored lesions and the false components."""
+    def _rows(self, maps: RegionMaps) -> Iterator[tuple[float, int, int, int]]:
+        """Per class: the sum of the scores, scored lesions, false components and all lesions."""
         least_pixels = self.min_volume * _SLACK / np.prod(maps.spacing)
         for region in maps.ids:
             true, predicted = maps.truth == region, maps.prediction == region
             box = bounding_box(true, predicted, margin=max(self.dilation, THIN) + 1)
             if not true[box].size:
-                yield 0.0, 0, 0
+                yield 0.0, 0, 0, 0
                 continue
             lesions = Lesions(true[box], predicted[box], self.dilation)
             cropped = maps._replace(void=None if maps.void is None else maps.void[box])
@@ -63,10 +73,12 @@ class LesionMetric(CaseMetric):
                 if x.size > least_pixels
             ]
             false = lesions.false_count
-            yield sum(scores) + false * self._worst, len(scores), false
+            yield sum(scores) + false * self._worst, len(scores), false, len(lesions.true)
 
     def _class_scores(self, masks: Masks, checks: Checks) -> ClassScores:
-        total, scored, false = table_on_host(self._rows, 3, masks, checks)
+        total, scored, false, true = table_on_host(self._rows, 4, masks, checks)
+        if self.empty_score is None:
+            tally(checks, _SMALL_LESIONS, lambda: (ops.any(true > scored), ops.any(scored > 0)))
         return ClassScores(ratio(total, scored + false), scored > 0, false > 0)
 
 

@@ -1,5 +1,6 @@
 """Paints a channel per region back into class ids."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ def from_regions(
             f"y_pred has shape {scores.shape}, but needs a channel for each of the {len(members)} "
             f"regions at channel_axis={axis}."
         )
-    if not np.isfinite(scores).all():
+    if not (scores < math.inf).all():
         raise checks.error("y_pred holds NaN or infinity.")
     from_logits = parsers.parse(checks.owner, "from_logits", from_logits, parsers.flag)
     if (

@@ -44,7 +44,7 @@ class CRFLoss(Loss):
     """
 
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
-        scores = unpacked(y_pred, "y_pred", checks, self._sum_dtype)
+        scores = unpacked(y_pred, "y_pred", checks, self._sum_dtype, sample_weight)
         mask, ignored = scores.real, parsers.as_tuple(self.ignore_class)
         require_tagged_tokens(y_true, scores, sample_weight, ignored, checks)
         given = align_weights(scores.emissions, sample_weight, mask, -1, checks, self._sum_dtype)

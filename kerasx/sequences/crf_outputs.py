@@ -14,6 +14,7 @@ from kerasx.backend.masks import attach_mask
 from kerasx.base.tensors import cast, dtype_of, fixed_size, keep, shape_text, to_tensor
 from kerasx.checks import Checks
 from kerasx.inputs.batch import is_class
+from kerasx.inputs.weights import align_weights, join_weights
 from kerasx.sequences.crf import Scores
 
 
@@ -25,7 +26,9 @@ def packed(emissions: Tensor, real: Tensor, table: Tensor) -> Tensor:
     return ops.concatenate([tokens, tables], 1)
 
 
-def unpacked(outputs: Any, role: str, checks: Checks, dtype: str = "float32") -> Scores:
+def unpacked(
+    outputs: Any, role: str, checks: Checks, dtype: str = "float32", sample_weight: Any = None
+) -> Scores:
     x = to_tensor(outputs, role, checks)
     width = fixed_size(x.shape[-1]) if len(x.shape) == 3 else None
     if width is None or width < 2 or (isinstance(x.shape[1], int) and x.shape[1] < width + 1):
@@ -35,8 +38,13 @@ def unpacked(outputs: Any, role: str, checks: Checks, dtype: str = "float32") ->
         )
     x, rows = cast(x, dtype), width + 1
     if checks.enabled:
+        is_foreign = ops.any(x[:, -rows:, -1] > -0.5, axis=1)
+        if sample_weight is not None:
+            given = align_weights(x[:, :-rows], sample_weight, None, -1, checks, dtype)
+            active = join_weights(given, None, x, dtype, measure=False)[0].active
+            is_foreign &= ops.any(active, axis=(1, 2))
         checks.require(
-            ~ops.any(x[:, -rows:, -1] > -0.5),
+            ~ops.any(is_foreign),
             f"{role} is not the output of a CRFHead, or has been padded or cut along its second "
             "axis. Use each batch's output as it is.",
         )

@@ -31,7 +31,7 @@ _PARTS = ("", "_precision", "_recall")
 
 
 def _decoded(metric: Any, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Tensor:
-    scores = unpacked(y_pred, "y_pred", checks)
+    scores = unpacked(y_pred, "y_pred", checks, sample_weight=sample_weight)
     # A metric may well leave out one of the head's tags, such as O.
     ignored = parsers.as_tuple(getattr(metric, "ignore_class", None))
     marks = {NO_TAG, *(x for x in ignored if not 0 <= x < scores.emissions.shape[-1])}
@@ -232,7 +232,9 @@ class BestPathScore(Metric):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{**config, "metric": keras.saving.deserialize_keras_object(config["metric"])})
+        return super().from_config(
+            {**config, "metric": keras.saving.deserialize_keras_object(config["metric"])}
+        )
 
 
 entity_f1_score = as_function(EntityF1Score)

@@ -148,3 +148,21 @@ def check_empty_batch(evaluate: Evaluate, subject: Any, example: Example) -> Non
     for value in keras.tree.flatten(evaluate(subject, *(y[:0] for y in example))):
         if to_numpy(value).any():
             raise AssertionError(f"an empty batch gives {to_numpy(value)}, not 0")
+
+
+def check_minus_infinity(evaluate: Evaluate, subject: Any, example: Example) -> None:
+    """A logit of minus infinity, at a class that is not true, counts as a very low one."""
+    y_true, y_pred = example
+    config = subject.get_config()
+    require_channel_axis(subject)
+    if "multilabel" not in config or config.get("sparse_y_pred") or config.get("label_smoothing"):
+        raise NotApplicable("it takes no logits of classes, or smooths its labels")
+    rows = y_true[..., None] == np.arange(y_pred.shape[-1]) if example.has_ids else y_true
+    if (config["regions"] and config["multilabel"]) or rows.shape != y_pred.shape:
+        raise NotApplicable("the example does not say which channels are true")
+    is_ruled_out = (rows == 0) & (np.random.default_rng(0).random(rows.shape) < 0.5)
+    variant = rebuilt(subject, from_logits=True)
+    for truth in [y_true, rows][: 1 + example.has_ids]:
+        low, infinite = (np.where(is_ruled_out, x, y_pred) for x in (-1e9, -np.inf))
+        expected = evaluate(variant, truth, low)
+        assert_same(evaluate(variant, truth, infinite), expected, "logits of minus infinity")

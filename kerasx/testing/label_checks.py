@@ -133,7 +133,7 @@ def _filled(array: NDArray[Any], counted: NDArray[np.bool_], junk: float) -> NDA
 
 
 def check_ignored_content(evaluate: Evaluate, subject: Any, example: Example) -> None:
-    """NaN changes nothing under weight 0, a mask or an ignored label."""
+    """Weight 0, a mask and an ignored label leave a position out alike, whatever it holds."""
     y_true, y_pred = example
     config = subject.get_config()
     regions = {"a sample of weight 0": np.arange(len(y_pred)) > 0}
@@ -147,8 +147,12 @@ def check_ignored_content(evaluate: Evaluate, subject: Any, example: Example) ->
         with _given(f"{name}, in a sample_weight of shape {weights.shape}"):
             expected = evaluate(subject, *example, weights)
             assert_same(evaluate(subject, *spoiled, weights), expected, name)
+            for junk in -np.inf, 1e30:
+                filled = (_filled(y, counted, junk) for y in example)
+                assert_same(evaluate(subject, *filled, weights), expected, f"{junk} at {name}")
     if len(regions) > 1:
-        expected = evaluate(subject, y_true, y_pred, mask=positions)
+        by_weight, expected = expected, evaluate(subject, y_true, y_pred, mask=positions)
+        assert_same(by_weight, expected, "weight 0 against a mask")
         assert_same(evaluate(subject, *spoiled, mask=positions), expected, "masked positions")
         has_void = example.has_ids or y_pred.shape[-1] == 1 or config.get("multilabel")
         if has_void and "ignore_class" in config:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base.tensors import to_numpy
-from kerasx.testing import invariants, label_checks
+from kerasx.testing import invariants, label_checks, remedies
 from kerasx.testing.common import (
     Names,
     NotApplicable,
@@ -24,8 +24,11 @@ from kerasx.testing.common import (
 from kerasx.testing.label_checks import Example, masked, passing_model, read_example
 
 
-def _value(loss: Any, y_true: Any, y_pred: Any, mask: Any = None) -> Tensor:
-    return loss(y_true, masked(y_pred, mask))
+def _value(
+    loss: Any, y_true: Any, y_pred: Any, sample_weight: Any = None, mask: Any = None
+) -> Tensor:
+    weights = [] if sample_weight is None else [sample_weight]
+    return loss(y_true, masked(y_pred, mask), *weights)
 
 
 def _value_and_gradient(
@@ -101,6 +104,8 @@ _CHECKS: dict[str, Any] = {
     "mixed_precision": functools.partial(label_checks.check_mixed_precision, _value),
     "gradient": _gradient,
     "large_logits": _large_logits,
+    "minus_infinity": functools.partial(invariants.check_minus_infinity, _value_and_gradient),
+    "remedies": functools.partial(remedies.check_remedies, _value),
     "label_forms": functools.partial(label_checks.check_label_forms, _value),
     "ignored_content": functools.partial(label_checks.check_ignored_content, _value_and_gradient),
     "wholly_ignored": functools.partial(invariants.check_wholly_ignored, _value),

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from kerasx.base.tensors import to_numpy
-from kerasx.testing import invariants, label_checks
+from kerasx.testing import invariants, label_checks, remedies
 from kerasx.testing.common import (
     Names,
     assert_same,
@@ -127,6 +127,8 @@ _CHECKS: dict[str, Any] = {
     "mixed_precision": functools.partial(label_checks.check_mixed_precision, _value),
     "label_forms": functools.partial(label_checks.check_label_forms, _value),
     "ignored_content": functools.partial(label_checks.check_ignored_content, _value),
+    "minus_infinity": functools.partial(invariants.check_minus_infinity, _value),
+    "remedies": functools.partial(remedies.check_remedies, _value),
     "batch_splits": _batch_splits,
     "merging": _merging,
     "reset": _reset,

@@ -8,7 +8,7 @@ import keras
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base import parsers
 from kerasx.base.channel_axes import ChannelAxis, axis_at_rank, image_channel_axis
-from kerasx.base.loss_sums import Addable, as_loss, serialized_loss, value_of
+from kerasx.base.loss_sums import Addable, Mean, as_loss, means_of, serialized_loss, value_of
 from kerasx.base.options import register
 from kerasx.base.tensors import to_tensor
 from kerasx.checks import Checks
@@ -59,12 +59,22 @@ class DeepSupervisionLoss(Addable):
 
     @backend.without_autograph
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        return value_of(self.loss, *self._at_output_size(y_true, y_pred, sample_weight))
+
+    @property
+    def _wrapped_losses(self) -> list[Any]:
+        return [self.loss]
+
+    def _means(self, y_true: Any, y_pred: Any, sample_weight: Any) -> list[Mean]:
+        return means_of(self.loss, *self._at_output_size(y_true, y_pred, sample_weight))
+
+    def _at_output_size(self, y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         checks = Checks(type(self).__name__)
         like = to_tensor(y_pred, "y_pred", checks)
         y_true = self._shrunk(y_true, "y_true", like, checks)
         if sample_weight is not None:
             sample_weight = self._shrunk(sample_weight, "sample_weight", like, checks)
-        return value_of(self.loss, y_true, y_pred, sample_weight)
+        return y_true, y_pred, sample_weight
 
     def _shrunk(self, given: Any, role: str, like: Tensor, checks: Checks) -> Any:
         if isinstance(given, backend.ragged_types):

@@ -8,18 +8,21 @@ import keras
 
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base import parsers
+from kerasx.base.arithmetic import ratio
 from kerasx.base.function_forms import as_function
-from kerasx.base.loss_sums import WeightedSumLoss, as_loss, serialized_loss, value_of
+from kerasx.base.loss_sums import WeightedSumLoss, as_loss, means_of, serialized_loss
 from kerasx.base.metric import Metric, Statistics
 from kerasx.base.options import option, register
-from kerasx.base.tensors import cast, to_tensor
+from kerasx.base.tensors import cast, keep
 from kerasx.checks import Checks
 from kerasx.training.deep_supervision import DeepSupervisionLoss
 
 
 @register
 class MeanLoss(Metric):
-    """The mean of a loss over the batches, in which each counts by its size, as in Keras's logs.
+    """The mean of a loss over all samples or positions that count, whatever the batches.
+
+    A loss that pools its batch, or has `reduction="sum"`, is averaged over the batches by size.
 
     Examples:
         >>> metric = kerasx.MeanLoss("mae")
@@ -38,22 +41,29 @@ class MeanLoss(Metric):
         sample_weight: Likewise.
     """
 
+    @property
+    def _wrapped_losses(self) -> list[Any]:
+        return [self.loss]
+
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        value = value_of(self.loss, y_true, y_pred, sample_weight)
-        samples = ops.cast(ops.shape(to_tensor(y_pred, "y_pred", checks))[0], self._sum_dtype)
+        means = means_of(self.loss, y_true, y_pred, sample_weight)
+        values = ops.stack([cast(ops.mean(x.value), self._sum_dtype) for x in means])
+        counts = ops.stack([cast(x.count, self._sum_dtype) for x in means])
         # Each replica's loss is only its share of the mean.
-        mean = cast(ops.stop_gradient(ops.mean(value)), self._sum_dtype) * backend.replica_count
-        return {"total": mean * samples, "weight": samples}
+        totals = ops.stop_gradient(keep(values, counts != 0) * counts) * backend.replica_count
+        return {"totals": totals, "counts": ops.stop_gradient(counts), "weight": ops.sum(counts)}
 
     def score(self, totals: Statistics) -> Tensor:
-        return totals["total"] / totals["weight"]
+        return ops.sum(ratio(totals["totals"], totals["counts"]))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "loss": serialized_loss(self.loss)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{**config, "loss": keras.saving.deserialize_keras_object(config["loss"])})
+        return super().from_config(
+            {**config, "loss": keras.saving.deserialize_keras_object(config["loss"])}
+        )
 
 
 mean_loss = as_function(MeanLoss)

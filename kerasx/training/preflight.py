@@ -13,18 +13,20 @@ import numpy as np
 from kerasx.backend import backend, ops
 from kerasx.base import parsers
 from kerasx.base.tensors import to_numpy
-from kerasx.checks import AmbiguousInputWarning, InvalidValuesError
+from kerasx.checks import InvalidValuesError
 from kerasx.checks.compiled import watch
-from kerasx.inputs.batches import batch_count, batches_in, in_slices, map_present
-from kerasx.training.outputs import Output, describe_outputs, paired_objects, score_alone
-from kerasx.training.pairing_checks import (
-    refuse_shared_metrics,
-    review_background,
-    review_logits,
-    review_mask,
-    review_probabilities,
-    review_range,
+from kerasx.checks.pairings import (
+    Output,
+    Pairings,
+    describe_outputs,
+    paired_objects,
+    reading_of_keras,
+    refuse_misreading,
 )
+from kerasx.checks.passes import Pass
+from kerasx.inputs.batches import batch_count, batches_in, in_slices, map_present
+from kerasx.training.output_values import advice_for, with_seen_activation
+from kerasx.training.outputs import score_alone
 
 _BATCH_SIZE = 32
 
@@ -34,9 +36,8 @@ def preflight(
 ) -> dict[str, Any]:
     """Tries a compiled model's losses and metrics on data, and explains any mistake.
 
-    It runs them eagerly, in inference mode, and changes no weight or metric. A call that would only
-    warn of being ambiguous is an error here. It also looks for what no single object can see, such
-    as an activation that does not match `from_logits`, or result keys that collide.
+    It runs them eagerly, in inference mode, and changes no weight or metric. It raises what `fit()`
+    would, and warns of what may be a mistake. If it has seen all the data, it judges it as a pass.
 
     Args:
         model: A compiled model.
@@ -66,8 +67,7 @@ def preflight(
     run = _Run(model)
     # This builds the losses and metrics, so Keras will not trace them before its first step.
     watch(model)
-    ambiguity_raises = warnings.catch_warnings(action="error", category=AmbiguousInputWarning)
-    with backend.variable_scope(model), _state_restored(model), ambiguity_raises:
+    with backend.variable_scope(model), _state_restored(model), run.running():
         model.reset_metrics()
         for batch in itertools.islice(data, limit):
             run.add(batch)
@@ -76,6 +76,8 @@ def preflight(
         if progress and count is None:
             progress.update(run.batches, finalize=True)
         results = run.results()
+    if limit is None or run.batches < limit or run.batches == count:
+        run.judge()
     for message in dict.fromkeys(run.advice()):
         warnings.warn(f"preflight: {message}", stacklevel=2)
     return results
@@ -98,10 +100,11 @@ def _state_restored(model: keras.Model) -> Iterator[None]:
             metric.built = False
 
 
-class _Run:
+class _Run(Pass):
     """Feeds batches to the model's own `compute_loss` and `compute_metrics`."""
 
     def __init__(self, model: keras.Model) -> None:
+        super().__init__()
         self.model = model
         # Keras warns about lambdas in a config, but this one is never saved.
         with warnings.catch_warnings(action="ignore"):
@@ -112,7 +115,6 @@ class _Run:
         self.logs: dict[str, Any] = {}
         self.predictions: list[Any] = []
         self.notes: list[str] = []
-        self.highest_label: dict[str, float] = {}
         self.weighted = False
 
     def add(self, batch: Any) -> None:
@@ -122,8 +124,6 @@ class _Run:
             self._evaluate(batch)
         except Exception as error:
             raise self._with_location(error, batch) from error
-        if not self.batches:
-            refuse_shared_metrics(self.model, self.outputs, self.compiled)
         self.batches += 1
         self.weighted |= batch[2] is not None
 
@@ -131,10 +131,10 @@ class _Run:
         x, y, sample_weight = batch
         self.predictions = []
         predictions = self.model(x, **_inference_arguments(self.model.call))
-        self.outputs = describe_outputs(self.model, predictions)
         self.predictions = keras.tree.flatten(predictions)
-        for output, y_pred in zip(self.outputs, self.predictions, strict=True):
-            self._review(output, output.entry_of(y), y_pred)
+        self.outputs = describe_outputs(self.model, predictions)
+        reviewed = list(map(self._reviewed, self.outputs, self.predictions))
+        self.pairings = Pairings(self.model, reviewed)
         compute_loss = self.model.compute_loss
         loss = compute_loss(x, y, predictions, sample_weight, **_inference_arguments(compute_loss))
         self.logs = self.model.compute_metrics(x, y, predictions, sample_weight)
@@ -146,30 +146,28 @@ class _Run:
                 )
             self.loss.update_state(loss * backend.replica_count, len(self.predictions[0]))
 
-    def _review(self, output: Output, y_true: Any, y_pred: Any) -> None:
-        objects = paired_objects(output, self.compiled)
+    def _reviewed(self, output: Output, y_pred: Any) -> Output:
         values = to_numpy(y_pred).astype(np.float32)
-        if not np.isfinite(values).all():
+        # A logit of minus infinity rules its class out.
+        if not (values < np.inf).all():
             raise InvalidValuesError(
                 "the prediction holds NaN or infinity. Look for such values in the inputs and the "
                 "weights, and for overflow in half precision."
             )
-        advice = [note for each in objects for note in review_logits(output, *each, values)]
-        advice += review_probabilities(objects, values)
-        advice += [note for each in objects for note in review_background(*each, values)]
-        if backend.mask_of(y_pred) is not None:
-            advice += review_mask(output, self.compiled)
-        self.notes += [f"output {output.name!r}: {note}" for note in advice]
-        if any("max_val" in options for _, options in objects):
-            labels = to_numpy(keras.tree.flatten(y_true)[0]).astype(np.float32)
-            so_far = self.highest_label.get(output.name, 0.0)
-            self.highest_label[output.name] = float(np.nanmax(np.abs(labels), initial=so_far))
+        output = with_seen_activation(output, values)
+        for subject in paired_objects(self.model, output):
+            # kerasx's own objects are held to the output when they read it.
+            if reading := reading_of_keras(subject):
+                refuse_misreading(output, reading)
+            advice = advice_for(subject, output, values)
+            self.notes += [f"output {output.name!r}: {note}" for note in advice]
+        return output
 
     def _with_location(self, error: Exception, batch: Any) -> Exception:
         places = [f"batch {self.batches}"]
         error = _unwrapped(error)
         # Keras's own losses fail on bad values with whatever the backend raises.
-        is_about_shapes = isinstance(error, TypeError | ValueError | AmbiguousInputWarning)
+        is_about_shapes = isinstance(error, TypeError | ValueError)
         if isinstance(error, InvalidValuesError) or not is_about_shapes:
             for sample in range(len(self.predictions[0]) if self.predictions else 0):
                 single = map_present(lambda x, at=sample: x[at : at + 1], batch)
@@ -192,7 +190,7 @@ class _Run:
         for output, y_pred in zip(self.outputs, self.predictions, strict=False):
             y_true, weights = output.entry_of(y), output.entry_of(sample_weight)
             try:
-                self._review(output, y_true, y_pred)
+                self._reviewed(output, y_pred)
                 score_alone(self.model, self.compiled, output, y_true, y_pred, weights)
             except Exception as failure:
                 if str(_unwrapped(failure)).strip() == str(error).strip():
@@ -201,10 +199,6 @@ class _Run:
 
     def advice(self) -> Iterator[str]:
         yield from self.notes
-        for output in self.outputs:
-            for name, options in paired_objects(output, self.compiled):
-                advice = review_range(name, options, self.highest_label.get(output.name, 0.0))
-                yield from (f"output {output.name!r}: {note}" for note in advice)
         if self.weighted and any(keras.tree.flatten(self.compiled.get("metrics"))):
             yield (
                 "the data has sample weights, but Keras does not pass them to metrics=. Use "

@@ -43,9 +43,10 @@ def test_sums_over_a_large_volume_match_float64(form):
 @pytest.mark.parametrize("positions", [64, 65, 64 * 300])
 def test_argmax_takes_the_first_of_equals(positions):
     scores = np.random.default_rng(0).integers(-2, 2, (2, positions, 21)).astype("float32")
-    scores[1, 5, 20] = -np.inf
+    scores[1, 5, 20] = scores[1, 6] = scores[1, 7, 0] = -np.inf
+    scores[1, 7, 9], scores[1, 8, 3] = np.nan, np.inf
     ids, finite = ops.top_class(tensor(scores))
-    expected = np.isfinite(scores).all(-1)
+    expected = np.isfinite(scores.max(-1))
     close(finite, expected)
     close(array(ids)[expected], scores.argmax(-1)[expected])
 

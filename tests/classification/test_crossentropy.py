@@ -196,3 +196,17 @@ def test_a_sigmoid_is_not_taken_for_a_softmax():
     scores = keras.activations.sigmoid(tensor([[2.0, 2.0]]))
     with pytest.raises(ValueError, match="a row of y_pred sums to"):
         kerasx.weighted_categorical_crossentropy([0], scores)
+
+
+@pytest.mark.parametrize("truth", [[0], [[1, 0, 0]]])
+@pytest.mark.each_backend
+def test_a_logit_of_minus_infinity_rules_its_class_out(truth):
+    loss = kerasx.WeightedCategoricalCrossentropy(from_logits=True)
+    value, gradient = value_and_gradient(loss, truth, [[2, 1, -np.inf]])
+    close(value, np.log1p(np.exp(-1)))
+    close(gradient, np.array([[-1, 1, 0]]) / (1 + np.e))
+    for hopeless in [-np.inf, 1, 2], [-np.inf] * 3, [2, np.nan, -np.inf], [2, np.inf, -np.inf]:
+        assert not np.isfinite(float(loss(truth, [hopeless])))
+    close(kerasx.f1_score(truth, [[2, 1, -np.inf]]), 1.0)
+    for hopeless in [-np.inf] * 3, [2, np.nan, -np.inf], [2, np.inf, -np.inf]:
+        assert np.isnan(float(kerasx.f1_score(truth, [hopeless])))

@@ -97,7 +97,7 @@ def test_the_state_has_a_fixed_size_and_is_exact():
         parts.update_state(IDS[half], LOGITS[half])
     for one, other in zip(whole.variables, parts.variables, strict=True):
         np.testing.assert_array_equal(array(one), array(other))
-    assert whole.variables[0].shape == (2, 3, 8192)
+    assert (2, 3, 8192) in [x.shape for x in whole.variables]
 
 
 def test_bad_input():

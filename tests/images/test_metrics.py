@@ -1,4 +1,3 @@
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -228,13 +227,6 @@ def test_an_empty_batch():
     close(kerasx.ssim(nothing, nothing), [])
     close(kerasx.PSNR()(nothing, nothing), 0)
     close(kerasx.ms_ssim_loss(nothing, nothing, filter_size=3, power_factors=[1, 1]), 0)
-
-
-def test_preflight_warns_of_images_far_below_max_val():
-    model = keras.Sequential([keras.Input((2, 2, 1)), keras.layers.Identity()])
-    model.compile(loss="mse", metrics=[kerasx.PSNR(max_val=255)])
-    with pytest.warns(UserWarning, match="PSNR expects images that span 255"):
-        kerasx.preflight(model, np.ones((1, 2, 2, 1)), np.ones((1, 2, 2, 1)))
 
 
 def test_truth_may_overshoot_a_little_but_must_be_finite():

@@ -18,7 +18,7 @@ def test_known_values():
     close(kerasx.focal_loss(*batch, multilabel=True, gamma=0), (WEIGHTS * ENTROPY).sum(1).mean())
     overlap, size = (WEIGHTS * TRUTH * SCORES).sum(0), (WEIGHTS * (TRUTH + SCORES)).sum(0)
     close(kerasx.dice_loss(*batch, multilabel=True, smooth=0), 1 - np.mean(2 * overlap / size))
-    with pytest.raises(ValueError, match="One per channel needs multilabel=True"):
+    with pytest.raises(ValueError, match="For independent labels, pass multilabel=True"):
         kerasx.f1_score(np.eye(2), SCORES, WEIGHTS)
 
 

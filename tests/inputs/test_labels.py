@@ -98,7 +98,9 @@ def test_ordinary_data_passes(y_true, y_pred, options):
 def test_a_non_finite_prediction_gives_nan(function, junk, from_logits, positions, channels):
     y_pred = np.full((1, positions, channels), 0.3)
     y_pred[0, positions // 2, -1] = junk
-    assert np.isnan(array(function(np.zeros((1, positions), int), y_pred, from_logits=from_logits)))
+    result = function(np.zeros((1, positions), int), y_pred, from_logits=from_logits)
+    takes_any_scores = from_logits or (function is kerasx.dice_score and channels > 1)
+    assert np.isnan(array(result)) != (takes_any_scores and junk == -np.inf)
 
 
 def test_check_values_off_keeps_the_shape_checks():

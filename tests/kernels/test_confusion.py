@@ -83,8 +83,10 @@ def test_checks_speak_and_a_score_that_is_not_finite_gives_nan(path):
             kerasx.f1_score([[0, 0, 0]], [[1, 2, 3]])
         with pytest.raises(ValueError, match="y_pred holds 3, but probabilities"):
             kerasx.f1_score([1], [3.0])
-        for junk in np.nan, np.inf, -np.inf:
-            assert np.isnan(array(kerasx.f1_score([1], [[1, 2, junk]], check_values=False)))
+        for row in [-np.inf, 2, np.nan], [1, 2, np.inf], [-np.inf] * 3:
+            assert np.isnan(array(kerasx.f1_score([1], [row], check_values=False)))
+        assert array(kerasx.f1_score([1], [[1, 2, -np.inf]])) == 1
+        assert array(kerasx.f1_score([0, 1], [-np.inf, 2], from_logits=True)) == 1
 
 
 def test_scores_with_the_channels_first_are_left_as_they_were():

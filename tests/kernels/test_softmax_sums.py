@@ -185,10 +185,10 @@ def test_every_check_speaks(y_true, y_pred, weights, words, path):
 
 @PATHS
 @pytest.mark.parametrize("check_values", [True, False])
-@pytest.mark.parametrize("junk", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("junk", [np.nan, np.inf])
 def test_a_logit_that_is_not_finite_gives_nan(junk, check_values, path):
     logits = np.zeros((2, 70, 3))
-    logits[1, 69, 2] = junk
+    logits[1, 69, 1:] = -np.inf, junk
     with switch.forced(path):
         loss = kerasx.DiceLoss(from_logits=True, check_values=check_values)
         assert np.isnan(array(loss(np.zeros((2, 70), int), logits)))
@@ -212,3 +212,20 @@ def test_a_second_derivative_matches_the_reference(case, path):
         expected = array(curvature(case.scores("float64"), "float64"))
     with switch.forced(path):
         agree(curvature(case.scores(), "float32"), expected)
+
+
+@PATHS
+@pytest.mark.parametrize("classes", [1, 3, 2500])
+def test_a_logit_of_minus_infinity_costs_nothing(classes, path):
+    # Of the widest rows, whole tiles are ruled out.
+    logits, truth = np.full((1, 2, classes), -np.inf), np.full((1, 2), classes - 1)
+    expected, gradient = 0.0, np.zeros_like(logits)
+    if classes > 1:
+        logits[..., -2:], expected, gradient[..., -2:] = 0, np.log(2), (0.25, -0.25)
+    kind = (
+        kerasx.WeightedCategoricalCrossentropy if classes > 1 else kerasx.WeightedBinaryCrossentropy
+    )
+    with switch.forced(path):
+        results = value_and_gradient(kind(from_logits=True), truth, logits)
+    close(results[0], expected)
+    close(results[1], gradient)

@@ -38,3 +38,15 @@ def test_kappa_loss_of_decisions_is_1_minus_kappa(seed, weighting):
         true, predicted, labels=range(4), weights=weighting, sample_weight=weights
     )
     close(kerasx.KappaLoss(weighting)(true, np.eye(4)[predicted], weights), 1 - kappa)
+
+
+@pytest.mark.each_backend
+def test_a_small_error_between_large_numbers_is_kept():
+    times = np.full((1, 2, 2, 1), 1.7e9)
+    close(kerasx.pinball_loss(times, times + 30), 15.0)
+    close(kerasx.pinball_loss([1_700_000_000], [1_700_000_030]), 15.0)
+    close(kerasx.pinball_loss([1.7e9 + 1], [[1.7e9 - 9, 1.7e9 + 31]], quantile=[0.1, 0.9]), 2.0)
+    close(kerasx.charbonnier_loss(times, times + 30), 30.0)
+    close(kerasx.fourier_loss(times, times + 30), 15.0)
+    with pytest.raises(ValueError, match="y_true holds NaN or infinity"):
+        kerasx.pinball_loss([np.inf, 0.1], [0.0, 0.0])

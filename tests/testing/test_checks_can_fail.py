@@ -114,6 +114,8 @@ INVARIANTS = {
     "copy": None,
     "empty_batch": None,
     "large_logits": None,
+    "minus_infinity": None,
+    "remedies": None,
 }
 SUBJECTS = {
     "loss": (
@@ -172,6 +174,10 @@ class CarelessLoss(kerasx.DiceLoss):
             return [kerasx.extend.Term(ops.ones(1))]
         if self.fault == "large_logits":
             return [kerasx.extend.Term(ops.mean(ops.log(ops.softmax(4 * y_pred)), (1, 2, 3)))]
+        if self.fault == "minus_infinity":
+            y_pred = y_pred + 0 * y_pred
+        if self.fault == "remedies" and np.max(y_true) == 255:
+            raise checks.error("y_true holds 255. Pass ignore_class=255.")
         if self.fault == "repeated_call":
             y_pred = ops.fori_loop(0, 1, lambda _, x: x, y_pred)
         terms = super().terms(y_true, y_pred, sample_weight, checks)

@@ -1,10 +1,8 @@
-from contextlib import nullcontext
-
 import keras
 import numpy as np
 import pytest
 import torch
-from support import BACKEND, array, close
+from support import array, close
 
 import kerasx
 
@@ -106,7 +104,7 @@ def test_a_non_finite_prediction_is_placed():
     [
         (
             lambda: one_output("softmax"),
-            "DiceLoss has from_logits=True, but the output is a softmax",
+            "DiceLoss: .* is a softmax, but from_logits is True",
         ),
         (lambda: one_output("sigmoid"), "is a sigmoid"),
         (lambda: one_output(None, keras.layers.Softmax()), "is a softmax"),
@@ -118,9 +116,12 @@ def test_a_non_finite_prediction_is_placed():
             ),
             "SparseCategorical",
         ),
+        (lambda: one_output(None, keras.layers.Lambda(keras.ops.softmax)), "is a softmax"),
         (
-            lambda: one_output("softmax", loss=kerasx.dice_loss, metrics=[kerasx.Recall(**LOGITS)]),
-            "Recall",
+            lambda: one_output(
+                None, keras.layers.Lambda(lambda x: keras.ops.softmax(x, 1)), loss=kerasx.dice_loss
+            ),
+            "is a softmax over axis -2",
         ),
     ],
 )
@@ -130,7 +131,7 @@ def test_probabilities_taken_for_logits(make, words):
 
 
 def test_objects_that_disagree_on_logits():
-    with pytest.raises(ValueError, match="but Recall on the same output has from_logits=False"):
+    with pytest.raises(ValueError, match="Recall: from_logits is False, but DiceLoss on the same"):
         kerasx.preflight(one_output(metrics=[kerasx.Recall(multilabel=True)]), X, np.eye(3)[IDS])
 
 
@@ -150,21 +151,15 @@ def test_keys_that_collide_across_outputs():
         kerasx.preflight(two_outputs(metrics=metrics), X, {"organs": IDS, "vessels": IDS})
 
 
-class WithRange(keras.losses.MeanSquaredError):
-    def get_config(self):
-        return {**super().get_config(), "max_val": 255}
-
-
 def test_warnings(recwarn):
     with pytest.warns(UserWarning, match="weighted_metrics="):
         kerasx.preflight(one_output(metrics=[kerasx.DiceScore()]), X, IDS, np.ones(64))
     with pytest.warns(UserWarning, match="looks like a sigmoid"):
-        kerasx.preflight(one_output("sigmoid", keras.layers.Identity()), X, IDS)
+        kerasx.preflight(one_output(None, keras.layers.Lambda(keras.ops.sigmoid)), X, IDS)
     with pytest.warns(UserWarning, match="does not sum to 1"):
-        kerasx.preflight(one_output(None, keras.layers.Softmax(1), loss=kerasx.DiceLoss()), X, IDS)
-    with pytest.warns(UserWarning, match="span 255, but they reach only 1"):
-        kerasx.preflight(one_output(loss=WithRange()), X, np.eye(3)[IDS])
-    kerasx.preflight(one_output(loss=WithRange()), X, np.eye(3)[IDS] * 200)
+        kerasx.preflight(one_output("sigmoid", loss=kerasx.DiceLoss()), X, IDS)
+    argmax = kerasx.Recall(**LOGITS)
+    kerasx.preflight(one_output("softmax", loss=kerasx.dice_loss, metrics=[argmax]), X, IDS)
     kerasx.preflight(one_output(weighted_metrics=[kerasx.DiceScore()]), X, IDS, np.ones(64))
     assert not [warning for warning in recwarn if "preflight" in str(warning.message)]
 
@@ -209,28 +204,8 @@ def test_keys_that_keras_s_numbering_would_overwrite():
     assert len(model.evaluate(X, IDS, verbose=0, return_dict=True)) == 5
 
 
-@pytest.mark.slow
-def test_a_function_among_the_weighted_metrics_names_its_class():
-    for run in (
-        kerasx.preflight,
-        lambda model, *data: model.evaluate(*data[:2], sample_weight=data[2], verbose=0),
-    ):
-        with pytest.raises(Exception, match=r"dice_score: Keras cannot.*Pass DiceScore\(\)"):
-            run(one_output(weighted_metrics=[kerasx.dice_score]), X, IDS, np.ones(len(X)))
-
-
 def test_background_in_a_score_per_sample():
     with pytest.warns(UserWarning, match=r"counts class 0.*target_class_ids"):
         kerasx.preflight(one_output(metrics=[kerasx.DiceScore(per_sample=True)]), X, IDS)
     chosen = kerasx.DiceScore(per_sample=True, target_class_ids=[1, 2])
     kerasx.preflight(one_output(metrics=[chosen]), X, IDS)
-
-
-@pytest.mark.parametrize("loss", ["sparse_categorical_crossentropy", kerasx.focal_loss])
-def test_a_mask_that_training_metrics_would_not_get(loss):
-    layers = [keras.layers.Embedding(3, 3, mask_zero=True), keras.layers.Dense(3, "softmax")]
-    model = keras.Sequential([keras.Input((4,), dtype="int32"), *layers])
-    model.compile("sgd", loss, metrics=[kerasx.Recall()])
-    is_lost = BACKEND == "jax" and isinstance(loss, str)
-    with pytest.warns(UserWarning, match="on JAX Recall will not") if is_lost else nullcontext():
-        kerasx.preflight(model, IDS, IDS)

@@ -29,9 +29,8 @@ def supports(batch: Batch, request: CountRequest) -> bool:
 def run(batch: Batch, request: CountRequest) -> tuple[Tensor, Extremes]:
     scores, classes = ops.stop_gradient(batch.prediction), batch.classes
     ids = IdExtremes(ops.bounds(batch.truth), None) if batch.measure else None
-    cells = scores.max(-1, keepdim=True).indices.add_(
-        batch.truth.clamp(0, classes - 1), alpha=classes
-    )
+    top, cells = scores.max(-1, keepdim=True)
+    cells.add_(batch.truth.clamp(0, classes - 1), alpha=classes)
     # On so few numbers, NumPy starts an operation in a fifth of torch's time.
     table = np.bincount(cells.numpy().ravel(), minlength=classes**2).reshape(1, classes, classes)
     if not request.table:
@@ -39,4 +38,4 @@ def run(batch: Batch, request: CountRequest) -> tuple[Tensor, Extremes]:
         fp = predicted - tp
         table = np.array([tp, fp, support - tp, cells.numel() - support - fp])
     counts = torch.from_numpy(table.astype("int32"))
-    return counts, Extremes(ops.bounds(scores), true_ids=ids)
+    return counts, Extremes(ops.bounds(top), true_ids=ids)

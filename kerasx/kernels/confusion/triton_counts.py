@@ -27,7 +27,9 @@ from kerasx.kernels.triton_labels import (
     read_tile,
     store_extremes,
     weights_of,
+    widen,
     with_tile,
+    without_ruled_out,
 )
 
 
@@ -92,11 +94,15 @@ def _decide(source, sample, rows, by_row, extremes, FORM: tl.constexpr):
     for start in range(0, FORM.classes, FORM.columns):
         classes = start + tl.arange(0, FORM.columns)
         tile = read_tile(source, sample, rows, classes, by_row, FORM)
-        extremes = with_tile(extremes, tile, by_row, FORM)
+        allowed = without_ruled_out(tile[0]), tile[1], tile[2], tile[3]
+        extremes = with_tile(extremes, allowed, by_row, FORM)
         best_score, predicted = _best_so_far(best_score, predicted, tile[0], start, classes, FORM)
         if not FORM.has_ids:
             best_truth, true = _best_so_far(best_truth, true, tile[1], start, classes, FORM)
             true_total += tl.sum(tile[1], 1)
+    low_score, high_score, low_truth, high_truth, low_weight, high_weight, fraction = extremes
+    _, high_score = widen(low_score, high_score, best_score[:, None] + per_entry(0.0, FORM))
+    extremes = low_score, high_score, low_truth, high_truth, low_weight, high_weight, fraction
     return true, predicted, best_truth, true_total, extremes
 
 

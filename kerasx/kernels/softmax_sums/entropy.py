@@ -2,6 +2,7 @@
 
 from kerasx.backend import Tensor, ops
 from kerasx.base.arithmetic import constant, power, sum_classes, sum_positions
+from kerasx.base.tensors import keep
 from kerasx.inputs.batch import Labels, count_valid
 from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY, Entropy, Sums
 
@@ -16,6 +17,11 @@ def log_probabilities(labels: Labels) -> Tensor:
     if labels.from_logits:
         return ops.log_softmax(labels.prediction, axis=-1)
     return floored_log(labels.prediction)
+
+
+def _where_true(log_probability: Tensor, truth: Tensor, labels: Labels) -> Tensor:
+    """A logit of minus infinity costs nothing where the truth is 0, but their product is NaN."""
+    return keep(log_probability, truth != 0) if labels.from_logits else log_probability
 
 
 def _focal(log_probability: Tensor, gamma: float) -> Tensor:
@@ -37,7 +43,9 @@ def categorical(labels: Labels, log_probability: Tensor, smoothing: float = 0.0)
     if labels.has_ids:
         entropy = -log_probability
     else:
-        entropy = -ops.sum(labels.truth * log_probability, axis=-1)
+        entropy = -ops.sum(
+            labels.truth * _where_true(log_probability, labels.truth, labels), axis=-1
+        )
     if smoothing == 0:
         return entropy
     if not labels.has_ids:
@@ -55,17 +63,20 @@ def categorical_focal(
     labels: Labels, log_probability: Tensor, class_weights: Tensor, gamma: float
 ) -> Tensor:
     """Each position's focal loss, times its class weight."""
-    losses = _focal(log_probability, gamma)
     if labels.has_ids:
-        return losses * true_class_weight(labels, class_weights)
+        return _focal(log_probability, gamma) * true_class_weight(labels, class_weights)
+    losses = _focal(_where_true(log_probability, labels.truth, labels), gamma)
     return sum_classes(labels.truth * losses, class_weights[None])
 
 
-def binary_terms(labels: Labels, gamma: float = 0.0) -> tuple[Tensor, Tensor]:
+def binary_terms(labels: Labels, truth: Tensor, gamma: float = 0.0) -> tuple[Tensor, Tensor]:
     """(samples, positions, channels): the loss if the answer is no, and if it is yes."""
     scores = labels.prediction
     if labels.from_logits:
-        log_no, log_yes = ops.log_sigmoid(-scores), ops.log_sigmoid(scores)
+        log_no, log_yes = (
+            ops.log_sigmoid(-scores),
+            _where_true(ops.log_sigmoid(scores), truth, labels),
+        )
     else:
         log_no, log_yes = floored_log(1 - scores), floored_log(scores)
     return _focal(log_no, gamma), _focal(log_yes, gamma)
@@ -81,13 +92,13 @@ def entropy_by_position(
     if not labels.yes_no:
         losses = categorical(labels, log_probability, options.smoothing)[..., None]
         return losses, None if weights is None else true_class_weight(labels, weights)[..., None]
-    if_no, if_yes = binary_terms(labels)
     truth = labels.truth
     if weights is not None:
         of_no = constant(options.no_weights, weights)
         weights = of_no + truth * (weights - of_no)
     if options.smoothing:
         truth = truth * (1 - options.smoothing) + options.smoothing / 2
+    if_no, if_yes = binary_terms(labels, truth)
     return (1 - truth) * if_no + truth * if_yes, weights
 
 

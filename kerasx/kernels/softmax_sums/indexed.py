@@ -9,8 +9,15 @@ from typing import Any
 
 from kerasx.backend import BACKEND, Tensor, backend, ops, per_backend
 from kerasx.base.arithmetic import only_channel, sum_classes, sum_positions
-from kerasx.base.tensors import cast, dtype_of, flatten_positions, merge_axes, with_position_axes
-from kerasx.inputs.batch import Batch, Extremes, Labels, clean_batch, dense_truth
+from kerasx.base.tensors import (
+    cast,
+    dtype_of,
+    flatten_positions,
+    keep,
+    merge_axes,
+    with_position_axes,
+)
+from kerasx.inputs.batch import Batch, Extremes, Labels, clean_batch, is_class
 from kerasx.kernels.dispatch import allows_fast_forms
 from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY, Sums, SumsRequest
 from kerasx.kernels.softmax_sums.entropy import floored_log, log_probabilities, with_entropy
@@ -52,7 +59,7 @@ def true_log_probability(labels: Labels) -> Tensor:
     """The log-probability of each position's class id, for losses that need more than its sum."""
     if is_fastest(labels.prediction) and allows_fast_forms():
         return against_ids(labels, False)[2]
-    return ops.sum(dense_truth(labels) * log_probabilities(labels), axis=-1)
+    return ops.sum(keep(log_probabilities(labels), is_class(labels.truth, labels.classes)), axis=-1)
 
 
 def _against_rows(labels: Labels, log_probability: Tensor | None) -> Any:
@@ -154,9 +161,6 @@ def _dot_classes(values: Tensor, by_class: Tensor) -> Tensor:
 def _logits_forward(logits: Tensor, ids: Tensor, weights: Tensor) -> Any:
     shift = ops.stop_gradient(ops.highest(logits))
     exponentials = ops.exp(logits - shift[..., None])
-    if backend.is_fused():
-        # It is 0, or NaN for a logit that is not finite, which then shows in every result.
-        exponentials = exponentials + ops.stop_gradient(logits - logits)
     total = sum_classes(exponentials)
     shifted = _at_ids(logits, ids) - shift
     probability, log_probability = ops.exp(shifted) / total, shifted - ops.log(total)

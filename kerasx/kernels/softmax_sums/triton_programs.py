@@ -50,7 +50,8 @@ def _statistics(tile, classes, class_weights, FORM: tl.constexpr, WANTED: tl.con
     is_class = classes < FORM.classes
     if FORM.from_logits:
         scores = tl.where(is_class[None, :], scores, -float("inf"))
-        top = tl.max(scores, 1)
+        # A tile may hold nothing but minus infinity.
+        top = tl.maximum(tl.max(scores, 1), -3e38)
         total = tl.sum(tl.exp(scores - top[:, None]), 1)
     else:
         top, total = per_row(0.0, FORM), tl.sum(scores, 1)
@@ -108,7 +109,8 @@ def _yes_no(tile, classes, class_weights, FORM: tl.constexpr, WANTED: tl.constex
         of_no = tl.load(class_weights + FORM.classes + classes, mask=is_class, other=0.0)[None, :]
         factor *= of_no + truth * (of_yes - of_no)
     target = truth * (1 - WANTED.smoothing) + WANTED.smoothing / 2
-    return probability, -(target * log_yes + (1 - target) * log_no), target, factor
+    if_yes = tl.where(target == 0, 0.0, target * log_yes)
+    return probability, -(if_yes + (1 - target) * log_no), target, factor
 
 
 @triton.jit

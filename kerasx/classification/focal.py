@@ -4,17 +4,15 @@ from typing import Any
 
 from kerasx.backend import Tensor, ops
 from kerasx.base import parsers
-from kerasx.base.arithmetic import constant
 from kerasx.base.function_forms import as_function
+from kerasx.base.loss import Term
 from kerasx.base.options import in_place_of, option, register
-from kerasx.classwise.position_loss import (
-    PositionLoss,
-    channel_weights,
-    log_probability_for,
-    positive_weight_option,
-)
-from kerasx.inputs.batch import Labels
-from kerasx.kernels.softmax_sums import entropy
+from kerasx.checks import Checks
+from kerasx.classification.crossentropy import crossentropy_term
+from kerasx.classwise.loss import checked_sums
+from kerasx.classwise.position_loss import PositionLoss, channel_weights, positive_weight_option
+from kerasx.inputs.labels import read_batch
+from kerasx.kernels.softmax_sums import Entropy, SumsRequest
 
 
 @register
@@ -45,18 +43,17 @@ class FocalLoss(PositionLoss):
         return -ops.sum(weights * ops.log(probabilities), axis=-1)
 
     @in_place_of("formula")
-    def _weighted_losses(self, labels: Labels) -> Tensor:
-        """This form takes exact logarithms of logits, and avoids one-hot rows."""
-        of_yes, of_no = channel_weights(self, labels.classes, labels.yes_no)
-        weights = constant(of_yes, labels.prediction)
-        if not labels.yes_no:
-            log_probability = log_probability_for(labels)
-            return entropy.categorical_focal(labels, log_probability, weights, self.gamma)[
-                ..., None
-            ]
-        if_no, if_yes = entropy.binary_terms(labels, labels.truth, self.gamma)
-        if_no = if_no * constant(of_no, weights)
-        return (1 - labels.truth) * if_no + labels.truth * weights * if_yes
+    def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
+        """The kernel takes exact logarithms of logits, and avoids one-hot rows."""
+        batch = read_batch(self, y_true, y_pred, sample_weight, checks, normalized=True)
+        entropy = Entropy(gamma=self.gamma)
+        if self.class_weights is not None or self.positive_weight is not None:
+            entropy = Entropy(0.0, *channel_weights(self, batch.classes, batch.yes_no), self.gamma)
+        sums = checked_sums(batch, SumsRequest(overlap=False, entropy=entropy), checks)
+        if batch.yes_no and batch.classes > 1:
+            mean_of_channels: Tensor = sums.entropy
+            sums = sums._replace(entropy=mean_of_channels * batch.classes)
+        return [crossentropy_term(batch, sums, "positions")]
 
 
 focal_loss = as_function(FocalLoss)

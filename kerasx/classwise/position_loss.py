@@ -1,6 +1,5 @@
 """The base of losses that score each position alone, and the class weights that they take."""
 
-import dataclasses
 import functools
 import itertools
 from typing import Any
@@ -102,10 +101,8 @@ class PositionLoss(LabelOptions, Loss):
         losses = self._weighted_losses(labels)
         if labels.valid is not None and labels.valid.shape[-1] > 1:
             # Ignored entries drop out of the sum, and the position still counts once.
-            valid = ops.any(labels.valid, -1, keepdims=True)
-            by_position = ops.highest(labels.weights)[..., None]
-            losses = keep(losses, labels.valid) * ratio(labels.weights, by_position)
-            labels = dataclasses.replace(labels, valid=valid, weights=by_position)
+            entries, labels = labels, entropy.whole_positions(labels)
+            losses = keep(losses, entries.valid) * ratio(entries.weights, labels.weights)
         if losses.shape[-1] > 1:
             losses = ops.sum(losses, axis=-1, keepdims=True)
         sums = entropy.position_sums(labels)._replace(entropy=entropy.sum_entries(losses, labels))

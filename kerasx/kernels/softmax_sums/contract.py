@@ -19,6 +19,10 @@ class Entropy(NamedTuple):
     smoothing: float = 0.0
     class_weights: tuple[float, ...] | None = None  # per channel; for a yes/no one, of a yes
     no_weights: tuple[float, ...] | None = None  # of a no, if yes/no channels have class weights
+    # The focal loss's exponent, which goes with neither smoothing nor overlap sums. Each class's
+    # term then has its own class weight, so there is no `entropy_weight`. In `weight` and `valid`,
+    # a position counts once if any of its entries is valid, with the highest of their weights.
+    gamma: float | None = None
 
 
 class SumsRequest(NamedTuple):

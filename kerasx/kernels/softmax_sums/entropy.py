@@ -1,5 +1,7 @@
 """Cross-entropy and its focal form per position, and the sums that follow from it."""
 
+import dataclasses
+
 from kerasx.backend import Tensor, ops
 from kerasx.base.arithmetic import constant, power, sum_classes, sum_positions
 from kerasx.base.tensors import keep
@@ -59,16 +61,6 @@ def categorical(labels: Labels, log_probability: Tensor, smoothing: float = 0.0)
     return (1 - smoothing) * entropy + smoothing * uniform
 
 
-def categorical_focal(
-    labels: Labels, log_probability: Tensor, class_weights: Tensor, gamma: float
-) -> Tensor:
-    """Each position's focal loss, times its class weight."""
-    if labels.has_ids:
-        return _focal(log_probability, gamma) * true_class_weight(labels, class_weights)
-    losses = _focal(_where_true(log_probability, labels.truth, labels), gamma)
-    return sum_classes(labels.truth * losses, class_weights[None])
-
-
 def binary_terms(labels: Labels, truth: Tensor, gamma: float = 0.0) -> tuple[Tensor, Tensor]:
     """(samples, positions, channels): the loss if the answer is no, and if it is yes."""
     scores = labels.prediction
@@ -82,10 +74,33 @@ def binary_terms(labels: Labels, truth: Tensor, gamma: float = 0.0) -> tuple[Ten
     return _focal(log_no, gamma), _focal(log_yes, gamma)
 
 
+def _focal_by_position(
+    labels: Labels, log_probability: Tensor | None, options: Entropy, gamma: float
+) -> Tensor:
+    """Each class's term has its own class weight."""
+    truth, weights = labels.truth, None
+    if options.class_weights is not None:
+        weights = constant(options.class_weights, labels.prediction)
+    if labels.yes_no:
+        if_no, if_yes = binary_terms(labels, truth, gamma)
+        if weights is not None:
+            if_no, if_yes = if_no * constant(options.no_weights, weights), if_yes * weights
+        return (1 - truth) * if_no + truth * if_yes
+    if labels.has_ids:
+        losses = _focal(log_probability, gamma)
+        losses = losses if weights is None else losses * true_class_weight(labels, weights)
+    else:
+        terms = truth * _focal(_where_true(log_probability, truth, labels), gamma)
+        losses = sum_classes(terms, None if weights is None else weights[None])
+    return losses[..., None]
+
+
 def entropy_by_position(
     labels: Labels, log_probability: Tensor | None, options: Entropy
 ) -> tuple[Tensor, Tensor | None]:
     """The cross-entropy and its class weight, each (samples, positions, 1 or yes/no channels)."""
+    if options.gamma is not None:
+        return _focal_by_position(labels, log_probability, options, options.gamma), None
     weights = None
     if options.class_weights is not None:
         weights = constant(options.class_weights, labels.prediction)
@@ -109,6 +124,14 @@ def sum_entries(values: Tensor, labels: Labels) -> Tensor:
     return ops.mean(sum_positions(values, labels.weights), axis=-1)
 
 
+def whole_positions(labels: Labels) -> Labels:
+    """A position is valid if any of its entries is, and has the highest of their weights."""
+    if labels.valid is None or labels.valid.shape[-1] == 1:
+        return labels
+    valid, weights = ops.any(labels.valid, -1, keepdims=True), ops.highest(labels.weights)
+    return dataclasses.replace(labels, valid=valid, weights=weights[..., None])
+
+
 def position_sums(labels: Labels) -> Sums:
     """The sums that depend on the masks and weights alone."""
     weight = None if labels.weights is None else sum_positions(labels.weights)
@@ -127,4 +150,6 @@ def with_entropy(
         losses, weights = entropy_by_position(labels, log_probability, options)
         entropy = sum_entries(losses if weights is None else losses * weights, labels)
         entropy_weight = None if weights is None else sum_entries(weights, labels)
+        if options.gamma is not None:
+            labels = whole_positions(labels)
     return Sums(*by_class, entropy, entropy_weight, *position_sums(labels)[-2:])

@@ -7,19 +7,24 @@ import torch
 from kerasx.backend import Tensor, backend, ops
 from kerasx.backend.torch import recomputed_gradients
 from kerasx.base.arithmetic import sum_classes
-from kerasx.inputs.batch import Batch, Extremes, IdExtremes
+from kerasx.inputs.batch import Batch, Extremes, IdExtremes, clean_batch
 from kerasx.kernels.softmax_sums import reference
 from kerasx.kernels.softmax_sums.contract import Entropy, Sums, SumsRequest
+from kerasx.kernels.softmax_sums.entropy import with_entropy
+from kerasx.kernels.softmax_sums.indexed import true_log_probability
 from kerasx.kernels.softmax_sums.torch_indexed import gradient_against_ids, true_probabilities
 
 
 def supports(batch: Batch, request: SumsRequest) -> bool:
+    if backend.is_fused():
+        is_focal = request.entropy is not None and request.entropy.gamma is not None
+        return is_focal and batch.has_ids
     truth, scores, (mask, by_position, by_sample) = batch.truth, batch.prediction, batch.weights
     return (
         mask is None
         and by_position is None
         and by_sample is None
-        and not (batch.ignored or backend.is_fused())
+        and not batch.ignored
         and batch.has_ids
         and truth.dtype in (torch.int32, torch.int64)
         and scores.dtype == getattr(torch, batch.dtype)
@@ -29,6 +34,11 @@ def supports(batch: Batch, request: SumsRequest) -> bool:
 
 
 def run(batch: Batch, request: SumsRequest) -> tuple[Sums, Extremes]:
+    if backend.is_fused():
+        # From the reference's one-hot rows, the compiler would take a focal power for every class.
+        labels, extremes = clean_batch(batch)
+        log = true_log_probability(labels)
+        return with_entropy((None, None, None), labels, log, request.entropy), extremes
     sums = Sums(*_SumsOfIds.apply(batch.prediction, batch, request))
     bounds = ops.bounds(batch.prediction)
     if not batch.measure:

@@ -20,7 +20,8 @@ from kerasx.kernels.triton_guard import attempt, launch
 
 def supports(batch: Batch, request: SumsRequest) -> bool:
     learns_truth = batch.truth.requires_grad and torch.is_grad_enabled()
-    return triton_labels.takes(batch) and not learns_truth
+    is_focal = request.entropy is not None and request.entropy.gamma is not None
+    return triton_labels.takes(batch) and not (learns_truth or is_focal)
 
 
 def run(batch: Batch, request: SumsRequest) -> tuple[Sums, Extremes]:

@@ -48,9 +48,13 @@ test-flower: .venv-flower/installed
 	$(FLOWER)/pytest -q -p no:cacheprovider tests/flower
 
 # The tests' tolerances are for float32, so matrix products must not round to TensorFloat-32.
+# PRECISION=default leaves that to the card, as users do.
+test-gpu: PRECISION ?= highest
+test-gpu: EXACT = NVIDIA_TF32_OVERRIDE=0 JAX_DEFAULT_MATMUL_PRECISION=highest
 test-gpu: $(GPU_INSTALL)
+	$(if $(filter highest default,$(PRECISION)),,$(error PRECISION must be highest or default))
 	@for backend in $(GPU_BACKENDS); do \
-		KERAS_BACKEND=$$backend NVIDIA_TF32_OVERRIDE=0 JAX_DEFAULT_MATMUL_PRECISION=highest \
+		KERAS_BACKEND=$$backend $(if $(filter highest,$(PRECISION)),$(EXACT)) \
 		KERASX_TEST_GPU=$(if $(REHEARSE),,1) $(GPU_PYTHON) -m pytest -q -p no:cacheprovider \
 		$(if $(REHEARSE),-m "not large") $(ARGS) || failed=1; \
 	done; exit $${failed:-0}

@@ -52,6 +52,8 @@ class Jax(Backend):
         result = jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
         if not any(map(self.is_traced, inputs)):
             return jnp.asarray(run(*inputs))
+        if not private.in_symbolic_scope():
+            _require_cpu_device()
         constants = map(jax.lax.stop_gradient, inputs)
         return jax.pure_callback(run, result, *constants, vmap_method="sequential")
 
@@ -121,6 +123,9 @@ class Jax(Backend):
     def bounds(self, x: Tensor) -> Bounds:
         return Bounds(*_bounds(jax.lax.stop_gradient(x)))
 
+    def exact_matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
     def top_class(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         ids, finite = _top_class(jax.lax.stop_gradient(scores))
         return ids, finite
@@ -164,6 +169,19 @@ def platform() -> str:
     """The kind of the default device, such as "cpu". A traced array does not know its device."""
     device = jax.config.jax_default_device or jax.default_backend()
     return str(getattr(device, "platform", device))
+
+
+def _require_cpu_device() -> None:
+    """A callback needs one, and would miss it only once the step runs, deep inside XLA."""
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError as error:
+        platforms = jax.config.jax_platforms
+        raise RuntimeError(
+            f"A kerasx loss or metric in this step runs NumPy code on the host, but JAX_PLATFORMS="
+            f"{platforms} leaves JAX no CPU for it. Set JAX_PLATFORMS={platforms},cpu, which keeps "
+            "all other work where it is."
+        ) from error
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

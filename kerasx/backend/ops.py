@@ -14,6 +14,7 @@ bounds = backend.bounds
 constant = backend.constant
 count_ids = backend.count_ids
 cpu_barrier = backend.cpu_barrier
+exact_matmul = backend.exact_matmul
 gather_rows = backend.gather_rows
 gather_slots = backend.gather_slots
 highest = backend.highest

@@ -259,6 +259,15 @@ def jax_open_traces() -> list[Any]:
     return traces
 
 
+def jax_is_exporting() -> bool:
+    """Whether an exporter traces the caller. JAX itself says so only later, when it lowers.
+
+    If it goes: on a GPU, half-precision attention exports only if a size is dynamic.
+    """
+    exporters = ("jax._src.export.", "jax.experimental.jax2tf.", "jax2onnx.")
+    return any(frame.f_globals.get("__name__", "").startswith(exporters) for frame in _callers())
+
+
 def jax_trace_of(tracer: Any) -> Any:
     """If it goes: `AttributeError`."""
     return tracer._trace

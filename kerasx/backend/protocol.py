@@ -235,6 +235,13 @@ class Backend(Protocol):
         """`result`, or NaN if the tensor with these `bounds` holds anything that is not finite."""
         return result + keras.ops.cast(keras.ops.where(bounds.finite, 0.0, math.nan), result.dtype)
 
+    def exact_matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        """`left @ right` for floats of one dtype, with all their digits, in the gradient too.
+
+        TensorFloat-32, a TPU and torch's autocast would round the factors to 11 or 8 bits.
+        """
+        return keras.ops.matmul(left, right)
+
     def highest(self, x: Tensor) -> Tensor:
         """The maximum along the last axis. Keras's may refuse the empty batch of a replica."""
         return keras.ops.amax(x, -1)

@@ -174,6 +174,12 @@ class TensorFlow(Backend):
             high = tf.where(tf.reduce_any(tf.math.is_nan(x)), tf.constant(math.nan, x.dtype), high)
         return Bounds(low, high)
 
+    def exact_matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        if left.dtype != tf.float32 or self.on_cpu():
+            return tf.matmul(left, right)
+        # TensorFlow sets the precision only for the whole process, but never rounds float64.
+        return tf.cast(tf.matmul(tf.cast(left, tf.float64), tf.cast(right, tf.float64)), tf.float32)
+
     def highest(self, x: Tensor) -> Tensor:
         return tf.reduce_max(x, -1)
 

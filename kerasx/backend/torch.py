@@ -176,8 +176,7 @@ class Torch(Backend):
     def sums_by_matmul(self, x: Tensor) -> bool:
         if self.is_fused() or not (x.is_cpu and self.on_cpu(x)):
             return False
-        exact = torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")
-        return exact and not torch.is_autocast_enabled("cpu")
+        return not (_rounds_products("cpu") or is_autocast(x))
 
     def can_raise(self, x: Tensor) -> bool:
         return not (x.is_meta or self.needs_plain_operations())
@@ -281,6 +280,16 @@ class Torch(Backend):
         result = result.add(bounds.high, alpha=0)
         return result if bounds.low is bounds.high else result.add(bounds.low, alpha=0)
 
+    def exact_matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        if left.is_mps:
+            # Apple's GPUs have no float64, and round only under autocast.
+            with torch.autocast("mps", enabled=False):
+                return left @ right
+        if is_autocast(left) or _rounds_products(left.device.type):
+            # Neither setting touches float64. Turning one off here would not reach the gradient.
+            return (left.double() @ right.double()).to(left.dtype)
+        return left @ right
+
     def highest(self, x: Tensor) -> Tensor:
         return x.amax(-1)
 
@@ -372,6 +381,18 @@ class Torch(Backend):
 
 
 backend = Torch()
+
+
+def is_autocast(x: Tensor) -> bool:
+    """Whether `torch.autocast` is on for the device of `x`."""
+    return not x.is_meta and bool(torch.is_autocast_enabled(x.device.type))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _rounds_products(device_type: str) -> bool:
+    """Whether torch is allowed TensorFloat-32 or bfloat16 for a product of float32 matrices."""
+    library = torch.backends.cuda if device_type == "cuda" else torch.backends.mkldnn
+    return library.matmul.fp32_precision not in ("none", "ieee")
 
 
 def _whole(x: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ class SupervisedContrastiveLoss(extend.ValueOptions, extend.Loss):
     ) -> list[extend.Term]:
         pairs = read_pairs(self, y_true, y_pred, sample_weight, checks)
         x = unit_length(pairs.embeddings)
-        logits = ops.matmul(x, ops.transpose(x)) / self.temperature
+        logits = ops.exact_matmul(x, ops.transpose(x)) / self.temperature
         is_positive = ops.cast(pairs.positives, x.dtype)
         is_left_out = ops.cast(~(pairs.positives | pairs.negatives), x.dtype)
         totals = ops.logsumexp(logits + _LEFT_OUT * is_left_out, axis=1, keepdims=True)

@@ -144,7 +144,7 @@ def _squared_distances(x: Any, pairs: Pairs) -> tuple[Any, Any]:
         ops.concatenate([x, squares, ones], 1),
         ops.concatenate([-2 * x, ones, squares], 1),
     )
-    return ops.matmul(left, ops.transpose(right)), squares
+    return ops.exact_matmul(left, ops.transpose(right)), squares
 
 
 def _count_up_to(ascending: Any, limits: Any, *, inclusive: bool = True) -> Any:

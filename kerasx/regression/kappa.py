@@ -63,7 +63,7 @@ class KappaLoss(extend.LabelOptions, extend.Loss):
         )
         grades = ops.cumsum(ops.ones_like(true_totals))
         costs = abs(grades[:, None] - grades) ** (1 if self.weighting == "linear" else 2)
-        by_grade = ops.matmul(ops.reshape(truth * weights, rows), costs)
+        by_grade = ops.exact_matmul(ops.reshape(truth * weights, rows), costs)
         observed = ops.sum(by_grade * ops.reshape(predicted, rows))
         total = ops.sum(true_totals)
         by_chance = extend.ratio(ops.sum(true_totals[:, None] * costs * predicted_totals), total)

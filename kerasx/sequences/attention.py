@@ -144,7 +144,9 @@ class Attention(WeightOptions):
 
     def _project(self, dense: keras.layers.EinsumDense, x: Tensor, role: str) -> Tensor:
         self._build_projection(dense, x.shape, role)
-        return ops.transpose(dense(cast(x, self.compute_dtype)), _HEADS_FIRST)
+        # Under torch's autocast, the product has another dtype than the layer and its cache.
+        projected = cast(dense(cast(x, self.compute_dtype)), self.compute_dtype)
+        return ops.transpose(projected, _HEADS_FIRST)
 
     def _keys_and_values(
         self,

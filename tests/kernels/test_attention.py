@@ -164,3 +164,94 @@ def test_a_huge_bias_on_a_whole_row_does_not_inflate_the_gradient():
     # Each query's probabilities sum to 1, however its logits are rounded.
     for path in "cpu", "gpu":
         agree(gradient_of_values(path).sum(2), np.full((3, 4, 8), 7.0))
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    for name in "_FEW_SCORES", "_GPU_SCORES":
+        monkeypatch.setattr(blocks, name, 0)
+    monkeypatch.setattr(blocks, "_BLOCK", 3)
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("path", ["reference", "cpu", "gpu"])
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_autocast_only_rounds(case, path, small_blocks):
+    with switch.forced(path), torch.autocast(tensor(0.0).device.type, torch.float16):
+        actual = case.evaluate("float32")
+    for ours, expected in zip(actual, expected_of(case), strict=True):
+        agree(ours, expected, TOLERANCE["float16"])
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("path", ["reference", "cpu", "gpu"])
+def test_autocast_takes_logits_and_biases_beyond_float16(path):
+    x = tensor(np.eye(4)[None, None])
+    with switch.forced(path), torch.autocast(x.device.type, torch.float16):
+        agree(attend(Operands(x * 300, x * 300, x, bias=x * 0 - 1e5)), array(x))
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("path", ["cpu", "gpu"])
+def test_blocks_drop_the_same_scores_for_the_gradient(path, small_blocks, monkeypatch):
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+
+    def with_another_kernel_for_training(queries, keys, values, mask, *others, **options):
+        torch.rand(100 * mask.requires_grad, device=mask.device)
+        return sdpa(queries, keys, values, mask, *others, **options)
+
+    monkeypatch.setattr(
+        torch.nn.functional, "scaled_dot_product_attention", with_another_kernel_for_training
+    )
+    case = Case(by_offset=True)
+    operands = case.operands(case.inputs("float32").requires_grad_())
+    # With these values, the result is the probabilities that were kept.
+    values = tensor(np.tile(np.eye(7), (3, 4, 1, 1))).requires_grad_()
+    with switch.forced(path):
+        kept = attend(operands._replace(values=values, seed=tensor([1, 2]), dropout=0.5))
+        (gradient,) = torch.autograd.grad(kept.sum(), values)
+    assert 0.3 < (array(kept) == 0).mean() < 0.7
+    agree(gradient[..., 0], array(kept).sum(2))
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("in_blocks", [False, True])
+def test_a_bias_trains_alone(in_blocks, monkeypatch, request):
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+
+    def as_on_cuda(*inputs, **options):
+        assert any(x.requires_grad for x in inputs[:3]) or not inputs[3].requires_grad
+        return sdpa(*inputs, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", as_on_cuda)
+    if in_blocks:
+        request.getfixturevalue("small_blocks")
+
+    def gradient(dtype):
+        operands = CASES["bias"].operands(CASES["bias"].inputs(dtype))
+        bias = operands.by_offset.requires_grad_()
+        return torch.autograd.grad(attend(operands).square().sum(), bias)[0]
+
+    with in_float64():
+        expected = gradient("float64")
+    with switch.forced("gpu"):
+        agree(gradient("float32"), expected)
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_segment_without_a_key_hides_no_whole_row_from_the_kernel(dtype, monkeypatch):
+    highest, sdpa = [], torch.nn.functional.scaled_dot_product_attention
+
+    def spy(*inputs, **options):
+        highest.append(array(inputs[3]).max(-1))
+        return sdpa(*inputs, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    x = Case().inputs(dtype).requires_grad_()
+    ids = tensor(np.tile([0, 0, 0, 1, 1, 2, 2], (3, 1)))
+    with switch.forced("gpu"):
+        mixed = attend(Case().operands(x)._replace(query_segments=ids, key_segments=ids % 2))
+    agree(np.array(highest), np.zeros((1, 3, 1, 7)))
+    assert not mixed[:, :, 5:].any()
+    assert torch.autograd.grad(mixed.sum(), x)[0].isfinite().all()

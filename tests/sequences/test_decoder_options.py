@@ -183,7 +183,7 @@ def test_gradients_of_skipping_equal_those_of_the_formula(window, segments, path
 def test_hidden_blocks_are_skipped(options, most, monkeypatch):
     lengths, attend = [], blocks._attend_directly
     monkeypatch.setattr(
-        blocks, "_attend_directly", lambda x: lengths.append(x.keys.shape[2]) or attend(x)
+        blocks, "_attend_directly", lambda x, **_: lengths.append(x.keys.shape[2]) or attend(x)
     )
     segments = None if options else np.arange(64)[None] // 4
     kerasx.SelfAttention(1, 2, **options)(np.ones((1, 64, 2)), segment_ids=segments)

@@ -8,6 +8,7 @@ import numpy as np
 from kerasx.backend import Tensor, backend, ops, per_backend
 from kerasx.base.tensors import cast, dtype_of, keep, merge_axes
 from kerasx.kernels.attention import reference
+from kerasx.kernels.attention.autocast import autocast_once
 from kerasx.kernels.attention.biases import joint_bias, offsets_as_bias
 from kerasx.kernels.attention.contract import Operands
 from kerasx.kernels.attention.spans import key_spans
@@ -30,6 +31,7 @@ def supports(operands: Operands) -> bool:
 
 
 @backend.compiled
+@autocast_once
 def run(operands: Operands) -> Tensor:
     queries, keys = ops.shape(operands.queries)[2], ops.shape(operands.keys)[2]
     few, on_cpu = _FEW_SCORES, backend.on_cpu(operands.queries)
@@ -76,10 +78,10 @@ def map_blocks(
     return np.stack([functions[x.get("choice", 0)]({**x, **shared}) for x in slices])
 
 
-def _attend_directly(operands: Operands) -> Tensor:
+def _attend_directly(operands: Operands, *, may_fuse: bool = True) -> Tensor:
     operands = offsets_as_bias(operands)
     bias, sees = joint_bias(operands)
-    mixed = attend_with_bias(operands, bias)
+    mixed = attend_with_bias(operands, bias) if may_fuse else None
     if mixed is None:
         mixed = reference.mix(reference.probabilities(operands, bias), operands)
     return keep(mixed, sees)
@@ -128,7 +130,9 @@ def _attend_in_blocks(operands: Operands, size: Tensor) -> Tensor:
             sizes = ops.shape(parts["queries"])[2] + ops.shape(parts["keys"])[2]
             window = ops.arange(sizes - 1, dtype="int32") + parts.pop("first_offset") + first_key
             parts["by_offset"] = ops.take(parts["by_offset"], window, axis=1)
-        return _attend_directly(Operands(**parts, dropout=operands.dropout))
+        # Each fused kernel drops other scores, and the gradient's call may get another kernel.
+        block = Operands(**parts, dropout=operands.dropout)
+        return _attend_directly(block, may_fuse=block.seed is None)
 
     functions = [functools.partial(attend_block, length) for length in lengths]
     mixed = map_blocks(functions, blocks, shared, dtype_of(operands.values))

@@ -2,6 +2,7 @@
 
 from kerasx.backend import Tensor, ops
 from kerasx.base.tensors import cast, dtype_of, keep
+from kerasx.kernels.attention.autocast import autocast_once
 from kerasx.kernels.attention.biases import joint_bias
 from kerasx.kernels.attention.contract import Operands
 
@@ -10,6 +11,7 @@ def run(operands: Operands) -> Tensor:
     return attend_with_scores(operands)[0]
 
 
+@autocast_once
 def attend_with_scores(operands: Operands) -> tuple[Tensor, Tensor]:
     """The mixed values, and the probabilities before dropout."""
     bias, sees = joint_bias(operands)

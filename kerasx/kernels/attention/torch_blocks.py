@@ -7,11 +7,14 @@ import torch
 
 from kerasx.backend import Tensor, backend
 from kerasx.kernels.attention.contract import Operands
+from kerasx.kernels.attention.torch_autocast import without_autocast
 from kerasx.kernels.attention.torch_sdpa import scaled_dot_product
 
 
 def attend_with_bias(operands: Operands, bias: Tensor | None) -> Tensor | None:
     queries = operands.queries
+    if operands.seed is not None and queries.device.type not in ("cuda", "cpu", "meta"):
+        return None  # The fused dropout of other devices would not follow the seed.
     if backend.on_cpu(queries):
         # There, torch would fall back to a formula that is slower than the reference.
         if operands.seed is not None or (bias is not None and bias.requires_grad):
@@ -22,8 +25,7 @@ def attend_with_bias(operands: Operands, bias: Tensor | None) -> Tensor | None:
     elif bias is not None:
         # A GPU's kernels take the bias in the queries' dtype. Subtracting each row's highest value
         # changes no softmax, keeps the digits that matter, and leaves no row wholly hidden.
-        if any(x is not None for x in (operands.real_keys, operands.allowed, operands.bias)):
-            bias = bias - bias.detach().amax(-1, keepdim=True)
+        bias = bias - bias.detach().amax(-1, keepdim=True)
         # They also need it aligned in memory, which a slice of diagonals is not.
         bias = bias.to(queries.dtype).expand(*bias.shape[:-1], operands.keys.shape[2]).contiguous()
     return scaled_dot_product(operands, bias)
@@ -55,10 +57,10 @@ def map_blocks(
         nested = torch.is_grad_enabled()
         totals = {at: torch.zeros_like(x) for at, x in enumerate(inputs) if x.requires_grad}
         for index in range(len(upstream)):
-            with torch.enable_grad():
+            with torch.enable_grad(), without_autocast(upstream):
                 output, parts = run(inputs, index)
-            wanted = [parts[at] for at in totals]
-            found = torch.autograd.grad(output, wanted, upstream[index], create_graph=nested)
+                wanted = [parts[at] for at in totals]
+                found = torch.autograd.grad(output, wanted, upstream[index], create_graph=nested)
             for (at, total), gradient in zip(totals.items(), found, strict=True):
                 (total[index] if at < len(blocks) else total).add_(gradient)
         return tuple(map(totals.get, range(len(inputs))))

@@ -10,6 +10,7 @@ from kerasx.backend import Tensor, backend
 from kerasx.backend.torch import recomputed_gradients, seed_number
 from kerasx.base.tensors import keep
 from kerasx.kernels.attention import reference
+from kerasx.kernels.attention.autocast import autocast_once
 from kerasx.kernels.attention.biases import offsets_as_bias
 from kerasx.kernels.attention.contract import Operands
 from kerasx.kernels.attention.padding import padding_as_feature, sees_a_key, with_equal_widths
@@ -35,6 +36,7 @@ def _bias_is_a_view(operands: Operands) -> bool:
     return operands.queries.is_cpu and not learns and all(x is None for x in masks)
 
 
+@autocast_once
 def run(operands: Operands) -> Tensor:
     if not operands.is_structured:
         return _with_bias_by_offset(offsets_as_bias(operands))
@@ -70,6 +72,10 @@ def scaled_dot_product(operands: Operands, mask: Tensor | None) -> Tensor:
     ):
         # The other fused kernel has no grouped heads.
         keys, values = (x.repeat_interleave(group, 1) for x in (keys, values))
+    if mask is not None and mask.requires_grad and not queries.requires_grad:
+        # For the mask alone, CUDA's kernel saves too little, and its gradient reads a null pointer:
+        # https://github.com/pytorch/pytorch/issues/148476
+        queries = queries.detach().requires_grad_()
     with _seeded(operands.seed, queries.device):
         mixed = torch.nn.functional.scaled_dot_product_attention(
             queries,

@@ -43,13 +43,32 @@ def attempt(module: str, action: Callable[[], Any], caught: type[Exception] = La
         return None
 
 
-def launch(kernel: Any, grid: tuple[int, ...], like: Tensor, *arguments: Any) -> None:
+def launch(
+    kernel: Any, grid: tuple[int, ...], like: Tensor, *arguments: Any, warps: int = 4
+) -> None:
     """Triton launches on the current device, which need not be that of the tensors."""
+
+    def start() -> None:
+        # Whether products and sums are fused by default depends on Triton's version.
+        kernel[grid](*arguments, num_warps=warps, enable_fp_fusion=True)
+
     with torch.cuda.device(like.device) if like.is_cuda else contextlib.nullcontext():
         try:
-            kernel[grid](*arguments)
+            _despite_warnings(start)
         except Exception as error:
             raise LaunchError(repr(error)) from error
+
+
+def _despite_warnings(action: Callable[[], Any]) -> Any:
+    """A filter may make an error of a warning inside Triton, which may wrap it in its own.
+
+    Only a second try is silenced, since the filters are shared by all threads.
+    """
+    with contextlib.suppress(Exception):
+        return action()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return action()
 
 
 def is_readable(*tensors: Tensor | None) -> bool:
@@ -79,7 +98,7 @@ def proven_module(name: str, reference: Callable[..., Any], device: torch.device
     """
 
     def prove() -> Any:
-        module = import_module(name)
+        module = _despite_warnings(lambda: import_module(name))
         # The trial must not take part in whatever the caller does, such as checkpointing.
         with (
             torch.inference_mode(False),

@@ -2,6 +2,7 @@
 
 A program takes `steps` tiles of one sample, each of `rows` positions by `columns` classes. It
 stores partial sums, which torch adds up: atomics would give another rounding on every run.
+Samples that are short beside a tile are laid end to end, and so share their programs.
 """
 
 import dataclasses
@@ -11,14 +12,23 @@ import torch
 import triton
 import triton.language as tl
 
-from kerasx.backend import Bounds, Tensor, backend
+from kerasx.backend import Bounds, Tensor
 from kerasx.base.arithmetic import constant
 from kerasx.inputs.batch import ID_ROUNDING, Batch, Extremes, IdExtremes
 from kerasx.inputs.weights import GivenWeights
 from kerasx.kernels.triton_guard import is_readable, trial_values
+from kerasx.kernels.triton_sizes import (
+    Layout,
+    hidden,
+    layout_of,
+    revealed,
+    revealed_strides,
+)
 
-# Values in a tile. With four warps, each thread keeps eight of them for each running sum.
+# Values in a tile.
 TILE = 1024
+# For programs with many running sums: a thread then keeps only four registers for each.
+SUMMING_WARPS = 8
 _SCORE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _TRUTH_DTYPES = (
     *_SCORE_DTYPES,
@@ -35,6 +45,7 @@ _MOST_CLASSES = 1 << 22
 _ROUNDING = tl.constexpr(ID_ROUNDING)
 # Places in the tuple from `source_of`. Each tensor is followed by its strides.
 _SCORES, _TRUTH, POSITIONS = tl.constexpr(0), tl.constexpr(2), tl.constexpr(8)
+_SAMPLES = tl.constexpr(9)
 # A program stores the highest of each of these. "low" ones are negated first.
 _EXTREMES = (
     *("low_score", "high_score", "low_truth", "high_truth", "low_weight", "high_weight"),
@@ -60,6 +71,11 @@ class Form:
     has_weights: bool  # by position or by sample; either way, a weight of 0 hides what lies there
     weighs_sums: bool
     measure: bool
+    is_short: bool  # whether a tile spans several samples
+    scores: Layout
+    truth: Layout
+    mask: Layout
+    weights: Layout
 
 
 def takes(batch: Batch) -> bool:
@@ -81,56 +97,60 @@ def _flat(x: Tensor) -> Tensor:
     return x.reshape(x.shape[0], -1, x.shape[-1])
 
 
-def source_of(batch: Batch, *, weighs_samples: bool = False) -> tuple[tuple[Any, ...], Form]:
-    """The kernel's argument for `batch`: each tensor with its strides, then the positions."""
+def source_of(
+    batch: Batch, *, weighs_samples: bool = False, joins_samples: bool = True
+) -> tuple[tuple[Any, ...], Form]:
+    """The argument for `opened`: each tensor with its strides, then positions and samples."""
     scores, truth = _flat(batch.prediction), _flat(batch.truth)
+    samples, positions, classes = scores.shape
+    columns = min(1 << (classes - 1).bit_length(), TILE)
+    rows = TILE // columns
+    is_short = joins_samples and rows > 1 and positions <= max(rows // 4, 1)
+    if is_short:
+        scores, truth = (x if x.stride(2) == 1 else x.contiguous() for x in (scores, truth))
     mask, by_position, by_sample = batch.weights
-    # Triton wants a pointer even where the kernel reads none.
-    masks = weights = scores, (0, 0)
-    if mask is not None:
-        masks = (flat := _flat(mask)), flat.stride()[:2]
-    if by_position is not None:
-        weights = (flat := _flat(by_position)), flat.stride()[:2]
-    elif by_sample is not None:
-        weights = by_sample, (by_sample.stride(0), 0)
-    positions = scores.shape[1]
-    form = _form(
-        batch.classes,
-        min(triton.next_power_of_2(positions), TILE),
+    weights = None if by_position is None else _flat(by_position)
+    if by_sample is not None:
+        # Two positions, so that `layout_of` sees their stride of 0.
+        weights = by_sample.as_strided((samples, 2, 1), (by_sample.stride(0), 0, 0))
+    layout = layout_of(scores, (2,) if is_short else (1, 2))
+    source, layouts = [scores, hidden(*scores.stride())], [layout]
+    for x in truth, None if mask is None else _flat(mask), weights:
+        # Triton wants a pointer even where the kernel reads none.
+        source += source[:2] if x is None else (x, hidden(*x.stride()))
+        layouts.append(Layout() if x is None else layout_of(x, layout.aligned_axes))
+    form = Form(
+        classes,
+        rows,
+        columns,
         batch.has_ids,
         batch.yes_no,
         batch.from_logits,
-        batch.ignored,
+        tuple(map(float, batch.ignored)),
+        bool(batch.ignored) and not (batch.has_ids or batch.yes_no),
         mask is not None,
-        by_position is not None or by_sample is not None,
+        weights is not None,
         by_position is not None or (weighs_samples and by_sample is not None),
         batch.measure,
+        is_short,
+        *layouts,
     )
-    return (scores, scores.stride(), truth, truth.stride(), *masks, *weights, positions), form
+    return (*source, *hidden(positions, samples)), form
 
 
-@backend.memoized
-def _form(
-    classes: int,
-    most_rows: int,
-    has_ids: bool,
-    yes_no: bool,
-    from_logits: bool,
-    ignored: tuple[int, ...],
-    *flags: bool,
-) -> Form:
-    columns = min(triton.next_power_of_2(classes), TILE)
-    rows, void_rows = min(TILE // columns, most_rows), bool(ignored) and not (has_ids or yes_no)
-    ids = tuple(map(float, ignored))
-    return Form(classes, rows, columns, has_ids, yes_no, from_logits, ids, void_rows, *flags)
+def tiling(scores: Tensor, form: Form) -> tuple[int, int]:
+    """How many samples there are, if short ones count as one, and how many tiles each has."""
+    samples, positions, _ = scores.shape
+    if form.is_short:
+        samples, positions = 1, samples * positions
+    return samples, -(-positions // form.rows)
 
 
-def split(positions: int, form: Form) -> tuple[int, int]:
+def split(tiles: int, form: Form) -> tuple[int, int]:
     """How many programs a sample gets, and how many tiles each of them takes."""
-    tiles = triton.cdiv(positions, form.rows)
     # Enough that a program's partial sums are small beside what it reads.
     steps = min(tiles, max(16, 64 // form.rows))
-    return triton.cdiv(tiles, steps), steps
+    return -(-tiles // steps), steps
 
 
 def empty_extremes(programs: int, like: Tensor) -> Tensor:
@@ -189,12 +209,53 @@ def place(blocks):
 
 
 @triton.jit
-def offsets(strides, sample, rows, classes):
+def opened(source, FORM: tl.constexpr):
+    """`source` with its true strides and sizes. Every program starts with this."""
+    # Triton 3.6 passes only a named constant to a function, unless it is a number.
+    scores: tl.constexpr = FORM.scores
+    truth: tl.constexpr = FORM.truth
+    mask: tl.constexpr = FORM.mask
+    weights: tl.constexpr = FORM.weights
+    multiple: tl.constexpr = scores.multiple if scores.dense_axis == 1 else 1
     return (
-        sample * strides[0]
-        + rows[:, None] * strides[1]
-        + classes.to(tl.int64)[None, :] * strides[2]
+        source[0],
+        revealed_strides(source[1], scores),
+        source[2],
+        revealed_strides(source[3], truth),
+        source[4],
+        revealed_strides(source[5], mask),
+        source[6],
+        revealed_strides(source[7], weights),
+        revealed(source[POSITIONS], multiple),
+        revealed(source[_SAMPLES]),
     )
+
+
+@triton.jit
+def locate(source, group, index, FORM: tl.constexpr):
+    """The sample and the positions of a tile. If samples are short, each row has its own."""
+    rows = index * FORM.rows + tl.arange(0, FORM.rows)
+    if FORM.is_short:
+        # Rows after the last sample become positions beyond its end.
+        sample = tl.minimum(rows // source[POSITIONS], source[_SAMPLES] - 1)
+        rows -= sample * source[POSITIONS]
+    else:
+        sample = group
+    return sample, rows
+
+
+@triton.jit
+def by_sample(sample, FORM: tl.constexpr):
+    """`sample`, to be broadcast against a tile."""
+    if FORM.is_short:
+        sample = sample[:, None]
+    return sample
+
+
+@triton.jit
+def offsets(strides, sample, rows, classes):
+    starts = sample * strides[0] + rows * strides[1]
+    return starts[:, None] + classes.to(tl.int64)[None, :] * strides[2]
 
 
 @triton.jit
@@ -219,7 +280,7 @@ def _load_truth(source, sample, rows, classes, FORM: tl.constexpr):
 @triton.jit
 def read_rows(source, sample, rows, FORM: tl.constexpr):
     """Per position: whether it is valid, its weight, and its class id as it came."""
-    _, _, truth, truth_strides, mask, mask_strides, weights, weight_strides, positions = source
+    _, _, truth, truth_strides, mask, mask_strides, weights, weight_strides, positions, _ = source
     inside = rows < positions
     valid, weight = inside, per_row(1.0, FORM)
     given = per_row(0.0, FORM)

@@ -33,8 +33,8 @@ class AbsentGPU:
         return 0
 
 
-def compile_only(program, grid, like, *arguments):
-    compiled = program.warmup(*arguments, grid=grid)
+def compile_only(program, grid, like, *arguments, warps=4):
+    compiled = program.warmup(*arguments, grid=grid, num_warps=warps, enable_fp_fusion=True)
     for x in arguments:
         if (
             isinstance(x, tuple)
@@ -70,6 +70,12 @@ def main():
         sums, _ = triton_sums.run(batch, softmax_sums.SumsRequest(case.classes < 10_000, entropy))
         sums.entropy.sum().backward()
         triton_counts.run(batch, confusion.CountRequest(0.5, table=case.classes == 6))
+
+    for case in CASES[0], CASES[7], CASES[10]:
+        weights = (1.0,) * case.classes
+        focal = softmax_sums.Entropy(0.0, weights, weights, 2.0 if case.form == "ids" else 0.5)
+        batch = case.batch(case.scores().requires_grad_(), normalized=True)
+        triton_sums.run(batch, softmax_sums.SumsRequest(False, focal))[0].entropy.sum().backward()
 
     for dtype, size, weights, scales in (
         (torch.float32, 11, None, 1),

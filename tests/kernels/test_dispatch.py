@@ -1,5 +1,7 @@
 """The switch, and what happens when Triton is missing, broken or wrong."""
 
+import warnings
+
 import pytest
 from kernel_support import first_choice
 from label_cases import Case
@@ -85,6 +87,30 @@ def test_a_kernel_that_disagrees_is_dropped(triton_sums, monkeypatch):
     assert_one_warning_and_the_right_result("not close")
 
 
+class Warns:
+    """Triton's compiler wraps whatever is raised inside it in an error of its own."""
+
+    def __init__(self, program):
+        self.program = program
+
+    def __getitem__(self, grid):
+        try:
+            warnings.warn("a default will change", FutureWarning, stacklevel=1)
+        except Warning as error:
+            raise RuntimeError("cannot compile") from error
+        return self.program[grid]
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("step", ["forward", "backward"])
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_a_warning_inside_triton_turns_no_kernel_off(step, triton_sums, monkeypatch):
+    programs = triton_sums.triton_programs
+    monkeypatch.setattr(programs, step, Warns(getattr(programs, step)))
+    loss_and_gradient()
+    assert first_choice(softmax_sums, CASE.batch(CASE.scores()), SumsRequest()) == "triton_sums"
+
+
 @ONLY_TORCH
 @pytest.mark.usefixtures("triton_sums")
 def test_checkpointing_works_on_first_use_and_later():
@@ -129,10 +155,14 @@ def test_every_triton_program_compiles(architecture, tmp_path):
         "KERAS_TORCH_DEVICE": "cpu",
     }
     printed = run_python(code, architecture, PYTHONPATH=f"{ROOT}:{ROOT / 'tests'}", **variables)
-    names, _, stack_bytes = zip(*map(str.split, printed.splitlines()), strict=True)
+    names, registers, stack_bytes = zip(*map(str.split, printed.splitlines()), strict=True)
     assert set(names) == {
         *(f"softmax_sums.{x}" for x in ("whole_rows", "forward", "mean_slopes", "backward")),
         *("confusion._count", "ssim.forward", "ssim.backward"),
     }
     # A program that needs much of a stack has run out of registers, and would be slow.
     assert max(map(int, stack_bytes)) <= 64
+    forward = [at for at, name in enumerate(names) if name == "softmax_sums.forward"]
+    assert max(int(registers[at]) for at in forward) <= 128
+    # The first two cases are an image and a volume.
+    assert [stack_bytes[at] for at in forward[:2]] == ["0", "0"]

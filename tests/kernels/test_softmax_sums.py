@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from kernel_support import (
     GRADIENT_TOLERANCE,
@@ -37,6 +37,8 @@ def request_for(case, kind):
         "all": SumsRequest(True, weighted),
         "overlap": SumsRequest(),
         "entropy": SumsRequest(False, Entropy()),
+        "focal": SumsRequest(False, Entropy(gamma=2.0)),
+        "weighted focal": SumsRequest(False, weighted._replace(smoothing=0.0, gamma=0.5)),
     }[kind]
 
 
@@ -98,6 +100,54 @@ def test_only_a_part_is_asked_for(case, kind, path):
 
 
 @ONLY_TORCH
+@pytest.mark.parametrize("case", CASES[1:], ids=str)
+def test_the_focal_loss_in_triton(case):
+    compare(case, request_for(case, "weighted focal"), "gpu")
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("kind", ["all", "focal"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("ids", 5, (8, 6), void=True, mask=True, weights="position", channels_first=True),
+        Case("rows", 32, (9,), from_logits=False),
+        Case("labels", 7, (40,), void=True, weights="sample"),
+        Case("ids", 200, (), void=True),
+        Case("rows", 100, (2,), void=True, channels_first=True),
+    ],
+    ids=str,
+)
+def test_aligned_strides_and_samples_that_share_a_tile(case, kind):
+    compare(case, request_for(case, kind), "gpu")
+
+
+@PATHS
+@pytest.mark.parametrize("gamma", [0.0, 0.5, 2.0])
+def test_the_focal_loss_of_sure_and_ruled_out_classes(gamma, path):
+    logits = np.array([[0, 1, -np.inf], [200, 0, 0], [0, 200, 0]], "float32")
+    exact = torch.tensor(logits[0, :2], dtype=torch.float64, requires_grad=True)
+    log = exact.log_softmax(0)[0]
+    first = -((1 - log.exp()) ** gamma) * log
+    first.backward()
+    with switch.forced(path):
+        loss = kerasx.FocalLoss(gamma=gamma, from_logits=True, reduction="sum")
+        value, gradient = value_and_gradient(loss, [0, 0, 0], logits)
+        sure = kerasx.focal_loss([1.0], [12.0], gamma=gamma, from_logits=True)
+    close(value, first.item() + 200)
+    close(gradient, [[*exact.grad.tolist(), 0], [0, 0, 0], [-1, 1, 0]])
+    close(sure, np.log1p(np.exp(-12)) / (1 + np.exp(12)) ** gamma, atol=0)
+
+
+@ONLY_TORCH
+def test_void_labels_among_very_many_leave_the_focal_loss_to_torch():
+    case = Case("labels", 1030, (2,), void=True)
+    with switch.forced("gpu"):
+        chosen = first_choice(softmax_sums, case.batch(case.scores()), request_for(case, "focal"))
+    assert chosen == "indexed"
+
+
+@ONLY_TORCH
 @pytest.mark.parametrize("asked", [(True, Entropy()), (True, None), (False, Entropy())], ids=str)
 @pytest.mark.parametrize(
     "case",
@@ -117,8 +167,13 @@ def test_plain_ids_take_the_fewest_calls(case, asked):
 
 @ONLY_TORCH
 @pytest.mark.slow
-@given(cases(), st.sampled_from(["all", "overlap", "entropy"]), st.sampled_from(["cpu", "gpu"]))
+@given(
+    cases(),
+    st.sampled_from(["all", "overlap", "entropy", "weighted focal"]),
+    st.sampled_from(["cpu", "gpu"]),
+)
 def test_any_combination_of_options(case, kind, path):
+    assume(not ("focal" in kind and case.form == "labels" and case.void and case.classes > 1024))
     compare(case, request_for(case, kind), path)
 
 

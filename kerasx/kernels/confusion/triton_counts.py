@@ -19,7 +19,9 @@ from kerasx.kernels.triton_guard import launch
 from kerasx.kernels.triton_labels import (
     POSITIONS,
     class_ids,
+    locate,
     no_extremes,
+    opened,
     per_entry,
     per_row,
     place,
@@ -42,23 +44,26 @@ def run(batch: Batch, request: CountRequest) -> tuple[Tensor, Extremes]:
     weighted = request.is_weighted(batch)
     if request.pooled and batch.prediction.ndim == 2:
         batch = batch.as_one_sample()
-    source, form = triton_labels.source_of(batch, weighs_samples=request.pooled)
+    stores_ids = not batch.yes_no and (request.table or batch.classes > triton_labels.TILE)
+    source, form = triton_labels.source_of(
+        batch, weighs_samples=request.pooled, joins_samples=request.pooled or stores_ids
+    )
     scores = source[0]
     samples, positions, classes = scores.shape
-    blocks, steps = triton_labels.split(positions, form)
+    groups, tiles = triton_labels.tiling(scores, form)
+    blocks, steps = triton_labels.split(tiles, form)
     chunks = triton.cdiv(classes, form.columns)
-    stores_ids = not batch.yes_no and (request.table or chunks > 1)
     dtype = torch.float32 if weighted else torch.int32
     if stores_ids:
         # Each position's weight, or whether it counts, goes beside its two ids.
-        ids = scores.new_empty((2, samples, positions), dtype=torch.int32).unbind()
+        ids = tuple(scores.new_empty((samples, positions), dtype=torch.int32) for _ in range(2))
         out = scores.new_empty((samples, positions, 1), dtype=dtype)
     else:
-        ids, out = (scores, scores), scores.new_empty((samples, blocks, 4, classes), dtype=dtype)
-    grid = samples * blocks, chunks if batch.yes_no else 1
+        ids, out = (scores, scores), scores.new_empty((groups, blocks, 4, classes), dtype=dtype)
+    grid = groups * blocks, chunks if batch.yes_no else 1
     partial = triton_labels.empty_extremes(grid[0] * grid[1], scores)
-    tensors = out, ids, partial
-    launch(_count, grid, scores, source, *tensors, request.cutoff, blocks, steps, form, stores_ids)
+    arguments = source, out, ids, partial, request.cutoff, blocks, steps, form, stores_ids
+    launch(_count, grid, scores, *arguments, warps=triton_labels.SUMMING_WARPS)
 
     extremes = triton_labels.extremes_of(partial, batch, decides=True)
     if not stores_ids:
@@ -106,7 +111,7 @@ def _decide(source, sample, rows, by_row, extremes, FORM: tl.constexpr):
     return true, predicted, best_truth, true_total, extremes
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["blocks", "steps"])
 def _count(
     source,
     out,
@@ -118,7 +123,8 @@ def _count(
     FORM: tl.constexpr,
     STORES_IDS: tl.constexpr,
 ):
-    sample, block = place(blocks)
+    source = opened(source, FORM)
+    group, block = place(blocks)
     classes = tl.program_id(1) * FORM.columns + tl.arange(0, FORM.columns)
     # Whole counts stay exact in float32, since a program sees far fewer than 2 ** 24 positions.
     zero, no_rows = (
@@ -128,7 +134,7 @@ def _count(
     tp, fp, fn, tn = zero, zero, zero, zero
     extremes, true_row, empty_row = no_extremes(FORM), no_rows, no_rows
     for step in range(steps):
-        rows = (block * steps + step) * FORM.rows + tl.arange(0, FORM.rows)
+        sample, rows = locate(source, group, block * steps + step, FORM)
         by_row = read_rows(source, sample, rows, FORM)
         if FORM.yes_no:
             tile = read_tile(source, sample, rows, classes, by_row, FORM)

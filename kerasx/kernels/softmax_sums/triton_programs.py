@@ -1,7 +1,7 @@
 """The Triton programs of the softmax sums: one read forward, and one read and write backward.
 
 The backward pass computes the softmax again. Rows that are wider than a tile cost one more read
-forward (`whole_rows`) and, with overlap sums, one more backward (`mean_slopes`).
+forward (`whole_rows`) and, with overlap sums or a focal loss, one more backward (`mean_slopes`).
 """
 
 import dataclasses
@@ -12,9 +12,12 @@ import triton.language as tl
 from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY
 from kerasx.kernels.triton_labels import (
     POSITIONS,
+    by_sample,
     class_ids,
+    locate,
     no_extremes,
     offsets,
+    opened,
     per_entry,
     per_row,
     place,
@@ -24,10 +27,12 @@ from kerasx.kernels.triton_labels import (
     weights_of,
     with_tile,
 )
+from kerasx.kernels.triton_sizes import revealed_strides
 
 # The four of `_statistics`, and whether the row is valid.
 ROW_STATISTICS = tl.constexpr(5)
 _LEAST = tl.constexpr(LEAST_PROBABILITY)
+_NEGLIGIBLE = tl.constexpr(2.0**-100)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +42,11 @@ class Wanted:
     overlap: bool
     entropy: bool
     smoothing: float
+    is_focal: bool
+    gamma: float
     has_class_weights: bool
     by_entry: bool  # single yes/no entries may be void, so each channel has its own valid count
+    by_position: bool  # likewise, but a position counts once
     is_wide: bool  # a softmax spans several tiles
 
 
@@ -64,10 +72,11 @@ def _statistics(tile, classes, class_weights, FORM: tl.constexpr, WANTED: tl.con
     return top, total, true_total, factor
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["tiles"])
 def whole_rows(source, class_weights, statistics, tiles, FORM: tl.constexpr, WANTED: tl.constexpr):
-    sample, index = place(tiles)
-    rows = index * FORM.rows + tl.arange(0, FORM.rows)
+    source = opened(source, FORM)
+    group, index = place(tiles)
+    sample, rows = locate(source, group, index, FORM)
     by_row = read_rows(source, sample, rows, FORM)
     total = per_row(0.0, FORM)
     top, true_total, factor = total - float("inf"), total, total
@@ -91,6 +100,25 @@ def _floored_log(x):
 
 
 @triton.jit
+def _term(target, log_probability, WANTED: tl.constexpr):
+    """A class's term of the loss, and its pull: minus its derivative by the log-probability."""
+    loss, pull = -target * log_probability, target
+    if WANTED.gamma > 0:
+        x, probability = log_probability, tl.exp(log_probability)
+        # 1 - probability, by its series where the difference would lose digits.
+        series = -x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120)))))
+        miss = tl.where(tl.abs(x) < 0.1, series, 1 - probability)
+        is_missed = miss > _NEGLIGIBLE
+        miss = tl.where(is_missed, miss, 1.0)
+        # miss ** (gamma - 1)
+        lower = miss if WANTED.gamma == 2 else tl.exp((WANTED.gamma - 1) * tl.log(miss))
+        lower = tl.where(is_missed, lower, 0.0)
+        loss *= lower * miss
+        pull *= lower * (miss - WANTED.gamma * tl.where(probability > 0, probability * x, 0.0))
+    return tl.where(target == 0, 0.0, loss), pull
+
+
+@triton.jit
 def _yes_no(tile, classes, class_weights, FORM: tl.constexpr, WANTED: tl.constexpr):
     scores, truth, _, _ = tile
     if FORM.from_logits:
@@ -103,14 +131,19 @@ def _yes_no(tile, classes, class_weights, FORM: tl.constexpr, WANTED: tl.constex
     else:
         probability, log_yes, log_no = scores, _floored_log(scores), _floored_log(1 - scores)
     factor = per_entry(1.0, FORM) / FORM.classes
+    yes = truth * (1 - WANTED.smoothing) + WANTED.smoothing / 2
+    no = 1 - yes
     if WANTED.has_class_weights:
         is_class = classes < FORM.classes
         of_yes = tl.load(class_weights + classes, mask=is_class, other=0.0)[None, :]
         of_no = tl.load(class_weights + FORM.classes + classes, mask=is_class, other=0.0)[None, :]
-        factor *= of_no + truth * (of_yes - of_no)
-    target = truth * (1 - WANTED.smoothing) + WANTED.smoothing / 2
-    if_yes = tl.where(target == 0, 0.0, target * log_yes)
-    return probability, -(if_yes + (1 - target) * log_no), target, factor
+        if WANTED.is_focal:
+            yes, no = yes * of_yes, no * of_no
+        else:
+            factor *= of_no + truth * (of_yes - of_no)
+    if_yes, pull = _term(yes, log_yes, WANTED)
+    if_no, pull_of_no = _term(no, log_no, WANTED)
+    return probability, if_yes + if_no, (pull, pull_of_no), factor
 
 
 @triton.jit
@@ -124,15 +157,15 @@ def _evaluate(
     FORM: tl.constexpr,
     WANTED: tl.constexpr,
 ):
-    """Reads a tile. Per entry, it gives the probability, its term of the cross-entropy, the
-    smoothed truth and the class weight; per row, the sums of the scores and of the truth."""
+    """Reads a tile. Per entry, it gives the probability, its term of the loss, the pulls of a yes
+    and of a no, and a factor on these; per row, the sums of the scores and of the truth."""
     by_row = read_rows(source, sample, rows, FORM)
     tile = read_tile(source, sample, rows, classes, by_row, FORM)
     scores, truth, _, counts = tile
     total = per_row(1.0, FORM)
     true_total = total
     if FORM.yes_no:
-        probability, loss, target, factor = _yes_no(tile, classes, class_weights, FORM, WANTED)
+        probability, loss, pulls, factor = _yes_no(tile, classes, class_weights, FORM, WANTED)
     else:
         if WANTED.is_wide:
             at, inside = (
@@ -155,7 +188,7 @@ def _evaluate(
             if WANTED.has_class_weights:
                 by_class = tl.load(class_weights + class_ids(by_row[2], FORM))
         factor = per_entry(1.0, FORM)
-        if WANTED.has_class_weights:
+        if WANTED.has_class_weights and not WANTED.is_focal:
             factor *= by_class[:, None]
         if FORM.from_logits:
             shifted = tl.where(
@@ -169,11 +202,31 @@ def _evaluate(
         if WANTED.smoothing > 0:
             spread = true_total[:, None] * (WANTED.smoothing / FORM.classes)
             target = tl.where(counts, truth * (1 - WANTED.smoothing) + spread, 0.0)
-        loss = tl.where(target == 0, 0.0, -target * log_probability)
-    return by_row, tile, (probability, loss, target, factor), total, true_total
+        if WANTED.has_class_weights and WANTED.is_focal:
+            target *= tl.load(class_weights + classes, mask=classes < FORM.classes, other=0.0)[
+                None, :
+            ]
+        loss, pull = _term(target, log_probability, WANTED)
+        pulls = pull, per_entry(0.0, FORM)
+    return by_row, tile, (probability, loss, pulls, factor), total, true_total
 
 
 @triton.jit
+def _store_by_class(out, values, mask, FORM: tl.constexpr):
+    if not FORM.is_short:
+        values = tl.sum(values, 0)
+    tl.store(out, values, mask=mask)
+
+
+@triton.jit
+def _store_total(out, values, mask, FORM: tl.constexpr):
+    if FORM.is_short:
+        tl.store(out, tl.sum(values, 1), mask=mask)
+    else:
+        tl.store(out, tl.sum(values))
+
+
+@triton.jit(do_not_specialize=["blocks", "steps"])
 def forward(
     source,
     class_weights,
@@ -186,7 +239,8 @@ def forward(
     FORM: tl.constexpr,
     WANTED: tl.constexpr,
 ):
-    sample, block = place(blocks)
+    source = opened(source, FORM)
+    group, block = place(blocks)
     classes = tl.program_id(1) * FORM.columns + tl.arange(0, FORM.columns)
     zero, no_rows = (
         per_entry(0.0, FORM),
@@ -196,7 +250,7 @@ def forward(
     entropy_weight, weight, valid = zero, zero, zero
     extremes, true_row, predicted_row = no_extremes(FORM), no_rows, no_rows
     for step in range(steps):
-        rows = (block * steps + step) * FORM.rows + tl.arange(0, FORM.rows)
+        sample, rows = locate(source, group, block * steps + step, FORM)
         by_row, tile, terms, total, true_total = _evaluate(
             source, class_weights, statistics, sample, rows, classes, FORM, WANTED
         )
@@ -211,9 +265,12 @@ def forward(
             support += weights * truth
         if WANTED.entropy:
             entropy += weights * factor * loss
-            if WANTED.has_class_weights:
+            if WANTED.has_class_weights and not WANTED.is_focal:
                 entropy_weight += weights * factor
-        if FORM.has_mask or (FORM.weighs_sums or len(FORM.ignored) > 0):
+        if WANTED.by_position:
+            weight += tl.max(weights, 1)[:, None]
+            valid += tl.max(tl.where(tile[2], 1.0, 0.0), 1)[:, None]
+        elif FORM.has_mask or (FORM.weighs_sums or len(FORM.ignored) > 0):
             weight += weights
             valid += tl.where(tile[2], 1.0, 0.0)
         extremes = with_tile(extremes, tile, by_row, FORM)
@@ -223,40 +280,49 @@ def forward(
             predicted_row = tl.maximum(predicted_row, total)
 
     program, is_class = tl.program_id(0).to(tl.int64), classes < FORM.classes
-    out = by_class + program * ((3 * WANTED.overlap + 2 * WANTED.by_entry) * FORM.classes) + classes
+    size: tl.constexpr = (3 * WANTED.overlap + 2 * WANTED.by_entry) * FORM.classes
+    if FORM.is_short:
+        # There was one step, and each of its rows is stored, since the samples must stay apart.
+        slots = program * FORM.rows + tl.arange(0, FORM.rows)
+        inside = locate(source, group, block, FORM)[1] < source[POSITIONS]
+        out = by_class + slots[:, None] * size + classes[None, :]
+        mask, four_totals = inside[:, None] & is_class[None, :], totals + slots * 4
+    else:
+        out, mask, inside = by_class + program * size + classes, is_class, True
+        four_totals = totals + (program * tl.num_programs(1) + tl.program_id(1)) * 4
     if WANTED.overlap:
-        tl.store(out, tl.sum(overlap, 0), mask=is_class)
-        tl.store(out + FORM.classes, tl.sum(predicted, 0), mask=is_class)
-        tl.store(out + 2 * FORM.classes, tl.sum(support, 0), mask=is_class)
+        _store_by_class(out, overlap, mask, FORM)
+        _store_by_class(out + FORM.classes, predicted, mask, FORM)
+        _store_by_class(out + 2 * FORM.classes, support, mask, FORM)
         out += 3 * FORM.classes
     if WANTED.by_entry:
-        tl.store(out, tl.sum(weight, 0), mask=is_class)
-        tl.store(out + FORM.classes, tl.sum(valid, 0), mask=is_class)
+        _store_by_class(out, weight, mask, FORM)
+        _store_by_class(out + FORM.classes, valid, mask, FORM)
     # What is the same across a row is counted in its first class alone.
     is_first = (classes == 0)[None, :]
     if not FORM.yes_no:
         entropy_weight = tl.where(is_first, entropy_weight, 0.0)
-    four_totals = totals + (program * tl.num_programs(1) + tl.program_id(1)) * 4
-    tl.store(four_totals, tl.sum(entropy))
-    tl.store(four_totals + 1, tl.sum(entropy_weight))
-    tl.store(four_totals + 2, tl.sum(tl.where(is_first, weight, 0.0)))
-    tl.store(four_totals + 3, tl.sum(tl.where(is_first, valid, 0.0)))
+    _store_total(four_totals, entropy, inside, FORM)
+    _store_total(four_totals + 1, entropy_weight, inside, FORM)
+    _store_total(four_totals + 2, tl.where(is_first, weight, 0.0), inside, FORM)
+    _store_total(four_totals + 3, tl.where(is_first, valid, 0.0), inside, FORM)
     store_extremes(partial_extremes, extremes + (true_row, predicted_row, no_rows))
 
 
 @triton.jit
 def _overlap_slopes(slopes, sample, classes, truth, probability, weights, FORM: tl.constexpr):
     """The gradient for the probabilities, through the overlap and the predicted sums."""
-    at, is_class = sample * FORM.classes + classes, classes < FORM.classes
-    of_overlap = tl.load(slopes[0] + at, mask=is_class, other=0.0)[None, :]
-    of_predicted = tl.load(slopes[1] + at, mask=is_class, other=0.0)[None, :]
+    at = by_sample(sample, FORM) * FORM.classes + classes[None, :]
+    is_class = (classes < FORM.classes)[None, :]
+    of_overlap = tl.load(slopes[0] + at, mask=is_class, other=0.0)
+    of_predicted = tl.load(slopes[1] + at, mask=is_class, other=0.0)
     limits = (probability < truth) | (truth == 1)
     if FORM.has_ids:
         limits = truth == 1
     return weights * (of_predicted + tl.where(limits, of_overlap, 0.0))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["tiles"])
 def mean_slopes(
     source,
     class_weights,
@@ -268,19 +334,25 @@ def mean_slopes(
     WANTED: tl.constexpr,
 ):
     """Each tile's part of sum(p * g) over a wide row."""
-    sample, index = place(tiles)
-    rows = index * FORM.rows + tl.arange(0, FORM.rows)
+    source = opened(source, FORM)
+    group, index = place(tiles)
+    sample, rows = locate(source, group, index, FORM)
     classes = tl.program_id(1) * FORM.columns + tl.arange(0, FORM.columns)
     by_row, tile, terms, _, _ = _evaluate(
         source, class_weights, statistics, sample, rows, classes, FORM, WANTED
     )
     weights = weights_of(tile[3], by_row, FORM)
-    slope = _overlap_slopes(slopes, sample, classes, tile[1], terms[0], weights, FORM)
+    if WANTED.is_focal:
+        parts = -weights * tl.load(slopes[2] + sample) * terms[2][0]
+    else:
+        parts = terms[0] * _overlap_slopes(
+            slopes, sample, classes, tile[1], terms[0], weights, FORM
+        )
     at = (sample * source[POSITIONS] + rows) * tl.num_programs(1) + tl.program_id(1)
-    tl.store(means + at, tl.sum(terms[0] * slope, 1), mask=rows < source[POSITIONS])
+    tl.store(means + at, tl.sum(parts, 1), mask=rows < source[POSITIONS])
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["tiles"])
 def backward(
     source,
     class_weights,
@@ -290,42 +362,51 @@ def backward(
     gradient,
     gradient_strides,
     tiles,
+    LAYOUT: tl.constexpr,
     FORM: tl.constexpr,
     WANTED: tl.constexpr,
 ):
     """With g the gradient for the probabilities p, that for logits is p * (g - sum(p * g))."""
-    sample, index = place(tiles)
-    rows = index * FORM.rows + tl.arange(0, FORM.rows)
+    source = opened(source, FORM)
+    group, index = place(tiles)
+    sample, rows = locate(source, group, index, FORM)
     classes = tl.program_id(1) * FORM.columns + tl.arange(0, FORM.columns)
     by_row, tile, terms, _total, true_total = _evaluate(
         source, class_weights, statistics, sample, rows, classes, FORM, WANTED
     )
-    probability, _loss, target, factor = terms
+    probability, _loss, pulls, factor = terms
+    pull, pull_of_no = pulls
     weights, inside = weights_of(tile[3], by_row, FORM), rows < source[POSITIONS]
     slope = per_entry(0.0, FORM)
     of_loss = slope
     if WANTED.overlap:
         slope = _overlap_slopes(slopes, sample, classes, tile[1], probability, weights, FORM)
     if WANTED.entropy:
-        of_loss = weights * factor * tl.load(slopes[2] + sample)
+        of_loss = weights * factor * tl.load(slopes[2] + by_sample(sample, FORM))
 
     if not FORM.from_logits:
-        result = slope - tl.where(probability < _LEAST, 0.0, of_loss * target / probability)
+        result = slope - tl.where(probability < _LEAST, 0.0, of_loss * pull / probability)
         if FORM.yes_no:
             rest = 1 - probability
-            result += tl.where(rest < _LEAST, 0.0, of_loss * (1 - target) / rest)
+            result += tl.where(rest < _LEAST, 0.0, of_loss * pull_of_no / rest)
     elif FORM.yes_no:
-        result = slope * probability * (1 - probability) + of_loss * (probability - target)
+        rest = 1 - probability
+        result = slope * probability * rest + of_loss * (pull_of_no * probability - pull * rest)
     else:
-        if WANTED.overlap:
+        if WANTED.overlap or WANTED.is_focal:
             if WANTED.is_wide:
                 mean = tl.load(means + sample * source[POSITIONS] + rows, mask=inside, other=0.0)
+            elif WANTED.is_focal:
+                mean = -tl.sum(of_loss * pull, 1)
             else:
                 mean = tl.sum(probability * slope, 1)
             slope -= mean[:, None]
-        result = probability * slope + of_loss * (probability * true_total[:, None] - target)
+        if not WANTED.is_focal:
+            # The pulls of plain cross-entropy add up to the truth's sum.
+            pull -= probability * true_total[:, None]
+        result = probability * slope - of_loss * pull
     tl.store(
-        gradient + offsets(gradient_strides, sample, rows, classes),
+        gradient + offsets(revealed_strides(gradient_strides, LAYOUT), sample, rows, classes),
         tl.where(tile[3], result, 0.0).to(gradient.dtype.element_ty),
         mask=inside[:, None] & (classes < FORM.classes)[None, :],
     )

@@ -16,12 +16,22 @@ from kerasx.kernels.softmax_sums import reference, triton_programs
 from kerasx.kernels.softmax_sums.contract import Entropy, Sums, SumsRequest
 from kerasx.kernels.softmax_sums.triton_programs import ROW_STATISTICS, Wanted
 from kerasx.kernels.triton_guard import attempt, launch
+from kerasx.kernels.triton_sizes import Layout, hidden, layout_of
 
 
 def supports(batch: Batch, request: SumsRequest) -> bool:
     learns_truth = batch.truth.requires_grad and torch.is_grad_enabled()
-    is_focal = request.entropy is not None and request.entropy.gamma is not None
-    return triton_labels.takes(batch) and not (learns_truth or is_focal)
+    # Whether any entry of a position is valid is found only within a tile.
+    spans_tiles = _has_void_entries(batch) and batch.classes > triton_labels.TILE
+    return triton_labels.takes(batch) and not (learns_truth or (spans_tiles and _is_focal(request)))
+
+
+def _has_void_entries(batch: Batch) -> bool:
+    return batch.yes_no and bool(batch.ignored) and batch.classes > 1
+
+
+def _is_focal(request: SumsRequest) -> bool:
+    return request.entropy is not None and request.entropy.gamma is not None
 
 
 def run(batch: Batch, request: SumsRequest) -> tuple[Sums, Extremes]:
@@ -48,50 +58,58 @@ class _Launches:
         self.samples, self.positions, classes = self.scores.shape
         self.chunks = triton.cdiv(classes, self.form.columns)
         has_class_weights = entropy is not None and entropy.class_weights is not None
+        is_focal, has_void_entries = _is_focal(request), _has_void_entries(batch)
         self.wanted = Wanted(
             overlap=request.overlap,
             entropy=entropy is not None,
             smoothing=float(entropy.smoothing) if entropy else 0.0,
+            is_focal=is_focal,
+            gamma=float(entropy.gamma or 0) if entropy else 0.0,
             has_class_weights=has_class_weights,
-            by_entry=batch.yes_no and bool(batch.ignored) and classes > 1,
+            by_entry=has_void_entries and not is_focal,
+            by_position=has_void_entries and is_focal,
             is_wide=self.chunks > 1 and not batch.yes_no,
         )
         self.class_weights = self.statistics = self.scores  # unread, unless replaced below
         if entropy is not None and entropy.class_weights is not None:
             table = entropy.class_weights + (entropy.no_weights or ())
             self.class_weights = constant(table, self.scores, "float32")
-        self.tiles = triton.cdiv(self.positions, self.form.rows)
+        self.groups, self.tiles = triton_labels.tiling(self.scores, self.form)
         if self.wanted.is_wide:
             self._read_whole_rows(statistics)
 
     def _empty(self, *shape: int) -> Tensor:
         return self.scores.new_empty(shape, dtype=torch.float32)
 
-    def _launch(self, program: Any, grid: tuple[int, ...], *arguments: Any) -> None:
+    def _launch(self, program: Any, grid: tuple[int, ...], *arguments: Any, **options: int) -> None:
         shared = self.source, self.class_weights, self.statistics
-        launch(program, grid, self.scores, *shared, *arguments, self.form, self.wanted)
+        launch(program, grid, self.scores, *shared, *arguments, self.form, self.wanted, **options)
 
     def _read_whole_rows(self, known: Tensor | None) -> None:
         """Rows that are wider than a tile get a pass of their own, for the softmax's divisor."""
         self.statistics = known
         if known is None:
             self.statistics = self._empty(self.samples, self.positions, ROW_STATISTICS.value)
-            self._launch(triton_programs.whole_rows, (self.samples * self.tiles,), self.tiles)
+            self._launch(triton_programs.whole_rows, (self.groups * self.tiles,), self.tiles)
         if self.form.finds_void_rows:
             # From here on the void rows are a mask, or each tile would search its whole rows.
-            valid = self.statistics[..., -1]
-            self.source = (*self.source[:4], valid, valid.stride(), *self.source[6:])
-            self.form = dataclasses.replace(self.form, finds_void_rows=False, has_mask=True)
+            valid = self.statistics[..., -1:]
+            self.source = (*self.source[:4], valid, hidden(*valid.stride()), *self.source[6:])
+            self.form = dataclasses.replace(
+                self.form, finds_void_rows=False, has_mask=True, mask=Layout()
+            )
 
     def forward(self) -> tuple[Tensor | None, ...]:
         form, wanted = self.form, self.wanted
-        blocks, steps = triton_labels.split(self.positions, form)
+        blocks, steps = (self.tiles, 1) if form.is_short else triton_labels.split(self.tiles, form)
+        parts = self.positions if form.is_short else blocks
         kinds = 3 * wanted.overlap + 2 * wanted.by_entry
-        by_class = self._empty(self.samples, blocks, kinds, form.classes) if kinds else self.scores
-        totals = self._empty(self.samples, blocks * self.chunks, 4)
-        extremes = triton_labels.empty_extremes(self.samples * blocks * self.chunks, self.scores)
-        grid = self.samples * blocks, self.chunks
-        self._launch(triton_programs.forward, grid, by_class, totals, extremes, blocks, steps)
+        by_class = self._empty(self.samples, parts, kinds, form.classes) if kinds else self.scores
+        totals = self._empty(self.samples, parts * self.chunks, 4)
+        grid = self.groups * blocks, self.chunks
+        extremes = triton_labels.empty_extremes(grid[0] * grid[1], self.scores)
+        arguments = by_class, totals, extremes, blocks, steps
+        self._launch(triton_programs.forward, grid, *arguments, warps=triton_labels.SUMMING_WARPS)
 
         by_class = list(by_class.sum(1).unbind(1)) if kinds else []
         entropy, entropy_weight, *of_positions = totals.sum(1).unbind(1)
@@ -102,7 +120,7 @@ class _Launches:
         return (
             *(by_class[:3] if wanted.overlap else (None,) * 3),
             entropy if wanted.entropy else None,
-            entropy_weight if wanted.has_class_weights else None,
+            entropy_weight if wanted.has_class_weights and not wanted.is_focal else None,
             weight,
             valid if has_valid else None,
             extremes,
@@ -116,15 +134,16 @@ class _Launches:
             self.scores if not used else self._empty(*size).zero_() if x is None else x.contiguous()
             for x, size, used in zip(upstream, sizes, is_used, strict=True)
         )
-        grid, means = (self.samples * self.tiles, self.chunks), self.scores
-        if self.wanted.is_wide and self.wanted.overlap and self.form.from_logits:
+        grid, means = (self.groups * self.tiles, self.chunks), self.scores
+        has_means = self.wanted.overlap or self.wanted.is_focal
+        if self.wanted.is_wide and has_means and self.form.from_logits:
             means = self._empty(self.samples, self.positions, self.chunks)
             self._launch(triton_programs.mean_slopes, grid, slopes, means, self.tiles)
             means = means.sum(2)
         gradient = torch.empty_like(self.scores)
-        self._launch(
-            triton_programs.backward, grid, slopes, means, gradient, gradient.stride(), self.tiles
-        )
+        layout = layout_of(gradient, self.form.scores.aligned_axes)
+        arguments = slopes, means, gradient, hidden(*gradient.stride()), self.tiles, layout
+        self._launch(triton_programs.backward, grid, *arguments)
         return gradient.view(shape)
 
 

@@ -10,9 +10,11 @@ import dataclasses
 import triton
 import triton.language as tl
 
+from kerasx.kernels.triton_sizes import revealed
+
 LANES = tl.constexpr(128)  # one per thread of four warps
 STRIP = tl.constexpr(64)
-# Places in the tuple from `triton_windows._source`.
+# Places in the tuple from `_opened`.
 _TRUE_STRIDES, _STRIDES = tl.constexpr(1), tl.constexpr(3)
 _HEIGHT, _WIDTH = tl.constexpr(6), tl.constexpr(7)
 
@@ -32,6 +34,21 @@ class Form:
 
 
 @triton.jit
+def _revealed_all(sizes):
+    found = ()
+    for at in tl.static_range(len(sizes)):
+        found += (revealed(sizes[at]),)
+    return found
+
+
+@triton.jit
+def _opened(source):
+    """`source` with its true strides and sizes."""
+    images = source[0], _revealed_all(source[1]), source[2], _revealed_all(source[3])
+    return images + (source[4],) + _revealed_all(source[5])
+
+
+@triton.jit
 def _place(source, strips, groups, FORM: tl.constexpr):
     """This program's sample, strip and lanes, the width that it may read, and its planes."""
     truth, true_strides, prediction, strides, weights, weight_stride, _, width = source
@@ -46,7 +63,7 @@ def _place(source, strips, groups, FORM: tl.constexpr):
     prediction += sample * strides[0] + channels * strides[3]
     # Subtracting the truth's first pixel from both images keeps a large offset out of the means.
     pivot = tl.load(truth, mask=columns < readable, other=0).to(tl.float32)
-    pointers = truth + columns * true_strides[2], prediction + columns * strides[2]
+    pointers = truth + columns * FORM.steps[0], prediction + columns * FORM.steps[1]
     return sample, strip, lanes, readable, pointers, pivot
 
 
@@ -96,8 +113,9 @@ def _window_moments(means, variances, FORM: tl.constexpr):
     return mean, variance
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["strips", "groups"])
 def forward(source, totals, extremes, slopes, constants, strips, groups, FORM: tl.constexpr):
+    source = _opened(source)
     c1, c2, black = constants
     sample, strip, lanes, readable, pointers, pivot = _place(source, strips, groups, FORM)
     height, reach = source[_HEIGHT], len(FORM.down) - 1
@@ -174,8 +192,9 @@ def _spread_back(rows, FORM: tl.constexpr):
     return total
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["strips", "groups"])
 def backward(source, slopes, upstream, gradient, strides, strips, groups, FORM: tl.constexpr):
+    source, strides = _opened(source), _revealed_all(strides)
     sample, strip, lanes, readable, pointers, pivot = _place(source, strips, groups, FORM)
     height, reach = source[_HEIGHT], len(FORM.down) - 1
     columns, channels = lanes // FORM.channels, lanes % FORM.channels

@@ -14,6 +14,7 @@ from kerasx.kernels.ssim.contract import Similarity, WindowRequest
 from kerasx.kernels.ssim.triton_programs import LANES, STRIP, Form
 from kerasx.kernels.ssim.windows import make_window
 from kerasx.kernels.triton_guard import attempt, is_readable, launch, trial_values
+from kerasx.kernels.triton_sizes import hidden
 
 # A thread keeps four values in registers for each row of the window.
 _MOST_TAPS = 15
@@ -82,8 +83,9 @@ def _extremes_of(partial: Tensor, raw: RawImages) -> PixelExtremes:
 
 def _source(truth: Tensor, prediction: Tensor, weights: Tensor | None) -> tuple[Any, ...]:
     """The programs' argument. Triton wants a pointer even where a program reads none."""
-    by_sample = (truth, 0) if weights is None else (weights, weights.stride(0))
-    return truth, truth.stride(), prediction, prediction.stride(), *by_sample, *truth.shape[1:3]
+    by_sample, step = (truth, 0) if weights is None else (weights, weights.stride(0))
+    images = truth, hidden(*truth.stride()), prediction, hidden(*prediction.stride())
+    return *images, by_sample, hidden(step, *truth.shape[1:3])
 
 
 class _MeanSSIM(torch.autograd.Function):  # type: ignore[misc]
@@ -135,7 +137,7 @@ class _MeanSSIM(torch.autograd.Function):  # type: ignore[misc]
                 slopes,
                 per_window,
                 gradient,
-                gradient.stride(),
+                hidden(*gradient.stride()),
             )
             launch(
                 triton_programs.backward,

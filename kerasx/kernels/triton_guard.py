@@ -44,13 +44,13 @@ def attempt(module: str, action: Callable[[], Any], caught: type[Exception] = La
 
 
 def launch(
-    kernel: Any, grid: tuple[int, ...], like: Tensor, *arguments: Any, warps: int = 4
+    kernel: Any, grid: tuple[int, ...], like: Tensor, *arguments: Any, **options: int
 ) -> None:
     """Triton launches on the current device, which need not be that of the tensors."""
 
     def start() -> None:
         # Whether products and sums are fused by default depends on Triton's version.
-        kernel[grid](*arguments, num_warps=warps, enable_fp_fusion=True)
+        kernel[grid](*arguments, enable_fp_fusion=True, **options)
 
     with torch.cuda.device(like.device) if like.is_cuda else contextlib.nullcontext():
         try:

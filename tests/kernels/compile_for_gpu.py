@@ -33,8 +33,8 @@ class AbsentGPU:
         return 0
 
 
-def compile_only(program, grid, like, *arguments, warps=4):
-    compiled = program.warmup(*arguments, grid=grid, num_warps=warps, enable_fp_fusion=True)
+def compile_only(program, grid, like, *arguments, **options):
+    compiled = program.warmup(*arguments, grid=grid, enable_fp_fusion=True, **options)
     for x in arguments:
         if (
             isinstance(x, tuple)

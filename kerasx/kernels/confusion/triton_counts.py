@@ -63,7 +63,7 @@ def run(batch: Batch, request: CountRequest) -> tuple[Tensor, Extremes]:
     grid = groups * blocks, chunks if batch.yes_no else 1
     partial = triton_labels.empty_extremes(grid[0] * grid[1], scores)
     arguments = source, out, ids, partial, request.cutoff, blocks, steps, form, stores_ids
-    launch(_count, grid, scores, *arguments, warps=triton_labels.SUMMING_WARPS)
+    launch(_count, grid, scores, *arguments, num_warps=triton_labels.SUMMING_WARPS)
 
     extremes = triton_labels.extremes_of(partial, batch, decides=True)
     if not stores_ids:

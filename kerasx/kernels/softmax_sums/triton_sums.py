@@ -109,11 +109,15 @@ class _Launches:
         grid = self.groups * blocks, self.chunks
         extremes = triton_labels.empty_extremes(grid[0] * grid[1], self.scores)
         arguments = by_class, totals, extremes, blocks, steps
-        self._launch(triton_programs.forward, grid, *arguments, warps=triton_labels.SUMMING_WARPS)
+        options = {"num_warps": triton_labels.SUMMING_WARPS}
+        has_valid = form.has_mask or bool(form.ignored)
+        if has_valid or form.has_weights or wanted.has_class_weights:
+            # So two programs fit on a multiprocessor. A lighter one would only grow to this limit.
+            options["maxnreg"] = 128
+        self._launch(triton_programs.forward, grid, *arguments, **options)
 
         by_class = list(by_class.sum(1).unbind(1)) if kinds else []
         entropy, entropy_weight, *of_positions = totals.sum(1).unbind(1)
-        has_valid = form.has_mask or bool(form.ignored)
         weight, valid = None, None
         if has_valid or form.weighs_sums:
             weight, valid = by_class[-2:] if wanted.by_entry else (x[:, None] for x in of_positions)

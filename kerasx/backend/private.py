@@ -111,19 +111,23 @@ def is_replaying_graph() -> bool:
     )
 
 
-def enclosing_sequences(length: Any) -> list[Any]:
-    """The symbolic inputs with this `length` of the layer that Keras runs to find its shapes.
+def enclosing_call() -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The layer that Keras runs to find its shapes, or None, and its symbolic arguments.
 
-    If it goes: there are none, and a mask that was lost before a custom layer passes inside it.
+    If it goes: there is none, and a lost mask passes inside a custom layer.
     """
-    is_made_up = keras.backend.backend() == "torch" and length == _TORCH_UNKNOWN
-    length = length if isinstance(length, int) and not is_made_up else None
     for frame in _callers():
         if frame.f_code.co_name == "compute_output_spec" and "self" in (names := frame.f_locals):
-            inputs = keras.tree.flatten([names.get("args"), names.get("kwargs")])
-            symbols = [x for x in inputs if isinstance(x, keras.KerasTensor)]
-            return [x for x in symbols if x.shape[1:2] == (length,)]
-    return []
+            return names["self"], names.get("args", ()), names.get("kwargs", {})
+    return None, (), {}
+
+
+def enclosing_sequences(length: Any) -> list[Any]:
+    """The inputs of `enclosing_call` that have this `length`."""
+    is_made_up = keras.backend.backend() == "torch" and length == _TORCH_UNKNOWN
+    length = length if isinstance(length, int) and not is_made_up else None
+    inputs = keras.tree.flatten(enclosing_call()[1:])
+    return [x for x in inputs if isinstance(x, keras.KerasTensor) and x.shape[1:2] == (length,)]
 
 
 class Step(NamedTuple):

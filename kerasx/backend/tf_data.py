@@ -12,8 +12,18 @@ from kerasx.backend import BACKEND, Tensor
 
 def is_foreign_element(x: Any) -> bool:
     """Whether `x` is a tensor in a TensorFlow graph, which another backend cannot read."""
+    return BACKEND != "tensorflow" and _is_symbolic(x)
+
+
+def is_element(x: Any) -> bool:
+    """Whether `x` is a tensor in a function that `tf.data` traces, on any backend."""
+    name = getattr(x.graph, "name", "") if _is_symbolic(x) else ""
+    return is_foreign_element(x) or name.startswith("Dataset_")
+
+
+def _is_symbolic(x: Any) -> bool:
     tf = sys.modules.get("tensorflow")
-    return BACKEND != "tensorflow" and tf is not None and bool(tf.is_symbolic_tensor(x))
+    return tf is not None and bool(tf.is_symbolic_tensor(x))
 
 
 def mapped(function: Callable[[Any], Tensor], x: Any, shape: Sequence[int | None]) -> Any:

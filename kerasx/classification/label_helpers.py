@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import keras
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,19 +17,25 @@ from kerasx.inputs.batches import batches_in, is_endless, is_record
 from kerasx.inputs.labels import ignored_ids
 
 
-def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
+def one_hot(
+    labels: Any, num_classes: int, ignore_class: Any = None, *, channel_axis: int | str = "auto"
+) -> Tensor:
     """Turns class ids into one-hot rows, and ignored ids into all-zero rows.
 
     Use it before MixUp or resizing, which would blend the ids themselves. Losses and metrics that
     have an `ignore_class` leave all-zero rows out.
 
     Args:
-        labels: Class ids of any shape. A last axis of 1, as a decoded mask has, is replaced.
-        num_classes: The size of the new last axis.
+        labels: Class ids of any shape. An axis of 1 at `channel_axis` is replaced, or else a last
+            axis of 1, as a decoded mask has.
+        num_classes: The size of the new axis.
         ignore_class: One id or several that mark unlabelled positions.
+        channel_axis: The result's axis of classes; 0 puts it first in a single sample. By default
+            the last, but batches of images follow Keras's `image_data_format`. In `tf.data`, only
+            labels of `(batch, 1, height, ...)` count as such a batch.
 
     Returns:
-        A float32 tensor of shape `(..., num_classes)`.
+        A float32 tensor with `num_classes` entries along `channel_axis`.
 
     Examples:
         >>> rows = kerasx.one_hot([1, 255], 2, ignore_class=255)
@@ -41,24 +48,64 @@ def one_hot(labels: Any, num_classes: int, ignore_class: Any = None) -> Tensor:
     )
     ignored = _ignored(checks, ignore_class)
     if tf_data.is_foreign_element(labels):
-        shape = (*(labels.shape[:-1] if _has_channel(labels) else labels.shape), num_classes)
-        return tf_data.mapped(lambda x: one_hot(x, num_classes, ignore_class), labels, shape)
+        axis, replaced = _class_axis(labels, channel_axis, checks)
+        shape = [size for index, size in enumerate(labels.shape) if index != replaced]
+        shape.insert(axis, num_classes)
+        return tf_data.mapped(
+            lambda x: _rows(x, num_classes, ignored, axis, replaced), labels, shape
+        )
     labels, present = (
         ops.padded(labels) if isinstance(labels, backend.ragged_types) else (labels, None)
     )
     given = to_tensor(labels, "labels", checks)
-    if _has_channel(given) and (present is None or len(present.shape) < len(given.shape)):
-        given = given[..., 0]
+    axis, replaced = _class_axis(
+        given, channel_axis, checks, 0 if present is None else len(present.shape)
+    )
+    return _rows(given, num_classes, ignored, axis, replaced, present)
+
+
+def _rows(
+    labels: Any,
+    num_classes: int,
+    ignored: tuple[int, ...],
+    axis: int,
+    replaced: int | None,
+    present: Tensor | None = None,
+) -> Tensor:
+    checks = Checks("one_hot")
+    given = to_tensor(labels, "labels", checks)
+    if replaced is not None:
+        given = given[(*[slice(None)] * replaced, 0)]
     labelled = both(is_labelled(comparable(given), ignored), present)
     ids = checks.enforce(read_ids(given, "labels", num_classes, labelled, VOID_REMEDY, checks))
     rows = is_class(ids, num_classes)
-    return checks.mark(
-        ops.cast(rows if labelled is None else rows & labelled[..., None], "float32")
-    )
+    rows = ops.cast(rows if labelled is None else rows & labelled[..., None], "float32")
+    return checks.mark(rows if axis == len(given.shape) else keras.ops.moveaxis(rows, -1, axis))
 
 
-def _has_channel(labels: Tensor) -> bool:
-    return bool(len(labels.shape) > 1 and labels.shape[-1] == 1)
+def _class_axis(
+    labels: Tensor, given: Any, checks: Checks, ragged_rank: int = 0
+) -> tuple[int, int | None]:
+    """The result's axis of classes, and the labels' axis of 1 that it replaces, if any."""
+    shape, rank = tuple(labels.shape), len(labels.shape)
+    ones = [x for x in range(ragged_rank, rank) if rank > 1 and shape[x] == 1]
+    if isinstance(given, str):
+        axis = image_channel_axis(given, checks.owner, rank + 1)
+        if axis == 1 and rank > 3 and 1 in ones:
+            return 1, 1
+        # In `tf.data`, a batch of images cannot be told from one volume.
+        if axis == 1 and rank - 1 not in ones and not tf_data.is_element(labels):
+            return 1, None
+        given = -1
+    axis = parsers.parse(checks.owner, "channel_axis", given, parsers.integer())
+    named = axis + rank if axis < 0 else axis
+    replaced = next((x for x in (named, rank - 1) if x in ones), None)
+    axes = rank + (replaced is None)
+    if not -axes <= axis < axes:
+        raise checks.error(
+            f"channel_axis={axis} is not among the {axes} axes that labels of shape {shape} give."
+        )
+    return axis % axes, replaced
 
 
 def balanced_class_weights(

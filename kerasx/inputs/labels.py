@@ -131,8 +131,9 @@ def class_layout(
         as_ids = ""
         if len(shape) < len(true_shape) and hasattr(options, "sparse_y_pred"):
             as_ids = " If y_pred holds class ids, pass sparse_y_pred=True and num_classes."
+        used = axis_at_rank(options.channel_axis, len(shape))
         raise error(
-            f"{layout.shapes}.{as_ids} With channel_axis={options.channel_axis}, y_true must have "
+            f"{layout.shapes}.{as_ids} With channel_axis={used}, y_true must have "
             f"shape {positions}, with or without a channel axis of 1"
             f"{f' or {channels}' if channels > 1 else ''}. Pass channel_axis=1 for channels first, "
             "or channel_axis=None if y_pred has no channel axis. The order of the arguments is "

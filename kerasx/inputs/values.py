@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from kerasx.backend import Tensor, ops
 from kerasx.base.arithmetic import ratio, sum_positions
-from kerasx.base.channel_axes import ChannelAxis, channel_axis_option
+from kerasx.base.channel_axes import ChannelAxis, axis_at_rank, channel_axis_option
 from kerasx.base.loss import Term
 from kerasx.base.options import CommonOptions
 from kerasx.base.tensors import cast, keep, sizes_agree
@@ -108,6 +108,7 @@ def _layout(options: ValueOptions, true_shape: Shape, shape: Shape) -> Layout:
     if not sizes_agree(layout.truth[:-1], layout.prediction[:-1]) or not layout.prediction[-1]:
         raise ValueError(
             f"{options._owner}: {layout.shapes}, but they must agree in all but the channels, at "
-            f"channel_axis={options.channel_axis}, whose number must be known."
+            f"channel_axis={axis_at_rank(options.channel_axis, len(shape))}, whose number must "
+            "be known."
         )
     return layout

@@ -6,6 +6,7 @@ import numpy as np
 
 from kerasx.backend import ops
 from kerasx.base import parsers
+from kerasx.base.channel_axes import axis_at_rank
 from kerasx.base.tensors import to_numpy
 from kerasx.checks import Checks
 from kerasx.inputs.decisions import DecisionOptions, read_decided
@@ -57,8 +58,9 @@ def read_maps(
 ) -> Maps:
     labels = read_decided(options, y_true, y_pred, None, checks)
     if len(labels.position_shape) != 2:
+        axis = axis_at_rank(options.channel_axis, y_pred.ndim)
         raise checks.error(
-            f"y_pred must have a height and a width, but with channel_axis={options.channel_axis} "
+            f"y_pred must have a height and a width, but with channel_axis={axis} "
             f"a sample's positions have shape {labels.position_shape}. Choose slices of a volume "
             "with slices=, pass image[None] for a single image, or pass channel_axis=None if "
             "y_pred has no channel axis."

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
@@ -167,6 +168,15 @@ def _layouts(
                 raise checks.error(
                     f"a tile of {axis.tile} gives {span.tile} pixels, which leaves gaps between "
                     f"tiles at a stride of {layout.stride}. Pass a larger tile_shape."
+                )
+            share = math.ceil(math.ceil(axis.tile / layout.stride) * layout.stride * span.zoom)
+            if span.tile > share and axis.image > axis.tile:
+                raise checks.error(
+                    f"a tile of {axis.tile} gives {span.tile} pixels, which is more than its share "
+                    f"of {share}, so its edges lack what the next tile would add. A transposed "
+                    'convolution with padding="valid" does this. Crop '
+                    f"{span.tile - share} off each end of the output, as with Cropping2D, or pass "
+                    "a tile_shape that is as large as x."
                 )
     return layouts
 

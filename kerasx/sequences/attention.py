@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import keras
 
-from kerasx.backend import Tensor, backend, ops, private
+from kerasx.backend import Tensor, backend, ops
 from kerasx.base import limits, parsers
 from kerasx.base.layer import check_values_option
 from kerasx.base.options import option
@@ -15,8 +15,9 @@ from kerasx.checks import Checks
 from kerasx.kernels.attention import Operands, attend, attend_with_scores
 from kerasx.kernels.attention.biases import offsets
 from kerasx.sequences.cache import Cache, CacheLayout, cache_layout
-from kerasx.sequences.lost_masks import refuse_lost_mask
+from kerasx.sequences.lost_masks import refuse_lost_mask, refuse_misread_padding
 from kerasx.sequences.padding import one_per_token, read_padding, sequence_width
+from kerasx.sequences.padding_readers import may_hide_padding
 from kerasx.sequences.rotary import RotaryPositions, read_positions
 from kerasx.sequences.score_masks import mask_to_record, read_attention_bias, read_attention_mask
 from kerasx.sequences.weight_options import WeightOptions
@@ -41,6 +42,7 @@ class Attention(WeightOptions):
     """The options, the projections, and the steps from projected tokens to the output."""
 
     _reviews_graph_calls: ClassVar[bool] = True
+    _mixes_tokens: ClassVar[bool] = True
 
     num_heads: int = option(
         doc="The number of query heads.", parser=parsers.integer(1), kw_only=False
@@ -226,15 +228,15 @@ class Attention(WeightOptions):
         replaced = {}
         if (mask := arguments.get("attention_mask")) is not None:
             replaced["attention_mask"] = mask_to_record(mask, Checks(self._owner))
-        # Each of these can hide the padding, if it depends on the batch.
-        others = [arguments.get(x) for x in ("attention_mask", "attention_bias", "segment_ids")]
-        may_hide = any(
-            isinstance(x, keras.KerasTensor) or (x is not None and private.in_symbolic_scope())
-            for x in keras.tree.flatten(others)
-        )
-        if arguments.get("padding_mask") is None and not may_hide:
-            refuse_lost_mask(self._owner, self._sources_to_mask(arguments))
+        refuse_misread_padding(self._owner, arguments)
+        refuse_lost_mask(self, self._needs_mask_on(arguments))
         return replaced
+
+    def _needs_mask_on(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        others = [arguments.get(x) for x in ("attention_mask", "attention_bias", "segment_ids")]
+        may_hide = any(map(may_hide_padding, keras.tree.flatten(others)))
+        is_told = may_hide or arguments.get("padding_mask") is not None
+        return {} if is_told else self._sources_to_mask(arguments)
 
     def _by_offset(self, queries: Tensor, keys: Tensor, start: Tensor | None) -> Tensor | None:
         if self.position_bias is None:

@@ -1,6 +1,6 @@
 """Heads that classify a whole sequence, or each of its tokens."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 
@@ -211,6 +211,8 @@ class TokenClassificationHead(Head):
         >>> round(float(keras.ops.convert_to_numpy(loss)), 4)
         0.6931
     """
+
+    _mixes_tokens: ClassVar[bool] = False
 
     def compute_output_shape(self, states_shape: Any) -> tuple[Any, ...]:
         return *states_shape[:2], self.num_classes

@@ -1,7 +1,7 @@
 """Follows padding through the graph of a Functional model, to where its mask may be gone.
 
-Only axis 1 is followed. Where it is unclear which input an output's axis comes from, the axis
-counts as a new one without padding, so that no right model is refused.
+Axis 1 is followed, also while stacking moves it. Where it is unclear which input an output's axis
+comes from, the axis counts as a new one without padding, so that no right model is refused.
 """
 
 import weakref
@@ -11,6 +11,7 @@ import keras
 
 from kerasx.backend import private
 from kerasx.backend.masks import Trial, masks_after_call
+from kerasx.sequences.padding_readers import is_reader, needing_mask, unmasked_reader_in
 
 _MASK_NAMES = ("padding_mask", "attention_mask")
 # Keras's layers and operations, by the class names that they have in saved files.
@@ -20,8 +21,11 @@ _MERGES |= {"Where", "Concatenate"}
 _RESIZES = {"BaseConv", "BaseDepthwiseConv", "BaseSeparableConv", "BasePooling", "Pad"}
 _RESIZES |= {"Cropping1D", "UpSampling1D", "ZeroPadding1D"}
 _TRANSPOSES = {"Permute", "Transpose", "Swapaxes", "Moveaxis"}
+_ADD_AXIS = {"Stack", "ExpandDims"}
+_DROP_AXIS = {"Mean", "Sum", "Max", "Min", "Amax", "Amin", "Prod", "Median", "Squeeze"}
 
 _trials: weakref.WeakKeyDictionary[Any, dict[Any, Trial]] = weakref.WeakKeyDictionary()
+_readers: weakref.WeakKeyDictionary[Any, dict[Any, str | None]] = weakref.WeakKeyDictionary()
 
 
 class Axis(NamedTuple):
@@ -34,6 +38,8 @@ class Axis(NamedTuple):
     lost_at: str | None = None  # the step from which that mask no longer shows the padding
     is_mask: bool = False  # the tensor is a named mask, or is made of nothing else
     stripped: tuple[tuple[int, str], ...] = ()  # tensors whose masks an earlier layer took, and it
+    misread: str | None = None  # an earlier layer that took padding for tokens
+    moved: "tuple[int, Axis] | None" = None  # a padded axis that is now elsewhere, and where
 
     @property
     def is_padded(self) -> bool:
@@ -49,6 +55,17 @@ _Input = tuple[keras.KerasTensor, Axis]
 
 def axis_of(x: keras.KerasTensor) -> Axis:
     return _follow([x], {})[0]
+
+
+def misread_in_call() -> str | None:
+    """The `misread` of the custom layer that Keras is running to find its shapes."""
+    layer, args, kwargs = private.enclosing_call()
+    if not isinstance(layer, keras.Layer):
+        return None
+    step = private.Step(None, layer, args, kwargs, [])
+    inputs = [(x, _as_named(x, axis_of(x), path[-1])) for path, x in _tensors_by_path(step).items()]
+    # A mask that was lost before this layer has a message of its own.
+    return _misread(step, inputs) if any(axis.shows_padding for _, axis in inputs) else None
 
 
 def _follow(tensors: list[keras.KerasTensor], known: dict[int, Axis]) -> list[Axis]:
@@ -76,7 +93,9 @@ def _through(step: private.Step, known: dict[int, Axis]) -> list[Axis]:
         if id(x) in stripped:
             axis = axis._replace(has_mask=False, lost_at=stripped[id(x)])
         inputs.append((x, axis))
-    axes = _through_model(step, inputs) or _through_step(step, inputs)
+    if not (axes := _through_model(step, inputs)):
+        misread = _misread(step, inputs)
+        axes = [axis._replace(misread=misread) for axis in _through_step(step, inputs)]
     # It takes the masks off its own inputs, so a residual connection around it has none.
     if any(axis.has_mask for _, axis in inputs) and any(
         isinstance(x, keras.layers.MultiHeadAttention)
@@ -84,6 +103,27 @@ def _through(step: private.Step, known: dict[int, Axis]) -> list[Axis]:
     ):
         stripped |= dict.fromkeys(_trial(step, inputs).stripped, step.operation.name)
     return [axis._replace(stripped=tuple(stripped.items())) for axis in axes]
+
+
+def _misread(step: private.Step, inputs: list[_Input]) -> str | None:
+    if earlier := next((axis.misread for _, axis in inputs if axis.misread), None):
+        return earlier
+    if not any(axis.masked_by for _, axis in inputs):
+        return None
+    layer = step.operation
+    if is_reader(layer):
+        axes = [axis for y in needing_mask(step) for x, axis in inputs if x is y]
+        is_lost = any(x.masked_by for x in axes) and not any(x.shows_padding for x in axes)
+        return f"'{layer.name}', in an earlier model," if is_lost else None
+    if not any(map(is_reader, private.layers_within(layer))):
+        return None
+    padded = frozenset(id(x) for x, axis in inputs if axis.masked_by or axis.is_mask)
+    masked = frozenset(id(x) for x, axis in inputs if axis.masked_by and axis.shows_padding)
+    known = {} if step.node is None else _readers.setdefault(step.node, {})
+    if (padded, masked) not in known:
+        known[padded, masked] = unmasked_reader_in(step, padded, masked)
+    name = known[padded, masked]
+    return name and f"'{name}', within '{layer.name}',"
 
 
 def _tensors_by_path(step: private.Step) -> dict[tuple[Any, ...], keras.KerasTensor]:
@@ -128,7 +168,10 @@ def _through_step(step: private.Step, inputs: list[_Input]) -> list[Axis]:
 
 def _output_axis(step: private.Step, inputs: list[_Input], index: int) -> Axis:
     output, name = step.outputs[index], step.operation.name
-    sources = _sources(step, inputs, output)
+    moved = _moved(step, inputs, output)
+    if moved and moved[0] != 1:
+        return Axis(object(), moved=moved)
+    sources = [moved[1]] if moved else _sources(step, inputs, output)
     if step.kwargs.get("padding_mask") is False and "CrossAttention" not in _kinds(step):
         sources = [Axis(axis.identity) for axis in sources]
     masked_by = next((axis.masked_by for axis in sources if axis.masked_by), None)
@@ -145,6 +188,27 @@ def _output_axis(step: private.Step, inputs: list[_Input], index: int) -> Axis:
         lost_at = lost_at or name
     identity = sources[0].identity if sources else object()
     return Axis(identity, masked_by, named_mask, has_mask, lost_at)
+
+
+def _moved(
+    step: private.Step, inputs: list[_Input], output: keras.KerasTensor
+) -> tuple[int, Axis] | None:
+    """Where a padded axis lies after a step that adds or drops another axis, or keeps them all."""
+    places = [(x, axis.moved or (1, axis)) for x, axis in inputs if axis.moved or axis.masked_by]
+    if not places:
+        return None
+    x, (place, axis) = places[0]
+    kinds, before, after = _kinds(step), len(x.shape), len(output.shape)
+    if kinds & _MERGES:
+        return (place, axis) if place != 1 and before == after else None
+    changed = keras.tree.flatten(getattr(step.operation, "axis", None))
+    if before < 3 or len(changed) != 1 or not isinstance(changed[0], int):
+        return None
+    if kinds & _ADD_AXIS:
+        return place + (changed[0] % after <= place), axis
+    if kinds & _DROP_AXIS and before > after > 2 and changed[0] % before != place:
+        return place - (changed[0] % before < place), axis
+    return None
 
 
 def _has_mask(step: private.Step, inputs: list[_Input], index: int, *, is_expected: bool) -> bool:

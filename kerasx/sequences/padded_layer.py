@@ -11,7 +11,7 @@ from kerasx.base.options import option
 from kerasx.base.tensors import cast, dtype_of, to_tensor
 from kerasx.checks import Checks
 from kerasx.sequences import pooling
-from kerasx.sequences.lost_masks import refuse_lost_mask
+from kerasx.sequences.lost_masks import refuse_lost_mask, refuse_misread_padding
 from kerasx.sequences.padding import one_per_token, read_padding, sequence_width
 
 
@@ -26,6 +26,7 @@ class PaddedSequenceLayer(Layer):
     check_values: bool = check_values_option()
 
     _reviews_graph_calls: ClassVar[bool] = True
+    _mixes_tokens: ClassVar[bool] = True
     _inputs_doc: ClassVar[str] = """
     Call arguments:
         states: `(batch, length, features)`.
@@ -50,11 +51,16 @@ class PaddedSequenceLayer(Layer):
         return False
 
     def _review_graph_call(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        if arguments.get("padding_mask") is None and arguments.get("token_ids") is None:
-            # A backbone whose first token stands for the text, as BERT's does, pads at the end.
-            states = {"states": arguments.get("states")}
-            refuse_lost_mask(self._owner, states, heeds_names=not self._reads_only_first)
+        refuse_misread_padding(self._owner, arguments)
+        # A backbone whose first token stands for the text, as BERT's does, pads at the end.
+        refuse_lost_mask(
+            self, self._needs_mask_on(arguments), heeds_names=not self._reads_only_first
+        )
         return {}
+
+    def _needs_mask_on(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        is_told = any(arguments.get(x) is not None for x in ("padding_mask", "token_ids"))
+        return {} if is_told else {"states": arguments.get("states")}
 
     def compute_output_spec(
         self, states: Any, padding_mask: Any = None, token_ids: Any = None, **_: Any

@@ -132,3 +132,40 @@ def test_multilabel_weights_along_another_axis():
     maps[0, 0, :3] = maps[0, 1, :1] = 1
     weights = kerasx.balanced_class_weights(maps, multilabel=True, channel_axis=1)
     np.testing.assert_allclose(weights, [16 / 24, 16 / 8])
+
+
+@pytest.fixture
+def channels_first():
+    keras.config.set_image_data_format("channels_first")
+    yield
+    keras.config.set_image_data_format("channels_last")
+
+
+def test_one_hot_fits_the_losses_under_channels_first(channels_first):
+    ids = np.arange(40).reshape(2, 4, 5) % 3
+    last = np.eye(3, dtype="float32")[ids]
+    first = np.moveaxis(last, -1, 1)
+    for labels in ids, ids[:, None]:
+        close(kerasx.one_hot(labels, 3), first)
+        close(kerasx.dice_loss(kerasx.one_hot(labels, 3), first), 0, atol=1e-6)
+    for sample in ids[0], ids[:1], ids[0, ..., None]:
+        close(kerasx.one_hot(sample, 3, channel_axis=0), first[0])
+    close(kerasx.one_hot(ids[0], 3), last[0])
+    close(kerasx.one_hot(ids[..., None], 3), last)
+    close(kerasx.one_hot(ids, 3, channel_axis=-1), last)
+    with pytest.raises(ValueError, match="not among the 4 axes"):
+        kerasx.one_hot(ids, 3, channel_axis=4)
+    with pytest.raises(ValueError, match="With channel_axis=1,"):
+        kerasx.dice_loss(last, first)
+
+
+@pytest.mark.each_backend
+def test_one_hot_takes_no_volume_for_a_batch_in_tf_data(channels_first):
+    import tensorflow as tf
+
+    ids = np.arange(40).reshape(2, 4, 5) % 3
+    rows = tf.data.Dataset.from_tensors(ids).map(
+        lambda x: [kerasx.one_hot(x, 3, channel_axis=axis) for axis in ("auto", 0, 1)]
+    )
+    for found, axis in zip(next(rows.as_numpy_iterator()), (-1, 0, 1), strict=True):
+        close(found, np.moveaxis(np.eye(3)[ids], -1, axis))

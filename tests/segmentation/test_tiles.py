@@ -223,3 +223,15 @@ def test_it_needs_little_memory_beyond_the_result():
 def test_mistakes_are_named(shape, options, words):
     with pytest.raises(ValueError, match=words):
         kerasx.predict_tiled(lambda x: x, np.zeros(shape), (4, 4), **options)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (5, 2), (3, 1)])
+def test_an_output_beyond_its_share_is_refused_and_the_remedies_are_exact(kernel, stride):
+    x = np.random.default_rng(0).random((1, 13, 11, 1), "float32")
+    steps = [keras.Input((None, None, 1)), layers.Conv2DTranspose(1, kernel, strides=stride)]
+    model, excess = keras.Sequential(steps), kernel - stride
+    with pytest.raises(ValueError, match=f"Crop {excess} off each end"):
+        kerasx.predict_tiled(model, x, 8, **QUIET)
+    close(kerasx.predict_tiled(model, x, (13, 11), **QUIET), array(model(x)), atol=1e-5)
+    cropped = keras.Sequential([*steps, layers.Cropping2D(excess)])
+    close(kerasx.predict_tiled(cropped, x, 8, **QUIET), array(cropped(x)), atol=1e-5)

@@ -309,3 +309,92 @@ def test_only_a_saved_graph_reads_a_mask_of_two_axes(tmp_path):
         for states, mask in (x, allowed), (inputs[0], allowed), (inputs[0], keras.Input((3,))):
             with pytest.raises(ValueError, match=r"padding_mask, or the other as mask\[None\]"):
                 copy.layers[-1](states, attention_mask=mask)
+
+
+class Twice(layers.Layer):
+    def __init__(self, between, *, hands_on=False, second=None):
+        super().__init__()
+        self.first, self.second, self.supports_masking = attention(), second or attention(), True
+        self.between, self.hands_on = between, hands_on
+
+    def call(self, x, mask=None):
+        y = self.second(
+            self.between([x, self.first(x)]), padding_mask=mask if self.hands_on else None
+        )
+        return x + ops.mean(y, 1, keepdims=True) if y.shape[1] != x.shape[1] else x + y
+
+
+class TwiceWithShape(Twice):
+    def compute_output_shape(self, shape):
+        return shape
+
+
+def plus(pair):
+    return pair[0] + pair[1]
+
+
+MISREAD = r"gets a padded sequence without its Keras mask"
+
+
+@pytest.mark.each_backend
+@pytest.mark.parametrize("length", [None, 5])
+def test_a_mask_that_a_block_loses_inside_is_found(length):
+    ids, h = text(length)
+    with pytest.raises(ValueError, match=MISREAD):
+        Twice(plus)(h)
+    for states in TwiceWithShape(plus)(h), nested(lambda x: attention()(x + attention()(x)), h):
+        for given in {}, {"padding_mask": ids > 0}:
+            with pytest.raises(ValueError, match=MISREAD):
+                mean(layers.Dense(WIDTH)(states), **given)
+
+
+def test_a_block_that_keeps_the_mask_or_reads_another_sequence_passes():
+    ids, h = text()
+    for block in Twice(plus, hands_on=True), Twice(layers.Add()):
+        assert_padding_changes_nothing(keras.Model(ids, mean(block(h))))
+    x = keras.Sequential([masking()])(ids)
+    for _ in range(3):
+        x = Twice(plus, hands_on=True)(x)
+    assert_padding_changes_nothing(keras.Model(ids, mean(x)))
+    tagger = Twice(plus, second=kerasx.TokenClassificationHead(WIDTH))
+    assert_padding_changes_nothing(keras.Model(ids, mean(tagger(h))))
+    # The latents are as many as the tokens.
+    mean(Twice(lambda pair: Latents()(pair[0]))(text(3)[1]))
+
+
+def test_a_bias_is_trusted_only_if_it_may_come_from_a_mask():
+    ids, h = text()
+    learned = layers.Permute((2, 1))(layers.Dense(2)(h))[:, :, None]
+    with pytest.raises(ValueError, match=LOST):
+        attention()(2 * h, attention_bias=learned)
+    for real in ids > 0, ops.minimum(ids, 1):
+        bias = learned + 1e9 * (ops.cast(real, "float32")[:, None, None] - 1)
+        assert_padding_changes_nothing(keras.Model(ids, attention()(2 * h, attention_bias=bias)))
+    attention()(2 * h, attention_bias=keras.Input((2, None, None)))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, -1])
+def test_padding_is_followed_through_a_stack(axis):
+    stack = 2 * ops.stack([text()[1]] * 2, axis)
+    with pytest.raises(ValueError, match=LOST):
+        mean(ops.mean(stack, axis))
+    if axis == 1:
+        mean(ops.max(stack, 2))
+
+
+@keras.saving.register_keras_serializable("tests")
+class Scaled(layers.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.inner, self.supports_masking = attention(), True
+
+    def call(self, x):
+        return self.inner(2 * x)
+
+
+@pytest.mark.filterwarnings("ignore:`build")
+def test_a_saved_block_that_loses_the_mask_loads_and_runs(tmp_path):
+    ids, h = text(mask_zero=False)
+    model = keras.Model(ids, mean(Scaled()(h), padding_mask=ids > -1))
+    loaded = loaded_after(model, ('"mask_zero": false', '"mask_zero": true'), tmp_path)
+    close(loaded.predict_on_batch(PADDED), array(model(PADDED)), atol=1e-5)

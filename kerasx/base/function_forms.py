@@ -66,6 +66,9 @@ class LossFunction(Addable):
     ) -> Tensor:
         return self.loss_class(**options)(y_true, y_pred, sample_weight)
 
+    def _is_real(self, y_true: Any) -> Tensor | None:
+        return self.loss_class()._is_real(y_true)
+
     def _means(self, y_true: Any, y_pred: Any, sample_weight: Any) -> list[Mean]:
         return self.loss_class()._means(y_true, y_pred, sample_weight)
 

@@ -64,6 +64,10 @@ class Addable(keras.losses.Loss):  # type: ignore[misc]
         """The same as calling the loss, which reads, weights and reduces in one step."""
         return self(y_true, y_pred)
 
+    def _is_real(self, y_true: Any) -> Tensor | None:
+        """False at the positions that this loss knows for padding, which a sum's terms share."""
+        return None
+
     def _means(self, y_true: Any, y_pred: Any, sample_weight: Any) -> list[Mean]:
         """The parts that add up to the loss, for `MeanLoss`."""
         return [Mean(self(y_true, y_pred, sample_weight), sample_count(y_pred))]
@@ -161,6 +165,7 @@ class WeightedSumLoss(Addable):
         return self.losses  # type: ignore[no-any-return]
 
     def _means(self, y_true: Any, y_pred: Any, sample_weight: Any) -> list[Mean]:
+        sample_weight = self._without_padding(y_true, sample_weight)
         parts = [means_of(x, y_true, y_pred, sample_weight) for x in self.losses]
         weights = self._weights_in_step(parts[0][0].value, "float32")
         return [
@@ -169,8 +174,18 @@ class WeightedSumLoss(Addable):
             for value, count in means
         ]
 
+    def _without_padding(self, y_true: Any, sample_weight: Any) -> Any:
+        masks = (x._is_real(y_true) for x in self.losses if isinstance(x, Addable))
+        if (real := next((x for x in masks if x is not None), None)) is None:
+            return sample_weight
+        given = 1.0 if sample_weight is None else sample_weight
+        weights = cast(to_tensor(given, "sample_weight", Checks(type(self).__name__)), "float32")
+        rank = max(len(real.shape), len(weights.shape))
+        return keep(with_trailing_axes(weights, rank), with_trailing_axes(real, rank))
+
     def _values(self, y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[list[Tensor], Tensor]:
         """Each term's value, and whether all passed their checks: None if a failure has raised."""
+        sample_weight = self._without_padding(y_true, sample_weight)
         own = {
             at: loss(y_true, y_pred, sample_weight)
             for at, loss in enumerate(self.losses)
@@ -269,12 +284,18 @@ def value_of(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
     weights = cast(to_tensor(sample_weight, "sample_weight", checks, loss.dtype), loss.dtype)
     is_per_position = any(size != 1 for size in weights.shape[1:])
     truth, prediction = to_tensor(y_true, "y_true", checks), to_tensor(y_pred, "y_pred", checks)
-    if len(weights.shape) < len(prediction.shape) - 1:
+    if is_per_position or len(weights.shape) < len(prediction.shape) - 1:
+        rank = len(loss.call(*(cast(y[:1], loss.dtype) for y in (truth, prediction))).shape)
+        if is_per_position and any(size != 1 for size in weights.shape[max(rank, 1) :]):
+            raise checks.error(
+                f"sample_weight has shape {shape_text(weights)}, but {loss.name} gives no loss per "
+                "position. Let it reduce only the last axis, or use one of kerasx's losses."
+            )
         # Keras broadcasts from the right.
-        first = (cast(y[:1], loss.dtype) for y in (truth, prediction))
-        weights = with_trailing_axes(weights, len(loss.call(*first).shape))
+        weights = with_trailing_axes(weights, rank)
     if not is_per_position:
-        return loss(y_true, y_pred, weights)
+        valid = with_trailing_axes(ops.reshape(weights != 0, (-1,)), len(truth.shape))
+        return loss(keep(truth, valid), y_pred, weights)
     mask = backend.mask_of(y_pred)
     if mask is not None and len(mask.shape) <= len(weights.shape):
         weights = keep(weights, with_trailing_axes(cast(mask, "bool"), len(weights.shape)))

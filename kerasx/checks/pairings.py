@@ -1,5 +1,6 @@
 """What `compile()` paired with each of a model's outputs, and whether it fits that output."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,8 @@ METRIC_ROLES = ("metrics", "weighted_metrics")
 _STEPS = ("compute_loss", "compute_metrics", "train_step", "test_step")
 # After these of Keras's layers, probabilities are still probabilities.
 _KEEP_AXES = ("Activation", "Identity", "Dropout", "Cast")
-_MOVE_VALUES = ("Reshape", "Flatten", "Permute", "Cropping", "UpSampling", "Transpose", "Squeeze")
+_MOVE_VALUES = ("Reshape", "Flatten", "Permute", "Cropping", "Transpose", "Squeeze", "ExpandDims")
+_RESAMPLE = ("UpSampling", "Resiz", "AveragePool", "MaxPool", "GlobalAverage", "GlobalMax")
 
 
 class Activation(NamedTuple):
@@ -77,7 +79,10 @@ def _activation_of(x: Any) -> Activation:
     is_linear = getattr(operation, "activation", None) in (None, keras.activations.linear)
     if kind in _KEEP_AXES and is_linear:
         return _activation_of(inputs[0])
-    return Activation(_activation_of(inputs[0]).name) if kind.startswith(_MOVE_VALUES) else found
+    if kind in ("Average", "Maximum", "Minimum") or kind.startswith(_MOVE_VALUES + _RESAMPLE):
+        names = {_activation_of(y).name for y in inputs if isinstance(y, keras.KerasTensor)}
+        return Activation(names.pop() if len(names) == 1 else None)
+    return found
 
 
 def _activation_in(operation: Any, index: int, rank: int) -> Activation:
@@ -85,6 +90,8 @@ def _activation_in(operation: Any, index: int, rank: int) -> Activation:
         inner = getattr(operation, "outputs", None)
         return _activation_of(inner[index]) if inner else Activation()
     given = getattr(operation, "activation", type(operation))
+    if isinstance(operation, keras.layers.Lambda) and not operation.arguments:
+        given = operation.function if _is_from(operation.function, "keras") else None
     name = str(getattr(given, "__name__", given)).lower()
     if name != "softmax":
         return Activation(name if name == "sigmoid" else None)
@@ -106,7 +113,7 @@ def paired_objects(model: keras.Model, output: Output) -> list[Any]:
 
 def _unwrapped(given: Any) -> Iterator[Any]:
     for x in keras.tree.flatten(given):
-        x = private.wrapped_function(x) or x
+        x = private.wrapped_function(x) or (x.func if isinstance(x, functools.partial) else x)
         methods = (getattr(type(x), name, None) for name in ("update_state", "__call__", "call"))
         is_object = isinstance(x, keras.losses.Loss | keras.metrics.Metric)
         if not is_object or all(_is_from(y, "keras", "kerasx") for y in filter(None, methods)):

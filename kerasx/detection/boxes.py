@@ -60,8 +60,7 @@ class BoxIoULoss(extend.ValueOptions, extend.Loss):
                 f"a box has 4 numbers, but y_true has {values.truth.shape[-1]} channels and y_pred "
                 f"{values.prediction.shape[-1]}. For one box, pass box[None]."
             )
-        is_padding = ops.all(values.truth == 0, -1, True) | ops.all(values.truth == -1, -1, True)
-        is_box = ops.cast(~is_padding, values.truth.dtype)
+        is_box = ops.cast(_is_box(values.truth, -1)[..., None], values.truth.dtype)
         values = values._replace(weights=values.weights * is_box, valid=values.valid * is_box)
         true_low, true_high = self._corners(values.truth * is_box)
         low, high = _in_order(*self._corners(values.prediction))
@@ -86,12 +85,20 @@ class BoxIoULoss(extend.ValueOptions, extend.Loss):
             losses = losses + aspect * ops.stop_gradient(extend.ratio(aspect, missed + aspect))
         return [values.term(losses)]
 
+    def _is_real(self, y_true: Any) -> Any:
+        boxes = ops.convert_to_tensor(y_true, "float32")
+        return _is_box(boxes, self.channel_axis or -1) if len(boxes.shape) > 1 else None
+
     def _corners(self, boxes: Any) -> tuple[Any, Any]:
         """The lower and the upper corner. No loss depends on which axis comes first."""
         first, second = boxes[..., :2], boxes[..., 2:]
         if "center" in self.box_format:
             return first - second / 2, first + second / 2
         return (first, first + second) if self.box_format.endswith("wh") else (first, second)
+
+
+def _is_box(rows: Any, axis: int) -> Any:
+    return ~(ops.all(rows == 0, axis) | ops.all(rows == -1, axis))
 
 
 def _in_order(first: Any, second: Any) -> tuple[Any, Any]:

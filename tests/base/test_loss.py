@@ -143,3 +143,25 @@ def test_a_keras_term_ignores_an_id_of_weight_zero_with_channels_anywhere():
     rows = np.where(weights[..., None], np.eye(3)[IDS], np.nan)
     first = kerasx.WeightedSumLoss([keras.losses.CategoricalCrossentropy(axis=1)])
     close(first(*(np.moveaxis(x, -1, 1) for x in (rows, PROBABILITIES)), weights), expected)
+
+
+@pytest.mark.each_backend
+def test_one_of_keras_s_terms_leaves_out_a_sample_of_weight_0():
+    loss = kerasx.PinballLoss() + "mse"
+    value, gradient = value_and_gradient(loss, [[1.0], [np.nan]], np.zeros((2, 1)), [1, 0])
+    close(value, (0.5 + 1) / 2)
+    close(gradient, [[(-0.5 - 2) / 2], [0]])
+
+
+def test_the_terms_of_a_sum_share_padded_boxes():
+    truth, boxes = np.array([[[0, 0, 2, 2], [-1] * 4]]), np.array([[[0, 0, 2, 1], [3, 3, 4, 4.0]]])
+    close((kerasx.BoxIoULoss() + "mae")(truth, boxes), 0.5 + 0.25)
+    close((kerasx.box_iou_loss + "mae")(truth, boxes, [2.0]), 2 * (0.5 + 0.25))
+
+
+def test_a_term_without_positions_refuses_their_weights():
+    loss = kerasx.CharbonnierLoss() + (lambda y_true, y_pred: keras.ops.mean(y_true - y_pred))
+    images = np.ones((2, 3, 3, 1))
+    with pytest.raises(ValueError, match="gives no loss per position"):
+        loss(images, images, images[..., 0])
+    close(loss(images, images, np.ones(2)), 1e-3)

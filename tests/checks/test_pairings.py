@@ -48,6 +48,8 @@ def test_a_sigmoid_read_as_logits_raises_until_it_is_mended():
     "end",
     [
         [keras.ops.sigmoid],
+        [layers.Lambda(keras.ops.sigmoid), layers.Resizing(3, 3), layers.AveragePooling2D(1)],
+        [keras.ops.sigmoid, lambda x: layers.Average()([x, x])],
         [layers.Activation("sigmoid"), layers.Activation("linear", dtype="float32")],
         [layers.Activation("sigmoid"), layers.Permute((2, 1, 3))],
         [keras.Sequential([layers.Activation("sigmoid")])],

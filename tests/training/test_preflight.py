@@ -116,7 +116,10 @@ def test_a_non_finite_prediction_is_placed():
             ),
             "SparseCategorical",
         ),
-        (lambda: one_output(None, keras.layers.Lambda(keras.ops.softmax)), "is a softmax"),
+        (
+            lambda: one_output(None, keras.layers.Lambda(lambda x: keras.ops.softmax(x))),
+            "is a softmax",
+        ),
         (
             lambda: one_output(
                 None, keras.layers.Lambda(lambda x: keras.ops.softmax(x, 1)), loss=kerasx.dice_loss
@@ -155,7 +158,9 @@ def test_warnings(recwarn):
     with pytest.warns(UserWarning, match="weighted_metrics="):
         kerasx.preflight(one_output(metrics=[kerasx.DiceScore()]), X, IDS, np.ones(64))
     with pytest.warns(UserWarning, match="looks like a sigmoid"):
-        kerasx.preflight(one_output(None, keras.layers.Lambda(keras.ops.sigmoid)), X, IDS)
+        kerasx.preflight(
+            one_output(None, keras.layers.Lambda(lambda x: keras.ops.sigmoid(x))), X, IDS
+        )
     with pytest.warns(UserWarning, match="does not sum to 1"):
         kerasx.preflight(one_output("sigmoid", loss=kerasx.DiceLoss()), X, IDS)
     argmax = kerasx.Recall(**LOGITS)

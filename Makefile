@@ -22,7 +22,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 PIP_INSTALL := pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-full quick lint demo federated bench bench-gpu addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
+.PHONY: test test-full quick lint demo federated bench bench-gpu bench-xla addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
 
 # Everything that CI runs. The order keeps JAX's two processes, which need the most memory, apart.
 test: .venv/installed .venv-flower/installed
@@ -107,6 +107,17 @@ bench-gpu: $(GPU_INSTALL)
 		KERAS_BACKEND=$$backend $(GPU_PYTHON) benchmarks/gpu.py $(if $(REHEARSE),--rehearse) $(ARGS) \
 		|| exit; \
 	done
+
+bench-xla: .venv-xla/installed
+	KERAS_BACKEND=jax JAX_PLATFORMS=cpu KERASX_KERNELS=gpu .venv-xla/bin/python benchmarks/xla.py $(ARGS)
+
+# XLA's compiler for CUDA, with the assembler that it calls, and none of NVIDIA's large libraries.
+.venv-xla/installed: JAX := $(shell sed -n 's/^jax==//p' constraints.txt)
+.venv-xla/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-xla
+	.venv-xla/bin/$(PIP_INSTALL) -c constraints.txt -e ".[jax]" dm_pix jax-cuda13-plugin==$(JAX) \
+		jax-cuda13-pjrt==$(JAX) "nvidia-cuda-nvcc==13.0.*" "nvidia-nvvm==13.0.*"
+	touch $@
 
 # Without constraints.txt, since each build of torch asks for its own version of Triton.
 .venv-gpu/installed: pyproject.toml

@@ -158,6 +158,9 @@ class Jax(Backend):
     def cpu_barrier(self, tensors: Any) -> Any:
         return jax.lax.optimization_barrier(tensors) if self.on_cpu() else tensors
 
+    def barrier(self, tensors: Any) -> Any:
+        return jax.lax.optimization_barrier(tensors)
+
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         return jax.random.uniform(seed, like.shape)
 
@@ -197,6 +200,17 @@ def _call(
 def _bounds(x: Tensor) -> tuple[Tensor, Tensor]:
     if x.size == 0:
         return jnp.array(jnp.inf), jnp.array(-jnp.inf)
+    if not backend.on_cpu() and x.dtype != bool:
+        # One reduction for both takes fewer launches, and on a GPU neither skips NaN.
+        limits = jnp.finfo(x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype)
+        start = np.array(limits.max, x.dtype), np.array(limits.min, x.dtype)
+        low, high = jax.lax.reduce(
+            (x, x),
+            start,
+            lambda a, b: (jax.lax.min(a[0], b[0]), jax.lax.max(a[1], b[1])),
+            range(x.ndim),
+        )
+        return low, high
     # On a CPU, a short last axis is slow, and the minimum and maximum of a long array skip NaN.
     x = backend.cpu_barrier(x.ravel())
     extremes = Bounds(x.min(), x.max())

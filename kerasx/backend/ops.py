@@ -10,6 +10,7 @@ import keras
 
 from kerasx.backend import backend
 
+barrier = backend.barrier
 bounds = backend.bounds
 constant = backend.constant
 count_ids = backend.count_ids

@@ -295,3 +295,10 @@ def tensorflow_is_recording() -> bool:
     from tensorflow.python.eager import record
 
     return bool(record.could_possibly_record())
+
+
+def tensorflow_xla() -> Any:
+    """XLA's own operations, of which Keras uses one too. If it goes: `ImportError`."""
+    from tensorflow.compiler.tf2xla.python import xla
+
+    return xla

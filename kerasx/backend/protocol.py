@@ -290,6 +290,10 @@ class Backend(Protocol):
         """Stops XLA on a CPU from moving operations across this point. A GPU is left to fuse."""
         return tensors
 
+    def barrier(self, tensors: Any) -> Any:
+        """Stops XLA from sharing work across this point, which would make it store the result."""
+        return tensors
+
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         """Random values in [0, 1) that depend only on the shape and a `SeedGenerator`'s `seed`."""
         raise NotImplementedError

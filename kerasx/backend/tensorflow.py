@@ -241,6 +241,20 @@ class TensorFlow(Backend):
         written.set_shape(x.shape)
         return written
 
+    def barrier(self, tensors: Any) -> Any:
+        if not self.is_fused():
+            return tensors
+
+        @tf.custom_gradient  # type: ignore[untyped-decorator]
+        def unchanged(*leaves: Tensor) -> Any:
+            return private.tensorflow_xla().optimization_barrier(
+                *leaves
+            ), lambda *upstream: upstream
+
+        return tf.nest.pack_sequence_as(
+            tensors, tf.nest.flatten(unchanged(*tf.nest.flatten(tensors)))
+        )
+
     def uniform(self, like: Tensor, seed: Tensor) -> Tensor:
         return tf.random.stateless_uniform(tf.shape(like), tf.cast(seed, tf.int32))
 

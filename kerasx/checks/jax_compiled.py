@@ -204,12 +204,12 @@ def _lower(context: Any, failure: Any, *, watch: ModelWatch | None, aloud: bool)
     deliver = functools.partial(_deliver, watch=watch, aloud=aloud)
 
     def failed(failure: Tensor) -> Tensor:
-        if watch is None and (is_cached or is_exported):
-            return failure[0] < 0
         # A callback with an effect would take every step off JAX's fast dispatch.
         return jax.pure_callback(deliver, jax.ShapeDtypeStruct((), bool), failure)
 
     def report(failure: Tensor) -> Tensor:
+        if watch is None and (is_cached or is_exported):
+            return failure[0] == 0
         return jax.lax.cond(failure[0] == 0, lambda _: True, failed, failure)
 
     return mlir.lower_fun(report, multiple_results=False)(context, failure)

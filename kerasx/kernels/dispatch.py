@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
-from kerasx.backend import BACKEND, backend, switch
+from kerasx.backend import BACKEND, Tensor, backend, switch
 
 Result = TypeVar("Result")
 
 
 def allows_fast_forms() -> bool:
     return switch.choice != "reference" and not backend.needs_plain_operations()
+
+
+def is_xla_on_gpu(x: Tensor) -> bool:
+    return BACKEND != "torch" and backend.is_fused() and not backend.on_cpu(x)
 
 
 class Kernel(Generic[Result]):

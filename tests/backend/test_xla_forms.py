@@ -1,11 +1,14 @@
 """What JAX and TensorFlow hand a GPU, read from the traced program under the switch."""
 
 import re
+import sys
+from types import SimpleNamespace
 
 import keras
 import numpy as np
 import pytest
-from examples_by_class import EXAMPLES
+from examples_by_class import EXAMPLES, IMAGES, LOGITS, SOFTMAX
+from kernel_support import agree
 from support import BACKEND, array, close, run_python
 
 import kerasx
@@ -57,14 +60,112 @@ def compiled(function, batch):
         *(pytest.param(x, marks=pytest.mark.full_matrix) for x in FUSED if x not in FUSED[::3]),
     ],
 )
-def test_xla_gets_no_scatter_float64_barrier_or_loop_and_gives_the_same(name):
+def test_xla_gets_no_scatter_float64_or_loop_and_gives_the_same(name):
     function, batch = work_of(name)
     with switch.forced("gpu"):
         results, program = compiled(function, batch)
-    slow = r"stablehlo.(?:scatter|while)| (?:scatter|while)\(|f64|optimization_barrier|opt-barrier"
+    slow = r"stablehlo.(?:scatter|while)| (?:scatter|while)\(|f64"
     assert re.findall(slow, program) == []
     for result, expected in zip(results, function(*batch), strict=True):
         close(result, array(expected), rtol=1e-4)
+
+
+def on_both_paths(function, batch):
+    with switch.forced("gpu"):
+        results, program = compiled(function, batch)
+    with switch.forced("reference"):
+        expected, _ = compiled(function, batch)
+    for result, value in zip(results, expected, strict=True):
+        agree(result, value, 2e-5)
+    return program
+
+
+@pytest.mark.parametrize("from_logits", [True, False])
+@pytest.mark.parametrize("weights", [None, (4,), (4, 5, 6)], ids=str)
+def test_class_ids_take_the_fused_form(weights, from_logits):
+    options = {"from_logits": from_logits, "ignore_class": 255, "class_weights": [1, 2, 3]}
+    loss = kerasx.DiceCrossentropyLoss(**options) + kerasx.FocalLoss(**options)
+    ids, scores = (x.copy() for x in (LOGITS if from_logits else SOFTMAX))
+    ids[1, 2], scores[1, 2] = 255, np.nan
+    batch = [ids, scores]
+    if from_logits:
+        ids[0, 0], scores[0, 0, :, 1], scores[3] = 0, -np.inf, scores[3] + 1e4
+    if weights:
+        batch.append(np.random.default_rng(0).integers(0, 3, weights) / 2)
+        scores[batch[2] == 0] = np.inf
+
+    def function(truth, scores, *weights):
+        return backend.value_and_gradient(lambda x: loss(truth, x, *weights), scores)
+
+    assert re.search("barrier", on_both_paths(function, list(map(tensor, batch))))
+
+
+def test_the_fused_form_has_a_second_derivative():
+    loss = kerasx.DiceLoss(from_logits=True) + kerasx.WeightedCategoricalCrossentropy(
+        from_logits=True
+    )
+
+    def function(truth, scores):
+        def penalty(x):
+            return ops.sum(backend.value_and_gradient(lambda y: loss(truth, y), x)[1] ** 2)
+
+        return backend.value_and_gradient(penalty, scores)
+
+    on_both_paths(function, list(map(tensor, LOGITS)))
+
+
+@pytest.mark.parametrize("junk", [np.nan, np.inf])
+def test_the_fused_forms_show_what_is_not_finite(junk):
+    ids, logits, images = LOGITS[0], LOGITS[1].copy(), IMAGES[0].copy()
+    logits[3, 4, 5, 0] = images[2, 8, 10, 2] = junk
+    ssim = kerasx.SSIMLoss(filter_size=3)
+
+    def function(ids, logits, clean, spoilt):
+        losses = kerasx.DiceLoss(from_logits=True), kerasx.FocalLoss(from_logits=True)
+        failed = backend.value_and_gradient(lambda x: ssim(spoilt, x), clean)
+        return [*(loss(ids, logits) for loss in losses), ssim(clean, spoilt)], failed
+
+    with switch.forced("gpu"):
+        (values, failed), _ = compiled(
+            function, list(map(tensor, (ids, logits, IMAGES[0], images)))
+        )
+    assert np.isnan([array(x) for x in values]).all()
+    assert array(failed[0]) == np.inf
+    assert not array(failed[1]).any()
+
+
+def test_ssim_keeps_its_digits_on_a_large_offset():
+    loss = kerasx.SSIMLoss(filter_size=5, value_range=(-100, 900))
+    batch = [tensor(3e4 + 100 * x) for x in IMAGES]
+    program = on_both_paths(lambda t, p: backend.value_and_gradient(lambda x: loss(t, x), p), batch)
+    assert re.search("barrier", program)
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="its step can be lowered without a run")
+def test_a_train_step_of_the_demo_has_no_wait_for_the_host():
+    import jax
+    import segment
+
+    images, labels = np.zeros((2, 16, 16, 1), "float32"), np.zeros((2, 16, 16), "int32")
+    model = segment.build_unet([SimpleNamespace(image=images[0])], 4)
+    metrics = [kerasx.DiceScore(), kerasx.JaccardScore(), kerasx.Recall(average=None)]
+    programs = []
+
+    def lower(step, **options):
+        def record(*arguments):
+            programs.append(jit(step).lower(*arguments).as_text())
+            raise InterruptedError
+
+        return record
+
+    jit = jax.jit
+    with switch.forced("gpu"), pytest.MonkeyPatch.context() as patch:
+        model.compile("adam", kerasx.DiceCrossentropyLoss(from_logits=True), metrics=metrics)
+        patch.setattr(sys.modules[keras.Model.train_step.__module__], "jit", lower)
+        with pytest.raises(InterruptedError):
+            model.fit(images, labels, verbose=0)
+    assert "stablehlo.convolution" in programs[0]
+    assert re.findall(r"stablehlo\.(?:while|case|if)\b|callback", programs[0]) == []
 
 
 def test_the_forms_for_a_cpu_would_be_found():

@@ -75,7 +75,7 @@ def compare(case, request, path):
     expected, expected_extremes, expected_gradient = expected_of(case, request)
     with switch.forced(path):
         chosen = first_choice(softmax_sums, case.batch(case.scores()), request)
-        assert chosen == FASTEST[path] or (chosen, path) == ("torch_ids", "cpu")
+        assert chosen == FASTEST[path] or (chosen, path) in [("torch_ids", "cpu"), ("fused", "gpu")]
         sums, extremes, gradient = evaluate(case, request, case.scores(), "float32")
     assert sums.keys() == expected.keys()
     for name, values in sums.items():

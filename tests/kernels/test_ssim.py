@@ -97,9 +97,8 @@ def test_means_gradient_and_extremes_match_the_reference_in_float64(case, path):
     with switch.forced(path):
         values, span, gradient, choice = case.evaluate("float32")
     by_triton = (BACKEND, path) == ("torch", "gpu") and case.by_triton
-    assert choice == (
-        "reference" if path == "reference" else "triton_windows" if by_triton else "separable"
-    )
+    fastest = "reference" if path == "reference" else "triton_windows" if by_triton else "separable"
+    assert choice == fastest or (choice, path) == ("fused", "gpu")
     agree(values, expected)
     close(span, expected_span)
     agree(gradient, expected_gradient, GRADIENT_TOLERANCE[case.dtype])

@@ -10,9 +10,11 @@ difference, so equal images score exactly 1.
 """
 
 import functools
+import math
 from typing import Any
 
-from kerasx.backend import BACKEND, Tensor, backend
+from kerasx.backend import BACKEND, Tensor, backend, ops
+from kerasx.base.tensors import keep, shifted
 from kerasx.inputs.pixels import PixelExtremes, RawImages, clean_images
 from kerasx.kernels.ssim.contract import Similarity, Window, WindowRequest
 from kerasx.kernels.ssim.filters import subtract_product
@@ -49,7 +51,7 @@ def _by_window(pair: CentredPair, request: WindowRequest, with_luminance: bool) 
     constants = [pair.true_mean + pair.predicted_mean, pair.true_mean - pair.predicted_mean]
     factor = pair.renormalization(request.window)
     return backend.with_gradient(
-        *_passes(pair.planes, request.window, request.c1, request.c2, with_luminance),
+        *passes(pair.planes, request.window, request.c1, request.c2, with_luminance),
         pair.truth,
         pair.prediction,
         constants=constants if factor is None else [*constants, factor],
@@ -70,26 +72,58 @@ def _closeness(difference: Tensor, total: Tensor) -> Tensor:
     return _add_into(share, 1)
 
 
+def _sum_and_difference(
+    truth: Tensor, prediction: Tensor, true_mean: Tensor, mean: Tensor
+) -> tuple[Tensor, Tensor]:
+    truth, prediction = truth - true_mean, prediction - mean
+    return truth + prediction, truth - prediction
+
+
+def _moments_tap_by_tap(
+    planes: Planes, window: Window, truth: Tensor, prediction: Tensor, *means: Tensor
+) -> list[Tensor]:
+    """The window means of s, d and their squares. Each tap makes its own, so XLA stores none."""
+    taps, axis, totals = window[0], planes.axes[0], [0.0] * 4
+    for at, tap in enumerate(taps):
+        s, d = _sum_and_difference(
+            *(shifted(x, axis, at, len(taps)) for x in (truth, prediction)), *means
+        )
+        totals = [total + tap * x for total, x in zip(totals, (s, d, s * s, d * d), strict=True)]
+    return [planes.filter(x, ((1.0,), *window[1:])) for x in ops.barrier(totals)]
+
+
 @functools.lru_cache(maxsize=64)
-def _passes(
-    planes: Planes, window: Window, c1: float, c2: float, with_luminance: bool
+def passes(
+    planes: Planes,
+    window: Window,
+    c1: float,
+    c2: float,
+    with_luminance: bool,
+    centres_itself: bool = False,
 ) -> tuple[Any, Any]:
-    """Forward and backward. They are cached, so that JAX compiles them once."""
+    """Forward and backward. They are cached, so that JAX compiles them once.
+
+    The last constants are the two images' levels if it `centres_itself`, or else any factor that
+    turns a window's sum into its mean.
+    """
 
     def forward(
-        truth: Tensor, prediction: Tensor, s_offset: Tensor, d_offset: Tensor, factor: Tensor = None
+        truth: Tensor, prediction: Tensor, s_offset: Tensor, d_offset: Tensor, *others: Tensor
     ) -> Any:
-        def mean(x: Tensor) -> Tensor:
-            sums = planes.filter(x, window)
-            return sums if factor is None else sums * factor
-
-        s, d = truth + prediction, truth - prediction
-        s_mean, d_mean = mean(s), mean(d)
-        d_variance = subtract_product(mean(d * d), d_mean, d_mean)
-        spread = subtract_product(mean(s * s), s_mean, s_mean)
+        factor = None if centres_itself or not others else others[0]
+        if centres_itself:
+            pair = truth, prediction, *others
+            moments = _moments_tap_by_tap(planes, window, *pair)
+        else:
+            pair = s, d = truth + prediction, truth - prediction
+            moments = [planes.filter(x, window) for x in (s, d)]
+            moments += [planes.filter(x * x, window) for x in (s, d)]
+        s_mean, d_mean, s_square, d_square = (x if factor is None else x * factor for x in moments)
+        d_variance = subtract_product(d_square, d_mean, d_mean)
+        spread = subtract_product(s_square, s_mean, s_mean)
         spread = _add_into(spread, d_variance, 2 * c2)
         structure = _closeness(d_variance, spread)
-        common = truth, s, d, s_mean, d_mean, spread, structure, factor
+        common = truth, pair, s_mean, d_mean, spread, structure, factor
         if not with_luminance:
             # A copy: an output that is also saved would keep torch's graph alive.
             return (structure + 0,), (common, None)
@@ -100,7 +134,8 @@ def _passes(
         return (luminance * structure,), (common, (s_level, d_level, brightness, luminance))
 
     def backward(saved: Any, upstream: Tensor) -> Any:
-        (truth, s, d, s_mean, d_mean, spread, structure, factor), levels = saved
+        (truth, pair, s_mean, d_mean, spread, structure, factor), levels = saved
+        s, d = _sum_and_difference(*ops.barrier(pair)) if centres_itself else pair
         # `of_s` is the gradient for the window mean of s, and `of_s_square` twice that for s * s.
         upstream = 2 * (upstream if factor is None else upstream * factor)
         per_spread = upstream / spread
@@ -130,6 +165,9 @@ def _passes(
             of_truth = _add_into(spread_back(of_s + of_d), through_s, through_d)
         of_prediction = _add_into(spread_back(of_s - of_d), through_s)
         of_prediction -= through_d
+        if centres_itself:
+            # The truth has not been cleaned, and after its failed check no NaN may come back.
+            of_prediction = keep(of_prediction, abs(pair[2]) < math.inf)
         return of_truth, of_prediction
 
     return forward, backward

@@ -107,11 +107,11 @@ def _passes(dtype: str, with_overlap: bool, has_void: bool) -> tuple[Any, Any]:
         if not with_overlap:
             return (log_probability,), (logits, ids, weights, (top, total))
         saved = logits, ids, weights, ()
-        overlap, support = _sums_by_id(ops.exp(log_probability), ids, weights, logits.shape[-1])
         logits, ids, top, total, weights = ops.barrier((logits, ids, top, total, weights))
         scale = math.prod(weights, start=1 / total)
         terms = ops.exp(cast(logits, dtype) - top[..., None]) * scale[..., None]
         predicted = ops.sum(counted(terms, ids, weights), 1)
+        overlap, support = _sums_by_id(ops.exp(log_probability), ids, weights, logits.shape[-1])
         # XLA would take a later sum of these from the logits again.
         return (log_probability, overlap, ops.barrier(predicted), support), saved
 

@@ -9,7 +9,7 @@ from kerasx.backend import Tensor
 from kerasx.kernels.softmax_sums.row_statistics import LOWEST, merged
 
 
-@jax.custom_jvp
+@jax.custom_jvp  # type: ignore[untyped-decorator]
 def row_statistics(logits: Tensor, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     is_true = ids[..., None] == jnp.arange(logits.shape[-1])
     start = tuple(jnp.array(x, logits.dtype) for x in (LOWEST, 0, 0))
@@ -17,7 +17,7 @@ def row_statistics(logits: Tensor, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return tuple(jax.lax.reduce(parts, start, merged, (logits.ndim - 1,)))
 
 
-@row_statistics.defjvp
+@row_statistics.defjvp  # type: ignore[untyped-decorator]
 def _with_tangents(primals: Any, tangents: Any) -> Any:
     (logits, ids), change = primals, tangents[0]
     top, total, true = row_statistics(logits, ids)

@@ -122,8 +122,13 @@ def _stream(wrapper: Any, metric: Metric) -> None:
     def result(_: Any) -> Tensor:
         return ops.mean(ops.stack(keras.tree.flatten(metric.result())))
 
-    wrapper._streamed = metric  # Keras tracks it, and so carries and resets its state.
+    def reset_state(reset_wrapper: Callable[[], None]) -> None:
+        reset_wrapper()
+        metric.reset_state()
+
+    wrapper._streamed = metric  # Keras tracks it, and so carries its state through a step.
     stand_in(wrapper, "result", result)
+    stand_in(wrapper, "reset_state", reset_state)
 
 
 def _describe(function: Any, cls: type, name: str, summary: str) -> None:

@@ -387,21 +387,20 @@ def require_named_classes(rows_name_a_class: Tensor, checks: Checks) -> None:
     )
 
 
-def _ids_remedy(checks: Checks) -> str:
-    return (
-        offer(
-            checks,
-            "sparse_y_pred",
-            "If y_pred holds class ids, pass sparse_y_pred=True and num_classes.",
-        )
-        or " If y_pred holds class ids, pass its scores instead, with a channel per class."
-    )
+def ids_remedy(options: Any) -> str:
+    rules_out_ids = any(getattr(options, x, None) for x in ("top_k", "from_logits", "multilabel"))
+    if hasattr(options, "sparse_y_pred") and not rules_out_ids:
+        return " If y_pred holds class ids, pass sparse_y_pred=True and num_classes."
+    return " If y_pred holds class ids, pass its scores instead, with a channel per class."
 
 
 def _check_probabilities(bounds: Bounds, checks: Checks) -> None:
     """The value itself says which remedy is the likeliest."""
     fault, limits = "y_pred holds {}, but probabilities lie in [0, 1].", (-ROUNDING, 1 + ROUNDING)
-    logits, ids = " If the model returns logits, pass from_logits=True.", _ids_remedy(checks)
+    logits, ids = (
+        " If the model returns logits, pass from_logits=True.",
+        ids_remedy(checks._options),
+    )
     cosines = offer(checks, "score_range", "For scores such as cosines, pass score_range=(-1, 1).")
     causes = [(_are_ids, fault + ids + logits)]
     causes += [(_are_cosines, fault + cosines + logits)] * bool(cosines)
@@ -413,7 +412,7 @@ def _check_memberships(bounds: Bounds, yes_no: bool, checks: Checks) -> None:
     logits = (
         f" If it holds logits, as of a teacher, take their {'sigmoid' if yes_no else 'softmax'}."
     )
-    void, ids = f" {VOID_REMEDY}" * yes_no, _ids_remedy(checks)
+    void, ids = f" {VOID_REMEDY}" * yes_no, ids_remedy(checks._options)
     causes = [
         (_are_bytes, f"{fault} Divide a 0/255 mask by 255.{void}"),
         (_are_ids, fault + ids + void + logits),

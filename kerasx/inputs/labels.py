@@ -17,6 +17,7 @@ from kerasx.inputs.batch import (
     checked_scores,
     dense_probabilities,
     dense_truth,
+    ids_remedy,
 )
 from kerasx.inputs.reader import (
     Layout,
@@ -128,9 +129,7 @@ def class_layout(
             "If it has no channel axis, pass channel_axis=None."
         )
     if not sizes_agree(layout.truth[:-1], positions) or layout.truth[-1] not in (1, channels, None):
-        as_ids = ""
-        if len(shape) < len(true_shape) and hasattr(options, "sparse_y_pred"):
-            as_ids = " If y_pred holds class ids, pass sparse_y_pred=True and num_classes."
+        as_ids = ids_remedy(options) if len(shape) < len(true_shape) else ""
         used = axis_at_rank(options.channel_axis, len(shape))
         raise error(
             f"{layout.shapes}.{as_ids} With channel_axis={used}, y_true must have "

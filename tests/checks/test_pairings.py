@@ -150,6 +150,7 @@ def test_a_metric_s_function_gives_the_score_of_all_the_data():
     scores, truth = np.array([[0.9]] * 5 + [[0.1]] * 3), np.array([1, 1, 1, 1, 0, 1, 0, 0])
     model = keras.Sequential([keras.Input((1,)), layers.Identity()])
     model.compile("sgd", "mse", metrics=[kerasx.f1_score], weighted_metrics=[kerasx.recall])
+    model.evaluate(scores, 1 - truth, 4, 0, np.arange(8.0))
     for size in 4, 8:
         results = model.evaluate(scores, truth, size, 0, np.arange(8.0), return_dict=True)
         close([results["f1_score"], results["recall"]], [0.8, 6 / 11])

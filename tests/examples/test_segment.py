@@ -217,7 +217,8 @@ def test_a_whole_run_on_odd_sizes_prints_the_saved_models_score(tmp_path, capsys
     monkeypatch.setattr(segment, "FILTERS", (4,))
     rng = np.random.default_rng(0)
     sizes = {"a.png": (9, 21), "b.png": (15, 11), "c.png": (13, 13)}
-    masks = {name: rng.choice(np.uint8([0, 1, 1, VOID]), size) for name, size in sizes.items()}
+    masks = {name: rng.choice(np.uint8([0, 1, 1]), size) for name, size in sizes.items()}
+    masks["b.png"][:8] = masks["c.png"][:8] = VOID  # a margin, which hides the faces towards it
     images = {name: mask * np.uint16(200) % 999 for name, mask in masks.items()}
     write_folders(tmp_path, images, masks)
 

@@ -4,8 +4,12 @@ from kerasx.base.arithmetic import ratio
 from kerasx.base.function_forms import as_function
 from kerasx.base.loss import Loss, Term
 from kerasx.base.metric import Metric
+from kerasx.base.moments import Moments, Observations
+from kerasx.base.moments_metric import MomentsMetric
 from kerasx.base.options import option
 from kerasx.base.parsers import flag, number, one_of
+from kerasx.base.row_store import Rows
+from kerasx.base.rows_metric import RowsMetric
 from kerasx.checks import Checks
 from kerasx.classwise.count_metric import CountMetric
 from kerasx.classwise.counts import Counts
@@ -25,7 +29,12 @@ __all__ = [
     "LabelOptions",
     "Loss",
     "Metric",
+    "Moments",
+    "MomentsMetric",
+    "Observations",
     "PositionLoss",
+    "Rows",
+    "RowsMetric",
     "Term",
     "ValueOptions",
     "Values",

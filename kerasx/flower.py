@@ -10,9 +10,10 @@ import keras
 import numpy as np
 
 from kerasx.base import parsers
+from kerasx.base.rows_metric import RowsMetric
 from kerasx.base.tensors import to_numpy
 from kerasx.federated.metric_merging import merge_metric_states
-from kerasx.federated.metric_state import metric_state
+from kerasx.federated.metric_state import flatten_metrics, metric_state
 from kerasx.federated.model_weights import ModelWeights
 from kerasx.federated.proximal import add_proximal_term
 from kerasx.federated.weight_averaging import average_weights
@@ -258,7 +259,7 @@ def metrics_aggregator(
             f"metrics_aggregator: example must be a tuple (x, y); got a {type(example).__name__}."
         )
     model.test_on_batch(*example)
-    metric_state(model)  # Refuses a metric that cannot be merged before any client trains.
+    _state_to_send(model)  # Refuses a metric that cannot be merged before any client trains.
 
     def aggregate(replies: list[RecordDict], weighted_by_key: str = _COUNT) -> MetricRecord:
         if not all(_STATE in reply.config_records for reply in replies):
@@ -455,7 +456,7 @@ def _run(
     else:
         callbacks = [RaiseOnInvalidInput(), *keras.tree.flatten(options.get("callbacks") or [])]
         method(**arguments, **{**options, "callbacks": callbacks})
-        arrays: dict[str, Any] = metric_state(model)
+        arrays = _state_to_send(model)
         np.savez_compressed(state, **arrays)
         if count is None:
             count = _examples_seen(model)
@@ -487,3 +488,13 @@ def _is_empty(dataset: Any) -> bool:
 
 def _count(reply: RecordDict) -> int:
     return int(reply["metrics"][_COUNT])
+
+
+def _state_to_send(model: keras.Model) -> dict[str, Any]:
+    for metric in flatten_metrics(model, "kerasx.flower"):
+        if isinstance(metric, RowsMetric):
+            raise ValueError(
+                f"kerasx.flower: {metric.name!r} keeps rows of the client's own data, which must "
+                "not leave it. Take it out of compile(), and call it on the client."
+            )
+    return metric_state(model)

@@ -64,17 +64,30 @@ def running_model() -> tuple[Any, str]:
 
 
 def is_mid_pass() -> bool:
-    """Whether a trainer runs the caller, other than for the results that end a pass.
+    """Whether a trainer runs the caller, other than when a pass has ended.
 
     If it goes: no whole pass is judged inside `fit()` or `evaluate()`.
     """
     for frame in _callers():
         method = frame.f_code.co_name
-        if method == END_OF_PASS:
+        if method in (END_OF_PASS, "on_epoch_end", "on_test_end", "on_train_end"):
             return False
         if method in _RUNS and isinstance(frame.f_locals.get("self"), keras.Model):
             return True
     return False
+
+
+def running_step() -> str | None:
+    """`"train"` or `"test"` inside that step of a model. A replica's thread has it, unlike `fit`.
+
+    If it goes: metrics keep the rows of a training pass too, and score them in every eager step.
+    """
+    for frame in _callers():
+        # Compilers put words of their own around a function's name.
+        kinds = [x for x in ("train", "test") if f"{x}_step" in frame.f_code.co_name]
+        if kinds and isinstance(frame.f_locals.get("self"), keras.Model):
+            return kinds[0]
+    return None
 
 
 def compile_arguments(model: Any) -> dict[str, Any]:

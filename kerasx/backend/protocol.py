@@ -171,6 +171,18 @@ class Backend(Protocol):
         """Which replica runs the current code."""
         return 0
 
+    def state_slot(self) -> tuple[Tensor, int]:
+        """Which of how many copies of a metric this one is, whose variables Keras will add up."""
+        return self.replica_index(), self.replica_count
+
+    def write_rows(self, variable: keras.Variable, rows: Tensor, start: Tensor) -> None:
+        """Overwrites rows from `start` on, without a copy of the variable. They must fit."""
+        variable.assign(self.write(keras.ops.convert_to_tensor(variable), rows, start, 0))
+
+    def from_all_workers(self, value: Any) -> list[Any]:
+        """Each torch process's `value` while Keras joins their metrics. Otherwise just this one."""
+        return [value]
+
     def variable_scope(self, model: keras.Model) -> AbstractContextManager[Any]:
         """The context in which the trainer would make `model`'s metric variables."""
         return nullcontext()

@@ -123,6 +123,15 @@ class TensorFlow(Backend):
         context = tf.distribute.get_replica_context()
         return 0 if context is None or self.replica_count == 1 else context.replica_id_in_sync_group
 
+    def write_rows(self, variable: Any, rows: Tensor, start: Tensor) -> None:
+        if self.is_fused() or private.in_stateless_scope():
+            return super().write_rows(variable, rows, start)
+        places = start + tf.range(tf.shape(rows)[0])
+        tf.raw_ops.ResourceScatterUpdate(
+            resource=variable.value.handle, indices=places, updates=rows
+        )
+        return None
+
     def variable_scope(self, model: Any) -> Any:
         return model.distribute_strategy.scope()
 

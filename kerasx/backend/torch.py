@@ -290,6 +290,22 @@ class Torch(Backend):
             return (left.double() @ right.double()).to(left.dtype)
         return left @ right
 
+    def state_slot(self) -> tuple[Tensor, int]:
+        group = torch.distributed
+        is_joined = group.is_available() and group.is_initialized()
+        return (group.get_rank(), group.get_world_size()) if is_joined else (0, 1)
+
+    def from_all_workers(self, value: Any) -> list[Any]:
+        # Keras asks all processes for their results at once, and only then in such a scope.
+        if self.state_slot()[1] == 1 or not private.in_stateless_scope():
+            return [value]
+        group = None
+        if (layout := keras.distribution.distribution()) is not None:
+            group = layout.device_mesh.backend_mesh.get_group(layout.batch_dim_name)
+        values = [None] * torch.distributed.get_world_size(group)
+        torch.distributed.all_gather_object(values, value, group)
+        return values
+
     def highest(self, x: Tensor) -> Tensor:
         return x.amax(-1)
 

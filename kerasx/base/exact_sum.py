@@ -5,14 +5,17 @@ In float32 it holds every whole number up to 2**48.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
+import numpy as np
+from numpy.typing import NDArray
 
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base.tensors import cast, is_float
 
 
-def _two_sum(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+def two_sum(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """Knuth's TwoSum: the rounded sum, and its exact rounding error."""
     total = first + second
     second_part = total - first
@@ -20,8 +23,8 @@ def _two_sum(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def add_pairs(first: Tensor, second: Tensor) -> Tensor:
-    total, error = _two_sum(first[0], second[0])
-    return ops.stack(_two_sum(total, error + first[1] + second[1]))
+    total, error = two_sum(first[0], second[0])
+    return ops.stack(two_sum(total, error + first[1] + second[1]))
 
 
 def add_values(additions: Sequence[tuple[keras.Variable, Tensor]]) -> None:
@@ -31,8 +34,14 @@ def add_values(additions: Sequence[tuple[keras.Variable, Tensor]]) -> None:
     for variable, values in additions:
         pair, dtype = ops.convert_to_tensor(variable), variable.dtype
         if is_float(values):
-            total, error = _two_sum(pair[0], cast(values, dtype))
-            variable.assign(ops.stack(_two_sum(total, error + pair[1])))
+            total, error = two_sum(pair[0], cast(values, dtype))
+            variable.assign(ops.stack(two_sum(total, error + pair[1])))
         else:
             low = ops.bitwise_and(values, 0xFF)
             variable.assign(add_pairs(pair, (cast(values - low, dtype), cast(low, dtype))))
+
+
+def as_pair(total: NDArray[Any], dtype: str) -> Tensor:
+    """The pair that holds a float64 array."""
+    rounded = total.astype(dtype)
+    return ops.convert_to_tensor(np.stack([rounded, total - rounded]).astype(dtype), dtype)

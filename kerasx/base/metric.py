@@ -1,4 +1,4 @@
-"""The base class of metrics, whose state is a set of exact sums that can be merged."""
+"""The base class of metrics. Its state is a set of exact sums, to which subclasses add kinds."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kerasx.backend import Tensor, backend, ops, private
 from kerasx.base import log_keys, parsers
-from kerasx.base.exact_sum import add_pairs, add_values
+from kerasx.base.exact_sum import add_pairs, add_values, as_pair
 from kerasx.base.options import CommonOptions, option
 from kerasx.base.tensors import cast, to_numpy
 from kerasx.checks import Checks, InvalidValuesError, compiled
@@ -19,12 +19,16 @@ from kerasx.checks.call import raise_waiting_failures
 
 # Sums by name. Every metric has the scalar "weight", which is 0 until something has counted.
 Statistics: TypeAlias = dict[str, Tensor]
+# A metric's state on the host, in float64. Two add up, but for their rows, which are joined.
+Snapshot: TypeAlias = dict[str, NDArray[Any]]
 # A batch's sums, and the failure of its checks if they could not raise.
 Measured: TypeAlias = tuple[Statistics, Tensor | None]
 
 # Unlike a dict, such a mapping is neither tracked nor saved by Keras.
 _NO_TOTALS: Mapping[str, keras.Variable] = MappingProxyType({})
 _SIGNS = "kerasx_signs"
+# In what `measure` returns, this key holds whatever a batch adds to another kind of state.
+KEPT = "kerasx_kept"
 _RECOMPILE = "Call compile() again before the next try"
 
 
@@ -150,7 +154,10 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
             if is_symbolic:
                 error.add_note(f"{_RECOMPILE}, since Keras builds metrics only once.")
             raise
+        kept, statistics = statistics.get(KEPT), {k: x for k, x in statistics.items() if k != KEPT}
         self._make_state([{name: tuple(sums.shape) for name, sums in statistics.items()}])
+        if kept is not None:
+            self._keep(kept, is_symbolic)
         if is_symbolic:
             # torch would keep sums from its meta device, and fail on them if Keras tries again.
             return
@@ -158,6 +165,10 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         self._has_signs |= _SIGNS in statistics
         if self._record is not None and failure is not None:
             self._record.add(failure)
+
+    def _keep(self, kept: Any, is_symbolic: bool) -> None:
+        """Adds to another kind of state. If `is_symbolic`, it only makes the variables."""
+        raise NotImplementedError
 
     @backend.never_compile
     def result(self) -> Any:
@@ -176,10 +187,13 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
             for check, signs in zip(self._pass_checks, self._exact_total(_SIGNS), strict=True):
                 check.judge(self._owner, signs)
         totals = self._rounded_totals()
-        result = self._as_logged(self._score_or_zero(totals), totals)
+        result = self._as_logged(self._score_state(totals), totals)
         if self._is_in_model and (backend.is_tracing() or private.in_symbolic_scope()):
             log_keys.note_result(self, self._output, result)
         return result
+
+    def _score_state(self, totals: Statistics) -> Tensor:
+        return self._score_or_zero(totals)
 
     def merge_state(self, others: "Metric | Iterable[Metric]") -> None:
         """Adds what other metrics have seen to this one's state. They stay as they are.
@@ -201,12 +215,11 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
                         f"{self._owner}: cannot merge {other.name!r}, which has "
                         f"{key}={theirs[key]!r} where this one has {ours[key]!r}."
                     )
-        self._add([other._state_pairs() for other in others if other.variables])
+        self._absorb([other._snapshot() for other in others if other.variables])
 
     def __reduce__(self) -> Any:
         """Keras's copy has no variables yet, so it would lose the state."""
-        pairs = {name: to_numpy(pair).copy() for name, pair in self._state_pairs().items()}
-        return _with_state, (super().__reduce__(), pairs)
+        return _with_state, (super().__reduce__(), self._snapshot())
 
     def _checked_statistics(
         self, y_true: Any, y_pred: Any, sample_weight: Any, *, has_state: bool = True
@@ -214,7 +227,9 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         with Checks(self._owner, self.check_values) as checks:
             checks._signs = dict.fromkeys(self._pass_checks if has_state else ())
             sums = self.measure(y_true, y_pred, sample_weight, checks)
-            are_tensors = isinstance(sums, dict) and all(map(ops.is_tensor, sums.values()))
+            are_tensors = isinstance(sums, dict) and all(
+                ops.is_tensor(x) or key == KEPT for key, x in sums.items()
+            )
             if not are_tensors or "weight" not in sums or len(sums["weight"].shape):
                 raise checks.error(
                     'measure() must return a dict of tensors, with the scalar sum "weight".'
@@ -259,16 +274,17 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         )
         return total
 
-    def _add(self, additions: list[Statistics]) -> None:
-        """Adds other states, as `exact_sum` pairs, or nothing if one of them does not fit."""
-        self._make_state(
-            [{name: tuple(x.shape[1:]) for name, x in pairs.items()} for pairs in additions]
-        )
-        for pairs in additions:
-            self._has_signs |= _SIGNS in pairs
-            for name, pair in pairs.items():
-                variable = self._totals[name]
-                variable.assign(add_pairs(ops.convert_to_tensor(variable), pair))
+    def _snapshot(self) -> Snapshot:
+        return {name: np.asarray(self._exact_total(name)) for name in self._totals}
+
+    def _absorb(self, snapshots: list[Snapshot]) -> None:
+        """Adds other states, or nothing if one of them does not fit."""
+        self._make_state([{name: x.shape for name, x in totals.items()} for totals in snapshots])
+        for totals in snapshots:
+            self._has_signs |= _SIGNS in totals
+            for name, total in totals.items():
+                pair = ops.convert_to_tensor(variable := self._totals[name])
+                variable.assign(add_pairs(pair, as_pair(total, self.dtype)))
 
     def _make_state(self, shapes: list[dict[str, tuple[int, ...]]]) -> None:
         """Makes the variables on first use, and raises unless sums of these `shapes` fit them."""
@@ -297,9 +313,9 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
                 self._record = compiled.Record(named)
 
 
-def _with_state(reduced: Any, pairs: dict[str, NDArray[Any]]) -> Metric:
+def _with_state(reduced: Any, snapshot: Snapshot) -> Metric:
     rebuild, arguments = reduced
     metric: Metric = rebuild(*arguments)
-    if pairs:
-        metric._add([{name: ops.convert_to_tensor(x, metric.dtype) for name, x in pairs.items()}])
+    if snapshot:
+        metric._absorb([snapshot])
     return metric

@@ -6,7 +6,7 @@ from kerasx.backend import Tensor, backend, ops, private
 from kerasx.base.arithmetic import ratio
 from kerasx.base.tensors import cast, dtype_of
 from kerasx.checks import Checks, PassCheck
-from kerasx.checks.call import as_pair, tally
+from kerasx.checks.call import as_signs, tally
 from kerasx.checks.compiled import running_pass
 
 _ENOUGH_BATCHES = 20
@@ -29,7 +29,7 @@ def in_its_pass(value: Tensor, y_pred: Any, checks: Checks) -> Tensor:
     if running is None or not is_evaluation or len(value.shape):
         return value
     size = ops.cast(ops.shape(y_pred)[0], "float32")
-    sizes = as_pair(~held, held) * size
+    sizes = as_signs(~held, held) * size
     added = sizes, sizes * cast(value, "float32")
     before = [running.add_up((checks.owner, message, at), x) for at, x in enumerate(added)]
     if any(x is None for x in before):

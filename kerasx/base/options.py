@@ -17,7 +17,17 @@ from kerasx.checks import PassCheck
 
 Class = TypeVar("Class", bound=type)
 # An option of such a name would hide a method or a property.
-_RESERVED = {"call", "direction", "formula", "measure", "result", "score", "terms", "variables"}
+_RESERVED = {
+    "call",
+    "direction",
+    "formula",
+    "measure",
+    "result",
+    "rows",
+    "score",
+    "terms",
+    "variables",
+}
 _LATER_SECTION = re.compile(r"(?m)^(Call arguments|Returns|Raises|Examples|References):$")
 _WIDTH = 96
 

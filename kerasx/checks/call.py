@@ -265,16 +265,16 @@ def tally(checks: Checks, check: PassCheck, signs: Callable[[], tuple[Tensor, Te
     if not checks.enabled:
         return
     if check in checks._signs and given_pass() is None:
-        pair, earlier = as_pair(*signs()), checks._signs[check]
+        pair, earlier = as_signs(*signs()), checks._signs[check]
         checks._signs[check] = pair if earlier is None else earlier + pair
         return
     running, method = compiled.running_pass()
     is_wanted = method == "fit" or not check.in_training_only
     if running is not None and is_wanted and not private.in_symbolic_scope():
-        running.add_up((check, checks.owner), as_pair(*signs()))
+        running.add_up((check, checks.owner), as_signs(*signs()))
 
 
-def as_pair(first: Tensor, second: Tensor) -> Tensor:
+def as_signs(first: Tensor, second: Tensor) -> Tensor:
     return ops.stop_gradient(ops.stack([ops.cast(x, "float32") for x in (first, second)]))
 
 

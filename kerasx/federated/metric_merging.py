@@ -7,10 +7,9 @@ from typing import Any
 
 import keras
 import numpy as np
-from numpy.typing import NDArray
 
-from kerasx.backend import ops
 from kerasx.base.metric import Metric, totals_in
+from kerasx.base.row_store import ROWS
 from kerasx.base.tensors import is_float
 from kerasx.federated.metric_state import (
     MERGE,
@@ -92,7 +91,7 @@ def _check_alike(
 
 
 def _shapes(part: MetricTotals) -> dict[str, tuple[int, ...]]:
-    return {key: total.shape for key, total in part.totals.items()}
+    return {key: x.shape[key.startswith(ROWS) :] for key, x in part.totals.items()}
 
 
 def _lacks_state(part: MetricTotals, full: MetricTotals) -> bool:
@@ -115,7 +114,11 @@ def _add(merged: MetricTotals, part: MetricTotals, client: str) -> MetricTotals:
         return merged._replace(totals=part.totals)
     if _shapes(part) != _shapes(merged):
         raise _shape_error(part, client, merged)
-    sums = {key: np.asarray(total + part.totals[key]) for key, total in merged.totals.items()}
+    pairs = {key: (total, part.totals[key]) for key, total in merged.totals.items()}
+    sums = {
+        key: np.concatenate(x) if key.startswith(ROWS) else np.asarray(sum(x))
+        for key, x in pairs.items()
+    }
     return merged._replace(totals=sums)
 
 
@@ -132,7 +135,8 @@ def _load(parts: list[MetricTotals], metrics: list[keras.metrics.Metric], client
                 f"{MERGE}: {metric.name!r} makes its variables in its first update. Update it "
                 "once with any example, which the sum then replaces."
             )
-        for variable, total in zip(totals_in(metric), part.totals.values(), strict=True):
+        variables = [] if isinstance(metric, Metric) else totals_in(metric)
+        for variable, total in zip(variables, part.totals.values(), strict=False):
             if not is_float(variable) and (total.astype(variable.dtype) != total).any():
                 raise ValueError(
                     f"{MERGE}: the counts of {metric.name!r} reach {total.max()}, which its "
@@ -145,10 +149,4 @@ def _load(parts: list[MetricTotals], metrics: list[keras.metrics.Metric], client
                 variable = totals_in(metric)[int(key)]
                 variable.assign(total.astype(variable.dtype))
         elif part.totals:
-            metric._add([{key: _split(x, metric.dtype) for key, x in part.totals.items()}])
-
-
-def _split(total: NDArray[Any], dtype: str) -> Any:
-    """A float64 total as the pair of floats in which a kerasx metric keeps it."""
-    rounded = total.astype(dtype)
-    return ops.convert_to_tensor(np.stack([rounded, total - rounded]).astype(dtype), dtype)
+            metric._absorb([dict(part.totals)])

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kerasx.base.metric import Metric, totals_in
+from kerasx.base.row_store import split_rows
+from kerasx.base.rows_metric import RowsMetric
 from kerasx.base.tensors import is_float, to_numpy
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -39,7 +41,8 @@ def metric_state(metrics: Any) -> Arrays:
             of its own must declare `additive_state = True`.
 
     Returns:
-        A dict of arrays in the shapes of the metrics' sums, for `merge_metric_states`.
+        A dict of arrays in the shapes of the metrics' sums, for `merge_metric_states`. For a metric
+        that keeps rows, such as a rank correlation, it holds the data itself.
 
     Raises:
         ValueError: With the name of a metric whose state is not known to be additive.
@@ -95,7 +98,9 @@ def totals_of(metric: keras.metrics.Metric, owner: str) -> MetricTotals:
             "over the examples, give its class the attribute additive_state = True."
         )
     if isinstance(metric, Metric):
-        totals = {x.name: np.asarray(metric._exact_total(x.name)) for x in totals_in(metric)}
+        totals = metric._snapshot()
+        if not isinstance(metric, RowsMetric):
+            totals = split_rows(totals)[0]  # Its sums suffice, and rows are users' data.
     else:
         totals = {str(at): _widen(to_numpy(x)) for at, x in enumerate(totals_in(metric))}
     return MetricTotals(metric.name, _options(metric, owner), totals)

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from kerasx.base.tensors import to_numpy
+from kerasx.base.whole_set import WholeSetMetric
 from kerasx.testing import invariants, label_checks, remedies
 from kerasx.testing.common import (
     Names,
@@ -105,6 +106,8 @@ def _merging(metric: Any, example: Example) -> None:
         merged = rebuilt(metric)
         merged.merge_state([*others, rebuilt(metric)])
         assert_same(_result(merged), expected, "after merge_state")
+    if isinstance(metric, WholeSetMetric):
+        return  # Each replica has its own part of the variables, which these objects would share.
     for total, *variables in zip(metric.variables, *(x.variables for x in others), strict=True):
         total.assign(sum(to_numpy(variable) for variable in variables))
     assert_same(_result(metric), expected, "after adding the variables")

@@ -8,7 +8,17 @@ import keras
 
 from kerasx import extend
 
-EXTENSION_HOOKS = {"direction", "formula", "measure", "score", "terms"}
+EXTENSION_HOOKS = {
+    "direction",
+    "formula",
+    "measure",
+    "observations",
+    "parts",
+    "rows",
+    "score",
+    "scores_on_host",
+    "terms",
+}
 
 
 def own_members(cls):

@@ -1,0 +1,117 @@
+"""Counts, means and centred products, which keep their digits however far from 0 the data lies."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kerasx.backend import Tensor, ops
+from kerasx.base.arithmetic import ratio
+from kerasx.base.exact_sum import add_pairs, as_pair, two_sum
+from kerasx.base.tensors import keep
+
+# From here on, a matrix product beats the sums of all products.
+_MANY_VARIABLES = 8
+# A constant's deviations from its mean are rounding errors, far below this share of it.
+_NEGLIGIBLE_SPREAD = 2.0**-40
+
+
+class Observations(NamedTuple):
+    """One batch's values, of which a metric keeps the moments.
+
+    Args:
+        values: `(rows, groups, variables)`. Each group, such as a channel, has moments of its own.
+        weights: `(rows, groups)`. Where one is 0, the values may be anything.
+        remainders: None, or what rounding to float32 took from the values.
+
+    Examples:
+        >>> kerasx.extend.Observations(np.ones((5, 1, 2)), np.ones((5, 1))).remainders is None
+        True
+    """
+
+    values: Tensor
+    weights: Tensor
+    remainders: Tensor | None = None
+
+
+class Moments(NamedTuple):
+    """The moments of all observations so far.
+
+    Args:
+        count: `(groups,)`: the total weight.
+        mean: `(groups, variables)`.
+        products: `(groups, variables, variables)`: the weighted sums of the products of deviations
+            from the means. Over `count`, they are the covariances. Those of a constant are 0.
+
+    Examples:
+        >>> moments = kerasx.extend.Moments(np.full(1, 4), np.zeros((1, 1)), np.full((1, 1, 1), 8))
+        >>> float(moments.products[0, 0, 0] / moments.count[0])
+        2.0
+    """
+
+    count: Tensor
+    mean: Tensor
+    products: Tensor
+
+
+def paired_moments(observations: Observations) -> Moments:
+    """Those of one batch, with each field as a pair of `exact_sum`."""
+    # Only along the last axis does every backend sum pairwise.
+    values = ops.transpose(observations.values, (1, 2, 0))
+    weights = ops.transpose(observations.weights)[:, None]
+    count, counts = ops.sum(weights, -1), weights > 0
+    pivot = ratio(ops.sum(keep(values, counts) * weights, -1), count)
+    deviations = values - pivot[..., None]
+    if observations.remainders is not None:
+        deviations += ops.transpose(observations.remainders, (1, 2, 0))
+    deviations = keep(deviations, counts)
+    rest = ratio(ops.sum(deviations * weights, -1), count)
+    deviations -= rest[..., None]
+    if values.shape[1] < _MANY_VARIABLES:
+        products = ops.sum((deviations * weights)[:, :, None] * deviations[:, None], -1)
+    else:
+        products = ops.exact_matmul(deviations * weights, ops.transpose(deviations, (0, 2, 1)))
+    count, products = (ops.stack([x, ops.zeros_like(x)]) for x in (count[:, 0], products))
+    return Moments(count, ops.stack(two_sum(pivot, rest)), products)
+
+
+def merged(first: Moments, second: Moments) -> Moments:
+    """Chan's formula, on pairs."""
+    count = add_pairs(first.count, second.count)
+    share = ratio(second.count[0], count[0])
+    gap = (second.mean[0] - first.mean[0]) + (second.mean[1] - first.mean[1])
+    step = gap * share[:, None]
+    # A long step from the mean of far fewer values would round the other mean's digits away.
+    back = -gap * ratio(first.count[0], count[0])[:, None]
+    from_first, from_second = (
+        add_pairs(x.mean, (y, 0.0)) for x, y in ((first, step), (second, back))
+    )
+    mean = ops.where((share > 0.5)[:, None], from_second, from_first)
+    between = (step * first.count[0][:, None])[:, :, None] * gap[:, None]
+    return Moments(
+        count, mean, add_pairs(first.products, (second.products[0] + between, second.products[1]))
+    )
+
+
+def rounded(pairs: Moments) -> Moments:
+    count, mean, products = (x[0] + x[1] for x in pairs)
+    varies = (
+        ops.diagonal(products, axis1=1, axis2=2) > count[:, None] * (_NEGLIGIBLE_SPREAD * mean) ** 2
+    )
+    return Moments(count, mean, keep(products, varies[:, :, None] & varies[:, None]))
+
+
+def as_sums(count: NDArray[Any], mean: NDArray[Any], products: NDArray[Any]) -> list[NDArray[Any]]:
+    """Sums about 0, which simply add up. float64 has the digits for that."""
+    totals = count[:, None] * mean
+    return [count, totals, products + totals[:, :, None] * mean[:, None]]
+
+
+def from_sums(
+    count: NDArray[Any], totals: NDArray[Any], squares: NDArray[Any], dtype: str
+) -> Moments:
+    mean = totals / np.where(count > 0, count, 1)[:, None]
+    products = squares - totals[:, :, None] * mean[:, None]
+    varies = np.diagonal(products, 0, 1, 2) > 1e-14 * np.diagonal(squares, 0, 1, 2)
+    products = np.where(varies[:, :, None] & varies[:, None], products, 0)
+    return Moments(*(as_pair(x, dtype) for x in (count, mean, products)))

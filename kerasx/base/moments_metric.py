@@ -1,0 +1,152 @@
+"""The base of metrics that are a function of means and covariances, such as R² or a correlation."""
+
+import functools
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+from kerasx.backend import Tensor, backend, ops
+from kerasx.base import moments
+from kerasx.base.metric import KEPT, Snapshot, Statistics
+from kerasx.base.moments import Moments, Observations
+from kerasx.base.tensors import cast, keep, to_numpy, with_trailing_axes
+from kerasx.base.whole_set import WholeSetMetric
+from kerasx.checks import Checks
+
+_NAMES = tuple(f"kerasx_{name}" for name in Moments._fields)
+
+
+class MomentsMetric(WholeSetMetric):
+    """The base of metrics that keep moments. A subclass defines `observations` and `score`.
+
+    Set `scores_on_host` in the subclass if the score is too costly for every step. `score` then
+    gets NumPy arrays of float64, and only runs outside of a step.
+
+    Examples:
+        >>> class ErrorVariance(kerasx.extend.ValueOptions, kerasx.extend.MomentsMetric):
+        ...     def observations(self, y_true, y_pred, sample_weight, checks):
+        ...         values = kerasx.extend.read_values(self, y_true, y_pred, sample_weight, checks)
+        ...         errors = (values.truth - values.prediction)[:, None]
+        ...         return kerasx.extend.Observations(errors, values.sample_weights[:, None])
+        ...
+        ...     def score(self, moments):
+        ...         return moments.products[0, 0, 0] / moments.count[0]
+        >>> float(ErrorVariance()([1e6 + 1, 1e6 + 5], [0.0, 0.0]))
+        4.0
+    """
+
+    scores_on_host: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Each has a row per replica, since Keras adds the replicas' variables.
+        self._moments: MappingProxyType[str, Any] = MappingProxyType({})
+
+    def observations(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> Observations:
+        """Returns the `Observations` of one batch.
+
+        Args:
+            y_true: As the caller passed it: a tensor, an array or a list.
+            y_pred: Likewise.
+            sample_weight: Likewise, or None.
+            checks: The checks of this call.
+        """
+        raise NotImplementedError(f"{self._owner} must define observations().")
+
+    def score(self, moments: Moments) -> Any:  # type: ignore[override]
+        """Returns the result: a scalar, or a vector with an entry for each of the `parts`.
+
+        Args:
+            moments: The `Moments` of all observations.
+        """
+        raise NotImplementedError(f"{self._owner} must define score().")
+
+    def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+        """Takes the moments of the batch's `observations`."""
+        found = self.observations(y_true, y_pred, sample_weight, checks)
+        if not isinstance(found, Observations) or [len(x.shape) for x in found[:2]] != [3, 2]:
+            raise checks.error(
+                "observations() must return Observations, with values of (rows, groups, variables) "
+                "and weights of (rows, groups)."
+            )
+        parts = (None if x is None else cast(ops.stop_gradient(x), self._sum_dtype) for x in found)
+        batch = moments.paired_moments(Observations(*parts))
+        return {"weight": ops.sum(batch.count), KEPT: batch}
+
+    def _keep(self, kept: Moments, is_symbolic: bool) -> None:
+        self._make_moments(tuple(kept.mean.shape[1:]))
+        if is_symbolic:
+            return
+        slot, slots = backend.state_slot()
+        before = [ops.convert_to_tensor(x) for x in self._moments.values()]
+        # Outside of a replica, the rows of all are there.
+        is_own = ops.arange(slots, dtype="int32") == ops.cast(slot, "int32")
+        owned = [with_trailing_axes(is_own, len(x.shape)) for x in before]
+        own = (ops.sum(keep(x, mask), 0) for x, mask in zip(before, owned, strict=True))
+        after = moments.merged(Moments(*own), kept)
+        for variable, mask, new, old in zip(
+            self._moments.values(), owned, after, before, strict=True
+        ):
+            variable.assign(ops.where(mask, new, old))
+
+    def _make_moments(self, shape: tuple[int, ...]) -> None:
+        if not self._moments:
+            new = functools.partial(self.add_variable, initializer="zeros", dtype=self._sum_dtype)
+            leading, shapes = (backend.state_slot()[1], 2), (shape[:1], shape, (*shape, shape[1]))
+            self._moments = MappingProxyType(
+                {
+                    name: new((*leading, *x), name=name)
+                    for name, x in zip(_NAMES, shapes, strict=True)
+                }
+            )
+        if shape != self._state_shape():
+            raise ValueError(
+                f"{self._owner}: the number of channels has changed (moments of shape "
+                f"{self._state_shape()}, then {shape}). Use one metric object per output."
+            )
+
+    def _state_shape(self) -> tuple[int, ...]:
+        return tuple(self._moments[_NAMES[1]].shape[2:])
+
+    def _of_all_replicas(self) -> Moments:
+        rows = zip(
+            *(ops.unstack(ops.convert_to_tensor(x)) for x in self._moments.values()), strict=True
+        )
+        return functools.reduce(moments.merged, (Moments(*row) for row in rows))
+
+    def _score_state(self, totals: Statistics) -> Tensor:
+        if self.scores_on_host:
+            return self._from_host(
+                lambda: self.score(_wide(self._of_all_replicas())), totals["weight"]
+            )
+        return self._on_device(self._of_all_replicas(), totals["weight"])
+
+    def _on_device(self, pairs: Moments, weight: Tensor) -> Tensor:
+        return ops.where(weight > 0, self.score(moments.rounded(pairs)), weight**0.5)
+
+    def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        statistics, _ = self._checked_statistics(y_true, y_pred, sample_weight, has_state=False)
+        pairs, weight = statistics[KEPT], statistics["weight"]
+        if not self.scores_on_host:
+            return self._on_device(pairs, weight)
+        shape = tuple(pairs.mean.shape[1:])
+        return self._through_host(lambda *x: self.score(_wide(x)), shape, weight, *pairs)
+
+    def _snapshot(self) -> Snapshot:
+        if not self._moments:
+            return super()._snapshot()
+        sums = moments.as_sums(*_wide(self._of_all_replicas()))
+        return super()._snapshot() | dict(zip(_NAMES, sums, strict=True))
+
+    def _absorb(self, snapshots: list[Snapshot]) -> None:
+        for snapshot in snapshots:
+            self._make_moments(snapshot[_NAMES[1]].shape)
+        super()._absorb([{k: x for k, x in one.items() if k not in _NAMES} for one in snapshots])
+        for snapshot in snapshots:
+            count, totals, squares = (snapshot[name] for name in _NAMES)
+            self._keep(moments.from_sums(count, totals, squares, self._sum_dtype), False)
+
+
+def _wide(pairs: Any) -> Moments:
+    return Moments(*(to_numpy(x).sum(0, dtype="float64") for x in pairs))

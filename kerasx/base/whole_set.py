@@ -1,0 +1,67 @@
+"""What metrics of moments and of rows share: a result with parts, and a score on the host."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kerasx.backend import Tensor, backend, ops, private
+from kerasx.base.metric import Metric, Statistics, on_host
+from kerasx.checks import Checks
+
+
+class WholeSetMetric(Metric):
+    """A metric whose score is no function of sums."""
+
+    def parts(self, shape: tuple[int, ...]) -> Sequence[str]:
+        """Returns a name for each entry, if the score is a vector. The keys are `<name>_<part>`.
+
+        Args:
+            shape: That of one row of the last column, or for moments `(groups, variables)`.
+        """
+        return ()
+
+    def _state_shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def _as_logged(self, score: Tensor, totals: Statistics | None) -> Any:
+        if totals is None or not (parts := self.parts(self._state_shape())):
+            return score
+        keys = [f"{self.name}_{part}" if part else self.name for part in parts]
+        return dict(zip(keys, ops.scalars(score), strict=True))
+
+    def _score_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (count,) if (count := len(self.parts(shape))) else ()
+
+    def _from_host(self, score: Callable[[], Any], weight: Tensor) -> Tensor:
+        """The score of the state. A step gets NaN, and no estimate that could be taken for it."""
+        shape = self._score_shape(self._state_shape())
+        if backend.is_tracing() or private.in_symbolic_scope() or private.running_step():
+            return ops.full(shape, math.nan, self._sum_dtype)
+        values = _unless_empty(score, backend.fetch([weight])[0], shape)
+        return ops.convert_to_tensor(values.astype(self._sum_dtype))
+
+    def _through_host(
+        self, score: Callable[..., Any], shape: tuple[int, ...], weight: Tensor, *inputs: Tensor
+    ) -> Tensor:
+        """`score` of the inputs in float64, for a function's call, which may be compiled."""
+        shape = self._score_shape(shape)
+
+        def checked(weight: Any, *arrays: Any) -> Any:
+            wide = (np.asarray(x, "float64") for x in arrays)
+            return _unless_empty(lambda: score(*wide), float(weight), shape)
+
+        return on_host(Checks(self._owner), checked, shape, self._sum_dtype, weight, *inputs)
+
+
+def _unless_empty(score: Callable[[], Any], weight: float, shape: tuple[int, ...]) -> Any:
+    if not weight > 0:
+        return np.full(shape, 0.0 if weight == 0 else math.nan)
+    values = np.asarray(score(), "float64")
+    if values.shape != shape:
+        raise ValueError(
+            f"score() gave the shape {values.shape}, but parts() promises {shape}. Return one "
+            "number, or one for each part."
+        )
+    return values

@@ -5,6 +5,7 @@ import warnings
 
 import attention
 import embeddings
+import error_bars
 import host_time
 import images
 import objects
@@ -27,6 +28,7 @@ BENCHMARKS = {
         surfaces,
         objects,
         ranking,
+        error_bars,
         training,
     )
     for benchmark in module.BENCHMARKS

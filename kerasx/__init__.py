@@ -111,6 +111,9 @@ from kerasx.quantization.fake_quantize import fake_quantize
 from kerasx.quantization.kernel_weights import FakeQuantizedWeights
 from kerasx.regression.kappa import KappaLoss, kappa_loss
 from kerasx.regression.pinball import PinballLoss, pinball_loss
+from kerasx.reporting.bootstrap import bootstrap
+from kerasx.reporting.table import Table
+from kerasx.reporting.whole_set_score import WholeSetScore, whole_set_score
 from kerasx.scientific.autocorrelation import autocorrelation_time
 from kerasx.scientific.log_normalization import LogNormalization
 from kerasx.segmentation.boundary_losses import (
@@ -150,7 +153,6 @@ from kerasx.segmentation.surface_metrics import (
     surface_dice,
 )
 from kerasx.segmentation.surface_search import surface_distances
-from kerasx.segmentation.table import Table
 from kerasx.segmentation.tiles import predict_tiled
 from kerasx.sequences.crf import crf_decode, crf_log_likelihood
 from kerasx.sequences.crf_head import CRFHead
@@ -277,6 +279,7 @@ __all__ = [
     "WeightedBinaryCrossentropy",
     "WeightedCategoricalCrossentropy",
     "WeightedSumLoss",
+    "WholeSetScore",
     "area_error",
     "area_error_loss",
     "area_resample",
@@ -289,6 +292,7 @@ __all__ = [
     "balanced_class_weights",
     "best_path_score",
     "best_threshold",
+    "bootstrap",
     "boundary_loss",
     "box_iou_loss",
     "calibration_error",
@@ -383,4 +387,5 @@ __all__ = [
     "tversky_loss",
     "weighted_binary_crossentropy",
     "weighted_categorical_crossentropy",
+    "whole_set_score",
 ]

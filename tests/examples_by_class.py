@@ -37,8 +37,14 @@ def extractor():
     return keras.Model(inputs, [features, keras.layers.AveragePooling2D(2)(features)])
 
 
+@keras.saving.register_keras_serializable("tests")
+def mean_gap(y_true, y_pred, sample_weight=None):
+    return np.average(abs(y_true - y_pred).reshape(len(y_pred), -1).mean(1), weights=sample_weight)
+
+
 # Options and a batch for each class. Between them, they take every path of the shared code.
 EXAMPLES = {
+    "WholeSetScore": ({"function": mean_gap}, IMAGES),
     "DiceLoss": ({"from_logits": True, "target_class_ids": [2, 1]}, LOGITS),
     "JaccardLoss": ({"from_logits": True}, BINARY),
     "TverskyLoss": ({"alpha": 0.3, "beta": 0.7, "gamma": 0.75, "multilabel": True}, MULTILABEL),

@@ -65,7 +65,6 @@ def test_the_public_list_is_complete_and_every_class_has_an_example():
     ],
 )
 @pytest.mark.each_backend
-@pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_promise(name, check):
     if name in LAYER_EXAMPLES:
         options, inputs, mask = LAYER_EXAMPLES[name]
@@ -85,11 +84,8 @@ def test_registered_name(name):
 @pytest.mark.parametrize("name", sorted(set(EXAMPLES) - WRAPPERS))
 def test_function(name):
     options, batch = EXAMPLES[name]
-    if name in ("AUROC", "AveragePrecision"):
-        # Their functions are exact, which the classes are only if no two scores share a bin.
-        instance, of_state = PUBLIC[name](**options, num_bins=2**21), {"num_bins"}
-    else:
-        instance, of_state = PUBLIC[name](**options), set()
+    instance = PUBLIC[name](**options)
+    of_state = {"num_bins", "max_rows"} if hasattr(instance, "max_rows") else set()
     snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
     snake_case = (
         snake_case.replace("multi_scale", "ms")
@@ -112,7 +108,6 @@ def test_function(name):
 
 
 @pytest.mark.parametrize("name", sorted(set(EXAMPLES) - WRAPPERS))
-@pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_float64_is_honoured_or_refused(name):
     options, (y_true, y_pred) = EXAMPLES[name]
     batch = y_true, y_pred, np.random.default_rng(0).integers(0, 2, weights_shape(name))

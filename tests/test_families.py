@@ -15,7 +15,6 @@ from kerasx.testing.common import assert_same, tensor, through_file
 pytestmark = [
     pytest.mark.each_backend,
     pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:.*share a bin"),
     pytest.mark.filterwarnings("ignore::DeprecationWarning:surface_distance"),
 ]
 # What `fit()` does by default on a GPU, then the other way of each backend.
@@ -23,7 +22,7 @@ MODES = [
     pytest.param(True, id="compiled"),
     pytest.param(False, id="plain", marks=pytest.mark.full_matrix),
 ]
-# The classes tie the scores that share a bin, and the references do not.
+# In training the classes tie the scores that share a bin, and the references do not.
 TOLERANCES = {"AUROC": 1e-3, "AveragePrecision": 1e-3}
 
 

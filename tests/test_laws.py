@@ -15,8 +15,6 @@ import kerasx
 from kerasx.testing.common import rebuilt, tensor
 from kerasx.testing.label_checks import masked
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*share a bin")
-
 METRICS = [name for name in EXAMPLES if issubclass(getattr(kerasx, name), keras.Metric)]
 # Their windows, filters, grids or edges reach to the border of the image, wherever it is.
 SEE_THE_BORDER = {

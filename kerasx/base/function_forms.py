@@ -97,8 +97,7 @@ def _metric_function(cls: type[Metric]) -> Callable[..., Tensor]:
             if wrapper is None:
                 raise TypeError(f"{function.__name__}: it has no option {name}. Leave it out.")
             del options[name]  # A saved wrapper passes whatever it was made with.
-        # Bins are less exact than the function.
-        if private.wrapped_function(wrapper) is not function or "num_bins" in cls._not_for_function:
+        if private.wrapped_function(wrapper) is not function:
             return cls._for_function(options)._score_batch(y_true, y_pred, sample_weight)
         if not hasattr(wrapper, "_streamed"):
             _stream(wrapper, cls(**{**options, "name": wrapper.name}))

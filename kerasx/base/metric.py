@@ -21,6 +21,8 @@ from kerasx.checks.call import raise_waiting_failures
 Statistics: TypeAlias = dict[str, Tensor]
 # A metric's state on the host, in float64. Two add up, but for their rows, which are joined.
 Snapshot: TypeAlias = dict[str, NDArray[Any]]
+# Takes how often each sample was drawn, (resamples, samples), and gives each resample's score.
+Resampler: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
 # A batch's sums, and the failure of its checks if they could not raise.
 Measured: TypeAlias = tuple[Statistics, Tensor | None]
 
@@ -83,6 +85,8 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
     direction: ClassVar[str | None] = None
     # Options of the streaming state, which the function form does not take.
     _not_for_function: ClassVar[tuple[str, ...]] = ()
+    # Why `bootstrap` must refuse it, if it must.
+    _cannot_resample: ClassVar[str | None] = None
 
     _result_doc: ClassVar[str] = """
     Returns:
@@ -120,7 +124,7 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         """
         raise NotImplementedError(f"{self._owner} must define measure().")
 
-    def score(self, totals: Statistics) -> Tensor:
+    def score(self, totals: Any) -> Tensor:
         """Returns the result. While the total `"weight"` is 0, the metric reports 0 instead.
 
         Args:
@@ -219,7 +223,11 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
 
     def __reduce__(self) -> Any:
         """Keras's copy has no variables yet, so it would lose the state."""
-        return _with_state, (super().__reduce__(), self._snapshot())
+        return _with_state, (self._rebuilder(), self._snapshot())
+
+    def _rebuilder(self) -> Any:
+        """A function that makes a metric with the same options, and its arguments."""
+        return super().__reduce__()
 
     def _checked_statistics(
         self, y_true: Any, y_pred: Any, sample_weight: Any, *, has_state: bool = True
@@ -258,6 +266,22 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
         """The result of the function form. It needs no variable, so it works in compiled code."""
         statistics, _ = self._checked_statistics(y_true, y_pred, sample_weight, has_state=False)
         return self._score_or_zero({key: cast(x, self._sum_dtype) for key, x in statistics.items()})
+
+    def _resampler(self, y_true: Any, y_pred: Any) -> Resampler:
+        """Sums add up, so each sample is measured once."""
+        samples = ((y_true[at : at + 1], y_pred[at : at + 1]) for at in range(len(y_pred)))
+        found = [self._checked_statistics(*x, None, has_state=False)[0] for x in samples]
+        sums = {name: np.array([to_numpy(x[name]) for x in found], "float64") for name in found[0]}
+
+        def score(counts: NDArray[Any]) -> NDArray[Any]:
+            totals = {
+                k: np.asarray(np.tensordot(counts, x, 1), self._sum_dtype) for k, x in sums.items()
+            }
+            tensors = {name: ops.convert_to_tensor(x) for name, x in totals.items()}
+            value = to_numpy(self._score_or_zero(tensors))
+            return np.where(totals["weight"] > 0, value, np.nan)
+
+        return lambda counts: np.array([score(row) for row in counts])
 
     def _state_pairs(self) -> Statistics:
         """Each total as the pair of floats in which `exact_sum` keeps it."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from kerasx.backend import Tensor, ops
 from kerasx.base.arithmetic import ratio
-from kerasx.base.exact_sum import add_pairs, as_pair, two_sum
+from kerasx.base.exact_sum import add_pairs, two_sum
 from kerasx.base.tensors import keep
 
 # From here on, a matrix product beats the sums of all products.
@@ -107,11 +107,9 @@ def as_sums(count: NDArray[Any], mean: NDArray[Any], products: NDArray[Any]) -> 
     return [count, totals, products + totals[:, :, None] * mean[:, None]]
 
 
-def from_sums(
-    count: NDArray[Any], totals: NDArray[Any], squares: NDArray[Any], dtype: str
-) -> Moments:
+def centred(count: NDArray[Any], totals: NDArray[Any], squares: NDArray[Any]) -> Moments:
+    """The opposite of `as_sums`."""
     mean = totals / np.where(count > 0, count, 1)[:, None]
     products = squares - totals[:, :, None] * mean[:, None]
     varies = np.diagonal(products, 0, 1, 2) > 1e-14 * np.diagonal(squares, 0, 1, 2)
-    products = np.where(varies[:, :, None] & varies[:, None], products, 0)
-    return Moments(*(as_pair(x, dtype) for x in (count, mean, products)))
+    return Moments(count, mean, np.where(varies[:, :, None] & varies[:, None], products, 0))

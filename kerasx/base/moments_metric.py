@@ -4,12 +4,15 @@ import functools
 from types import MappingProxyType
 from typing import Any, ClassVar
 
+import numpy as np
+
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base import moments
-from kerasx.base.metric import KEPT, Snapshot, Statistics
+from kerasx.base.exact_sum import as_pair
+from kerasx.base.metric import KEPT, Resampler, Snapshot, Statistics
 from kerasx.base.moments import Moments, Observations
 from kerasx.base.tensors import cast, keep, to_numpy, with_trailing_axes
-from kerasx.base.whole_set import WholeSetMetric
+from kerasx.base.whole_set import WholeSetMetric, owners_of
 from kerasx.checks import Checks
 
 _NAMES = tuple(f"kerasx_{name}" for name in Moments._fields)
@@ -54,7 +57,7 @@ class MomentsMetric(WholeSetMetric):
         """
         raise NotImplementedError(f"{self._owner} must define observations().")
 
-    def score(self, moments: Moments) -> Any:  # type: ignore[override]
+    def score(self, moments: Moments) -> Any:
         """Returns the result: a scalar, or a vector with an entry for each of the `parts`.
 
         Args:
@@ -133,6 +136,30 @@ class MomentsMetric(WholeSetMetric):
         shape = tuple(pairs.mean.shape[1:])
         return self._through_host(lambda *x: self.score(_wide(x)), shape, weight, *pairs)
 
+    def _resampler(self, y_true: Any, y_pred: Any) -> Resampler:
+        with Checks(self._owner, self.check_values) as checks:
+            values, weights, rest = self.observations(y_true, y_pred, None, checks)
+        values, weights = (to_numpy(x).astype("float64") for x in (values, weights))
+        values = np.where(
+            weights[..., None] > 0, values + (0 if rest is None else to_numpy(rest)), 0
+        )
+        rows = len(owners_of(len(values), len(y_pred), self._owner)) // len(y_pred)
+        # About the mean of all, the sums of a resample lose no digits.
+        centre = (
+            np.einsum("ng,ngv->gv", weights, values) / np.maximum(weights.sum(0), 1e-300)[:, None]
+        )
+        x, w = (a.reshape(len(y_pred), rows, *a.shape[1:]) for a in (values - centre, weights))
+        sums = w.sum(1), np.einsum("srg,srgv->sgv", w, x), np.einsum("srg,srgv,srgu->sgvu", w, x, x)
+
+        def score(*totals: Any) -> Any:
+            count, mean, products = moments.centred(*totals)
+            found = Moments(count, mean + centre, products)
+            if not self.scores_on_host:
+                found = Moments(*(ops.convert_to_tensor(a.astype(self._sum_dtype)) for a in found))
+            return np.where(count.any(), to_numpy(self.score(found)), np.nan)
+
+        return lambda counts: np.array([*map(score, *(np.tensordot(counts, a, 1) for a in sums))])
+
     def _snapshot(self) -> Snapshot:
         if not self._moments:
             return super()._snapshot()
@@ -144,8 +171,8 @@ class MomentsMetric(WholeSetMetric):
             self._make_moments(snapshot[_NAMES[1]].shape)
         super()._absorb([{k: x for k, x in one.items() if k not in _NAMES} for one in snapshots])
         for snapshot in snapshots:
-            count, totals, squares = (snapshot[name] for name in _NAMES)
-            self._keep(moments.from_sums(count, totals, squares, self._sum_dtype), False)
+            found = moments.centred(*(snapshot[name] for name in _NAMES))
+            self._keep(Moments(*(as_pair(x, self._sum_dtype) for x in found)), False)
 
 
 def _wide(pairs: Any) -> Moments:

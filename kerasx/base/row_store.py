@@ -56,7 +56,15 @@ def counted_rows(*arrays: NDArray[Any]) -> Rows:
 class RowStore:
     """Each replica writes into its own part of the variables, since Keras adds these up."""
 
-    def __init__(self, owner: str, max_rows: int | None, new_variable: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        owner: str,
+        max_rows: int | None,
+        new_variable: Callable[..., Any],
+        *,
+        grows: bool = True,
+    ) -> None:
+        self.grows = grows  # whether direct calls may exceed `max_rows`
         self.owner, self.capacity, self._new_variable = owner, max_rows or 0, new_variable
         self.shapes: list[tuple[int, ...]] = []  # of one row of each column, and then of a weight
         self._variables: list[Any] = []
@@ -81,9 +89,11 @@ class RowStore:
         if needs_variables:
             self._append([ops.stop_gradient(cast(x, "float32")) for x in arrays])
             return
-        self._offered += 0 if is_direct else len(rows.weights)
+        self._offered += 0 if is_direct and self.grows else len(rows.weights)
         if self._offered <= self.capacity:
             self._on_host.append(counted_rows(*map(to_numpy, arrays)))
+        else:
+            self._on_host = []
 
     def require_shapes(self, shapes: list[tuple[int, ...]]) -> None:
         if any(None in shape for shape in shapes) or self.shapes not in ([], shapes):
@@ -139,6 +149,13 @@ class RowStore:
         joined = zip(nothing, *([*x.columns, x.weights] for x in parts), strict=True)
         *columns, weights = map(np.concatenate, joined)
         return Rows(tuple(columns), weights), offered if offered > self.capacity else 0
+
+    def reset_with(self, variables: Sequence[Any]) -> None:
+        """Resets itself, and the other `variables` of its metric."""
+        for variable in variables:
+            if not variable.name.startswith(ROWS):
+                variable.assign(ops.zeros(variable.shape, variable.dtype))
+        self.reset()
 
     def reset(self) -> None:
         self._on_host, self._offered = [], 0

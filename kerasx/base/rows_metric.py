@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kerasx.backend import Tensor, ops
-from kerasx.base.metric import KEPT, Snapshot, Statistics
+from kerasx.base.metric import KEPT, Resampler, Snapshot, Statistics
 from kerasx.base.row_store import (
-    ROWS,
     Rows,
     RowStore,
     as_snapshot,
@@ -16,8 +15,8 @@ from kerasx.base.row_store import (
     max_rows_option,
     split_rows,
 )
-from kerasx.base.tensors import cast
-from kerasx.base.whole_set import WholeSetMetric
+from kerasx.base.tensors import cast, to_numpy
+from kerasx.base.whole_set import WholeSetMetric, owners_of
 from kerasx.checks import Checks, InvalidValuesError
 
 
@@ -59,7 +58,7 @@ class RowsMetric(WholeSetMetric):
         """
         raise NotImplementedError(f"{self._owner} must define rows().")
 
-    def score(self, rows: Rows) -> Any:  # type: ignore[override]
+    def score(self, rows: Rows) -> Any:
         """Returns the result: a number, or one for each of the `parts`.
 
         Args:
@@ -81,10 +80,7 @@ class RowsMetric(WholeSetMetric):
         self._store.add(kept, is_symbolic)
 
     def reset_state(self) -> None:
-        for variable in self.variables:
-            if not variable.name.startswith(ROWS):
-                variable.assign(ops.zeros(variable.shape, variable.dtype))
-        self._store.reset()
+        self._store.reset_with(self.variables)
 
     def _state_shape(self) -> tuple[int, ...]:
         return self._store.shapes[-2]
@@ -116,6 +112,20 @@ class RowsMetric(WholeSetMetric):
 
         shape = tuple(columns[-1].shape[1:])
         return self._through_host(score, shape, statistics["weight"], *columns, weights)
+
+    def _resampler(self, y_true: Any, y_pred: Any) -> Resampler:
+        """Rows are repeated, since a score need not heed their weights."""
+        columns, weights = self._checked_statistics(y_true, y_pred, None, has_state=False)[0][KEPT]
+        owners = owners_of(len(weights), len(y_pred), self._owner)
+        (*columns, owners), weights = counted_rows(*map(to_numpy, (*columns, owners, weights)))
+        nothing = np.full(self._score_shape(columns[-1].shape[1:]), math.nan)
+
+        def score(counts: Any) -> Any:
+            drawn = np.repeat(np.arange(len(owners)), counts[owners.astype(int)].astype(int))
+            rows = Rows(tuple(x[drawn] for x in columns), weights[drawn])
+            return self.score(rows) if len(drawn) else nothing
+
+        return lambda counts: np.array([score(row) for row in counts], "float64")
 
     def _snapshot(self) -> Snapshot:
         return super()._snapshot() | (as_snapshot(self._all_rows()) if self._totals else {})

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kerasx.backend import Tensor, backend, ops, private
 from kerasx.base.metric import Metric, Statistics, on_host
@@ -37,7 +38,7 @@ class WholeSetMetric(Metric):
     def _from_host(self, score: Callable[[], Any], weight: Tensor) -> Tensor:
         """The score of the state. A step gets NaN, and no estimate that could be taken for it."""
         shape = self._score_shape(self._state_shape())
-        if backend.is_tracing() or private.in_symbolic_scope() or private.running_step():
+        if is_inside_step():
             return ops.full(shape, math.nan, self._sum_dtype)
         values = _unless_empty(score, backend.fetch([weight])[0], shape)
         return ops.convert_to_tensor(values.astype(self._sum_dtype))
@@ -53,6 +54,17 @@ class WholeSetMetric(Metric):
             return _unless_empty(lambda: score(*wide), float(weight), shape)
 
         return on_host(Checks(self._owner), checked, shape, self._sum_dtype, weight, *inputs)
+
+
+def is_inside_step() -> bool:
+    return backend.is_tracing() or private.in_symbolic_scope() or bool(private.running_step())
+
+
+def owners_of(rows: int, samples: int, owner: str) -> NDArray[np.int64]:
+    """The sample of each row, for a resample."""
+    if rows % samples:
+        raise ValueError(f"bootstrap: {owner} does not take equally many rows from each sample.")
+    return np.arange(samples).repeat(rows // samples)
 
 
 def _unless_empty(score: Callable[[], Any], weight: float, shape: tuple[int, ...]) -> Any:

@@ -105,6 +105,15 @@ def best_threshold(
     weights = np.broadcast_to(
         1.0 if labels.weights is None else to_numpy(labels.weights)[0], scores.shape
     )
+    best = best_probabilities(scores, truth, weights, are_logits, beta, checks)
+    return float(best[0]) if len(best) == 1 and not settings._scores_labels else best
+
+
+def best_probabilities(
+    scores: Array, truth: Any, weights: Array, are_logits: bool, beta: float, checks: Checks
+) -> Array:
+    """Each channel's best threshold. The arrays are (positions, channels)."""
+    scores = scores.astype("float32")
     channels = zip(scores.T, truth.T, weights.T, strict=True)
     cutoffs = np.array([_exact_sweep(*channel).best_threshold(beta) for channel in channels])
     best = as_probability(cutoffs) if are_logits else cutoffs.clip(0, 1)
@@ -115,7 +124,7 @@ def best_threshold(
             "probability of 0 or 1. Pass logits with from_logits=True, and divide large ones by a "
             "constant."
         )
-    return float(best[0]) if len(best) == 1 and not settings._scores_labels else best
+    return np.asarray(best)
 
 
 def _exact_sweep(scores: Any, truth: Any, weights: Any) -> Sweep:

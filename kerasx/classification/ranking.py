@@ -4,7 +4,6 @@ import dataclasses
 import warnings
 from typing import Any
 
-import keras
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,13 +11,21 @@ from kerasx.backend import Tensor, backend, ops
 from kerasx.base import limits, parsers
 from kerasx.base.arithmetic import constant
 from kerasx.base.function_forms import as_function
-from kerasx.base.metric import Statistics
+from kerasx.base.metric import KEPT, Resampler, Snapshot, Statistics
 from kerasx.base.options import option, register
-from kerasx.base.tensors import cast, dtype_of, keep, merge_axes, to_numpy
+from kerasx.base.row_store import Rows, RowStore, as_snapshot, max_rows_option, split_rows
+from kerasx.base.tensors import cast, dtype_of, keep, merge_axes, rounded_away, to_numpy
+from kerasx.base.whole_set import is_inside_step
 from kerasx.checks import Checks
-from kerasx.checks.compiled import is_in_step
-from kerasx.classification.curves import PrecisionRecallCurve, RocCurve, Sweep, as_probability
-from kerasx.classwise.averaging import select_classes
+from kerasx.classification.curves import (
+    PrecisionRecallCurve,
+    RocCurve,
+    Sweep,
+    as_probability,
+    best_probabilities,
+)
+from kerasx.classification.exact_ranks import Array, Ranking, exact_area, exact_precision
+from kerasx.classwise.averaging import Selection, select_classes
 from kerasx.classwise.binned_metric import BinnedMetric
 from kerasx.classwise.histograms import (
     area_under_roc,
@@ -32,22 +39,22 @@ from kerasx.classwise.histograms import (
     range_bins,
 )
 from kerasx.classwise.scores import beta_parser
-from kerasx.inputs.batch import Labels, dense_truth
+from kerasx.inputs.batch import Labels, clean_batch, dense_truth
 from kerasx.inputs.labels import read_batch
 from kerasx.structures.nested import is_tensor
 
-# A metric warns if its bins could hide more than this.
+# An evaluation that is too large for its rows warns if the bins could hide more than this.
 _TOLERANCE = 1e-3
 # A share of a bin's width that is above the rounding error of a score.
 _BELOW_EDGE = 1e-3
 
 
 class RankingMetric(BinnedMetric):
-    """The class bins the scores, by default by their logits. The function sorts them instead."""
+    """It bins the scores, by default by their logits. An evaluation keeps them too, if they fit."""
 
     num_bins: int = option(
         8192,
-        doc="Scores in the same bin count as tied. The function is exact, and has no bins.",
+        doc="In training, between clients and beyond `max_rows`, scores in one bin count as tied.",
         parser=parsers.integer(2, limits.BINS),
     )
     score_range: Any = option(
@@ -61,9 +68,21 @@ class RankingMetric(BinnedMetric):
         None, doc="The score of a class that has none by the formula. By default it is left out."
     )
 
+    max_rows: int | None = max_rows_option(
+        doc="How many positions an evaluation can keep for an exact score. By default as many as "
+        "fit into 128 MB, and at most 2,097,152."
+    )
+
     direction = "up"
-    _not_for_function = ("num_bins",)
-    _has_new_batch = False
+    _not_for_function = ("num_bins", "max_rows")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store = RowStore(self._owner, self.max_rows, self.add_variable, grows=False)
+
+    def _exact(self, negatives: Array, positives: Array) -> Array:
+        """`_formula` in NumPy, of (bins, resamples)."""
+        raise NotImplementedError
 
     def _takes_any_scores(self, yes_no: bool) -> bool:
         return yes_no or (self.score_range is not None and not self.from_logits)
@@ -95,7 +114,6 @@ class RankingMetric(BinnedMetric):
         return dataclasses.replace(labels, from_logits=self.from_logits)
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        self._has_new_batch = True
         labels = self._read_scores(y_true, y_pred, sample_weight, checks)
         if self.score_range is not None:
             low, high = self.score_range
@@ -107,24 +125,109 @@ class RankingMetric(BinnedMetric):
                 rest = 1 - exact.astype("float64")
                 complement = self._read_scores(y_true, rest, sample_weight, checks).prediction
             ids = logit_bins(log_odds(labels, complement), self.num_bins)
-        return self._count(labels, ids, self.num_bins, sample_weight is not None)
+        rows = self._rows(labels, y_true, y_pred, sample_weight, checks)
+        counts = self._count(labels, ids, self.num_bins, sample_weight is not None)
+        # By this number, `result` knows whether the rows are those of all the data.
+        return {**counts, "rows": ops.sum(cast(rows.weights, "int32")), KEPT: rows}
 
-    @backend.never_compile
-    def result(self) -> Any:
-        """The score of everything since the last reset. It warns if the bins are too coarse."""
-        result = super().result()
-        # A model asks after every batch, and once more when the epoch ends.
-        is_final = not (is_in_step() or (self._is_in_model and self._has_new_batch))
-        self._has_new_batch = False
-        has_values = self.variables and not backend.is_traced(keras.tree.flatten(result)[0])
-        if is_final and has_values and self.check_values and self._hidden_score() > _TOLERANCE:
+    def _rows(
+        self, labels: Labels, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks
+    ) -> Rows:
+        """Each position's scores, and their weights, which are below 0 for a negative."""
+        scores, signs = _ranked_scores(labels), 2 * cast(dense_truth(labels), self._sum_dtype) - 1
+        signed = (signs if labels.weights is None else signs * labels.weights)[0]
+        exact = self._unrounded(y_pred) if scores is labels.prediction else None
+        if exact is not None and not is_inside_step() and (rest := rounded_away(exact)) is not None:
+            batch = read_batch(self, y_true, rest, sample_weight, Checks(self._owner, False))
+            rest = clean_batch(batch)[0].pooled().prediction
+            scores = to_numpy(scores).astype("float64") + to_numpy(rest)
+        return Rows((scores[0], signed), cast(ops.any(signed != 0, -1), self._sum_dtype))
+
+    def _keep(self, kept: Rows, is_symbolic: bool) -> None:
+        self._store.add(kept, is_symbolic)
+
+    def reset_state(self) -> None:
+        self._store.reset_with(self.variables)
+
+    def _snapshot(self) -> Snapshot:
+        rows = self._all_rows()
+        return super()._snapshot() | ({} if rows is None else as_snapshot(rows))
+
+    def _absorb(self, snapshots: list[Snapshot]) -> None:
+        parts = list(map(split_rows, snapshots))
+        super()._absorb([sums for sums, _ in parts])
+        for _, arrays in parts:
+            if arrays:
+                self._store.absorb(arrays)
+
+    def _all_rows(self) -> Rows | None:
+        """None unless the rows of all the data were kept."""
+        if not self._store.shapes:
+            return None
+        rows, _ = self._store.rows()
+        return rows if 0 < len(rows.weights) == self._exact_total("rows") else None
+
+    def _score_state(self, totals: Statistics) -> Tensor:
+        if is_inside_step():
+            return super()._score_state(totals)
+        if (rows := self._all_rows()) is None or not self._exact_total("weight") > 0:
+            self._warn_of_coarse_bins()
+            return super()._score_state(totals)
+        owners = np.zeros(len(rows.weights), int)
+        return self._exact_scores(self._rankings(rows, owners, 1), np.ones((1, 1)))[0][0]
+
+    def _warn_of_coarse_bins(self) -> None:
+        needed = self._store.rows()[1] if self._store.shapes else 0
+        if needed and self.check_values and self._hidden_score() > _TOLERANCE:
             warnings.warn(
-                f"{self._owner}: so many scores share a bin that the result may be off by more "
-                f"than {_TOLERANCE}, unless they are really equal. Pass score_range=(low, high) "
-                f"around the scores, raise num_bins, or use the exact function.",
+                f"{self._owner}: the data exceeds max_rows, and so many scores share a bin that "
+                f"the result may be off by more than {_TOLERANCE}, unless they are really equal. "
+                f"Pass max_rows={needed}, or score_range=(low, high) around the scores.",
                 stacklevel=2,
             )
-        return result
+
+    def _rankings(self, rows: Rows, owners: Array, count: int) -> tuple[list[Ranking], Selection]:
+        """Those of the scored classes, or the one of a micro average."""
+        selection = self._select(rows.columns[0].shape[-1])
+        scores, signed = (x[:, list(selection.channels)].T for x in rows.columns)
+        if self.average == "micro":
+            signed = signed * np.array(selection.weights)[:, None]
+            owners, scores, signed = (
+                np.tile(owners, len(scores)),
+                scores.reshape(1, -1),
+                signed.reshape(1, -1),
+            )
+        pairs = zip(scores, signed, strict=True)
+        return [Ranking.of(*pair, owners, count).coarse() for pair in pairs], selection
+
+    def _exact_scores(
+        self, found: tuple[list[Ranking], Selection], counts: Array
+    ) -> tuple[Tensor, Tensor]:
+        """For each row of `counts`: the result, and whether any class has a score."""
+        rankings, selection = found
+        by_sample = np.ascontiguousarray(counts.T, "float64")
+        histograms = (ranking.histograms(by_sample) for ranking in rankings)
+        table = np.array([(self._exact(*x), x[0].sum(0), x[1].sum(0)) for x in histograms])
+        values, negatives, positives = (
+            ops.convert_to_tensor(np.ascontiguousarray(x, self._sum_dtype))
+            for x in table.transpose(1, 2, 0)
+        )
+        totals = {"negatives": negatives[..., None], "positives": positives[..., None]}
+        is_defined = ops.any(self._is_defined(negatives, positives), -1)
+        return self._average(lambda _: values, totals, selection), is_defined
+
+    def _resampler(self, y_true: Any, y_pred: Any) -> Resampler:
+        rows = self._checked_statistics(y_true, y_pred, None, has_state=False)[0][KEPT]
+        rows = Rows(tuple(to_numpy(x).astype("float64") for x in rows.columns), rows.weights)
+        count, size = len(y_pred), len(rows.columns[0])
+        found = self._rankings(rows, np.arange(size) // (size // count), count)
+
+        def scores(counts: Array) -> Array:
+            values, is_defined = map(to_numpy, self._exact_scores(found, counts))
+            is_known = is_defined | (self.empty_score is not None or not self.average)
+            return np.where(is_known, values.T, np.nan).T
+
+        return scores
 
     def roc_curve(self) -> dict[str, RocCurve]:
         """By class name or id: `false_positive_rate`, `true_positive_rate` and `thresholds`."""
@@ -135,13 +238,17 @@ class RankingMetric(BinnedMetric):
         return {name: sweep.precision_recall() for name, sweep in self._sweeps().items()}
 
     def best_threshold(self, beta: float = 1.0) -> float | NDArray[np.float64]:
-        """Like `kerasx.best_threshold`, for every channel, but only to within a bin.
+        """Like `kerasx.best_threshold`, for every channel. From bins, it is right to within one.
 
         Args:
             beta: How many times as much recall matters as precision.
         """
         beta = parsers.parse(self._owner, "beta", beta, beta_parser)
         best = np.array([sweep.best_threshold(beta) for sweep in self._channel_sweeps()])
+        if self.score_range is None and (rows := self._all_rows()) is not None:
+            scores, signed = rows.columns
+            batch = scores, signed > 0, abs(signed)
+            best = best_probabilities(*batch, self.from_logits, beta, Checks(self._owner))
         return float(best[0]) if self._is_binary(len(best)) else best
 
     def _sweeps(self) -> dict[str, Sweep]:
@@ -233,6 +340,9 @@ class AUROC(RankingMetric):
     def _formula(self, tables: Statistics) -> Tensor:
         return area_under_roc(tables["negatives"], tables["positives"])
 
+    def _exact(self, negatives: Array, positives: Array) -> Array:
+        return exact_area(negatives, positives)
+
     def _is_defined(self, negatives: Tensor, positives: Tensor) -> Tensor:
         return (negatives > 0) & (positives > 0)
 
@@ -254,6 +364,9 @@ class AveragePrecision(RankingMetric):
 
     def _formula(self, tables: Statistics) -> Tensor:
         return mean_precision(tables["negatives"], tables["positives"])
+
+    def _exact(self, negatives: Array, positives: Array) -> Array:
+        return exact_precision(negatives, positives)
 
     def _is_defined(self, negatives: Tensor, positives: Tensor) -> Tensor:
         return positives > 0

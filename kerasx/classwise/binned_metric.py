@@ -69,7 +69,7 @@ class BinnedMetric(ClasswiseMetric):
     def _scored_tables(self, totals: Statistics, selection: Selection) -> Statistics:
         """The histograms of the scored classes, which a micro average adds up."""
         rows = constant(selection.channels, totals["weight"], "int32")
-        tables = {name: ops.take(x, rows, axis=0) for name, x in totals.items() if name != "weight"}
+        tables = {name: ops.take(x, rows, axis=0) for name, x in totals.items() if len(x.shape)}
         weights = constant(selection.weights, totals["weight"])
         if self.average == "micro":
             tables = {

@@ -5,12 +5,15 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from kerasx.backend import Tensor, backend, ops
 from kerasx.base import parsers
 from kerasx.base.arithmetic import constant, ratio
-from kerasx.base.metric import Measured, Statistics, ignore_empty_option
+from kerasx.base.metric import Measured, Resampler, Statistics, ignore_empty_option
 from kerasx.base.options import in_place_of, option
-from kerasx.base.tensors import cast, keep
+from kerasx.base.tensors import cast, keep, to_numpy
 from kerasx.checks import Checks
 from kerasx.classwise.averaging import (
     AVERAGE_DOC,
@@ -223,6 +226,22 @@ class CountMetric(ClasswiseMetric, DecisionOptions):
             *self._read(y_true, y_pred, sample_weight, checks), checks
         )
         return checks.mark(ops.where(weights[:, None] > 0, table, math.nan))
+
+    @in_place_of("measure")
+    def _resampler(self, y_true: Any, y_pred: Any) -> Resampler:
+        if self._scores_one_by_one:
+            return super()._resampler(y_true, y_pred)
+        with Checks(self._owner, self.check_values) as checks:
+            batch, cutoff = self._read(y_true, y_pred, None, checks)
+            table = to_numpy(checked_counts(batch, CountRequest(cutoff, pooled=False), checks))
+        table = table.astype("float64")
+
+        def scores(counts: NDArray[Any]) -> NDArray[Any]:
+            totals = ops.convert_to_tensor((counts @ table).astype(self._sum_dtype))
+            values, counted = map(to_numpy, self._score_what_counts(Counts(*ops.unstack(totals))))
+            return np.where(counted, values.T, np.nan).T
+
+        return scores
 
     def _channels(self, totals: Statistics) -> int:
         return int(totals["channels" if self._scores_one_by_one else "counts"].shape[-1])

@@ -8,15 +8,13 @@ import numpy as np
 
 from kerasx.base import parsers
 from kerasx.plots.report import plot_scores
-from kerasx.segmentation.table import Table
+from kerasx.reporting.intervals import Bootstrap
+from kerasx.reporting.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_confidence = parsers.number("a number between 0 and 1, such as 0.95", lambda x: 0 < x < 1)
 _RESAMPLES = 9999
-# Resamples are drawn in batches of about this many scores, to bound the memory.
-_SCORES_AT_ONCE = 1 << 22
 
 
 class Report(Table):
@@ -163,19 +161,5 @@ class Report(Table):
 
 
 def _interval(values: Any, confidence: float, seed: int) -> dict[str, float]:
-    from scipy import stats
-
-    confidence = parsers.parse("Report", "confidence", confidence, _confidence)
-    random = np.random.default_rng(parsers.parse("Report", "seed", seed, parsers.integer(0)))
-    if len(values) < 2:
-        return {"low": math.nan, "high": math.nan}
-    low, high = stats.bootstrap(
-        (values,),
-        np.mean,
-        n_resamples=_RESAMPLES,
-        batch=max(_SCORES_AT_ONCE // len(values), 1),
-        confidence_level=confidence,
-        method="percentile",
-        random_state=random,
-    ).confidence_interval
-    return {"low": float(low), "high": float(high)}
+    resampling, count = Bootstrap("Report", confidence, _RESAMPLES, seed), len(values)
+    return resampling.intervals(lambda counts: counts @ values / max(count, 1), count, count)[0]

@@ -135,7 +135,6 @@ def gpu_path(request, monkeypatch):
 @pytest.mark.usefixtures("gpu_path")
 @pytest.mark.parametrize("name", one_per_base_first(set(EXAMPLES) - ON_HOST))
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_a_call_waits_once_for_its_checks_and_never_without_them(name):
     for check_values, weighted in (True, True), (False, True), (False, False):
         step = step_of(name, weighted=weighted, check_values=check_values)

@@ -96,7 +96,6 @@ class DiceOfLogits(kerasx.DiceScore):
         super().update_state(y_true, keras.ops.sigmoid(y_pred), sample_weight)
 
 
-@pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_what_changes_no_value_passes():
     fit(model_of(layers.Dense(3, "softmax")), IDS, kerasx.DiceLoss(), kerasx.F1Score(**LOGITS))
     fit(model_of(layers.Dense(3)), IDS, kerasx.DiceLoss(**LOGITS), kerasx.F1Score())

@@ -59,7 +59,6 @@ def test_a_mask_divided_by_255_stops_a_metric_before_any_callback():
 @pytest.mark.parametrize(
     "make", [kerasx.DiceScore, kerasx.AUROC, kerasx.HausdorffDistance, kerasx.CalibrationError]
 )
-@pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_a_metric_judges_all_that_it_has_seen(make):
     faint, other = make(), make()
     with pytest.raises(ValueError, match="1/255"):

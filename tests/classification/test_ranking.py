@@ -133,29 +133,45 @@ def test_millions_of_weighted_ties(function, reference):
 
 @pytest.mark.parametrize(
     ("cls", "reference"),
-    [(kerasx.AUROC, roc_auc_score), (kerasx.AveragePrecision, average_precision_score)],
+    [
+        (kerasx.AUROC, roc_auc_score),
+        (kerasx.AveragePrecision, average_precision_score),
+    ],
 )
-def test_a_class_names_score_range_when_its_bins_are_too_coarse(cls, reference):
-    scores = (10_000 + SIGNAL).astype("float32")
-    with pytest.warns(UserWarning, match="score_range"):
-        cls(from_logits=True)(TRUTH, scores)
+def test_scores_that_share_a_bin_are_exact_while_their_rows_fit(cls, reference):
+    raw, narrow = (10_000 + SIGNAL).astype("float32"), (0.01 + 2e-5 * SIGNAL).astype("float32")
+    for scores, from_logits in (raw, True), (narrow, False), (1e9 + SIGNAL, True):
+        parts = cls(from_logits=from_logits), cls(from_logits=from_logits)
+        for part, rows in zip(parts, (slice(7), slice(7, None)), strict=True):
+            part.update_state(TRUTH[rows], scores[rows])
+        parts[0].merge_state(parts[1])
+        close(parts[0].result(), reference(TRUTH, scores))
+    close(cls()(TRUTH, np.full_like(narrow, 0.5)), reference(TRUTH, 0 * narrow))
+    assert not any("rows_" in key for key in kerasx.metric_state(parts[0]))
+    with pytest.warns(UserWarning, match=f"max_rows={len(raw)}, or score_range"):
+        cls(from_logits=True, max_rows=10)(TRUTH, raw)
     for options in {}, {"from_logits": True}:
-        metric = cls(score_range=(9_995, 10_005), **options)
-        close(metric(TRUTH, scores), reference(TRUTH, scores), atol=1e-3, rtol=0)
+        metric = cls(score_range=(9_995, 10_005), max_rows=10, **options)
+        close(metric(TRUTH, raw), reference(TRUTH, raw), atol=1e-3, rtol=0)
+
+
+def test_the_method_s_best_threshold_is_one_that_works():
+    metric = kerasx.AUROC(from_logits=True)
+    metric.update_state([0, 1], [40.0, 45.0])
+    with pytest.raises(ValueError, match="no probability gives the best decisions"):
+        metric.best_threshold()
 
 
 @pytest.mark.slow
 @pytest.mark.each_backend
-def test_in_a_model_the_function_compiles_and_the_class_warns_once():
-    scores = np.float32([5000, 5100, 5200, 5300])[:, None]
-    exact = keras.metrics.MeanMetricWrapper(kerasx.auroc, "exact", from_logits=True)
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Identity()])
-    metrics = [exact, kerasx.AUROC(from_logits=True)]
-    model.compile(loss="mse", metrics=metrics, jit_compile=BACKEND != "torch")
-    with pytest.warns(UserWarning, match="score_range") as caught:
-        logs = model.evaluate(np.tile(scores, (2, 1)), np.tile([0, 0, 1, 1], 2), 4, verbose=0)
-    assert sum("score_range" in str(x.message) for x in caught) == 1
-    close(logs[1], 1)
+def test_in_a_model_an_evaluation_is_exact_and_training_takes_the_bins():
+    scores, truth = np.float32([5000, 5001, 5002, 5003] * 2)[:, None], np.tile([0, 0, 1, 1], 2)
+    by_function = keras.metrics.MeanMetricWrapper(kerasx.auroc, "function", from_logits=True)
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])
+    metrics = [by_function, kerasx.AUROC(from_logits=True, max_rows=8)]
+    model.compile(keras.optimizers.SGD(0.0), "mse", metrics=metrics, jit_compile=BACKEND != "torch")
+    logs = model.fit(scores, truth, 2, validation_data=(scores, truth), verbose=0).history
+    close([logs[key][0] for key in ("auroc", "val_auroc", "val_function")], [0.5, 1, 1])
 
 
 @pytest.mark.skipif(keras.config.backend() == "jax", reason="JAX has no float64 by default")

@@ -20,7 +20,6 @@ CLASSWISE = [x for x in EXAMPLES if issubclass(getattr(kerasx, x), ClassOptions)
 
 
 @pytest.mark.parametrize("name", [*CLASSWISE, "FocalLoss", "ConfusionMatrix"])
-@pytest.mark.filterwarnings("ignore:.*share a bin")
 def test_every_class_wise_object_scores_regions_as_labels(name):
     cls, options = getattr(kerasx, name), {"tolerance": 1} if name == "SurfaceDice" else {}
     decides = hasattr(cls, "sparse_y_pred")

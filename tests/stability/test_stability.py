@@ -67,7 +67,6 @@ def exact_rankings(arrays):
     }
 
 
-@pytest.mark.filterwarnings("ignore:.*share a bin")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_a_file_loads_and_gives_its_results(path):
     arrays = dict(np.load(path.with_suffix(".npz")))

@@ -56,6 +56,7 @@ nav:
       - Images: [images.md, grids.md, image-attention.md]
       - Sequences: [attention.md, heads.md, tagging.md]
       - embeddings.md
+      - whole-set.md
       - Training: [training.md, wrappers.md, quantization.md, gpu.md, distributed.md, federated.md, export.md]
       - Tools: [plots.md, nested.md, scientific.md]
       - Your own objects: [extending.md, testing.md]

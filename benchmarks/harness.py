@@ -92,7 +92,15 @@ def metric_step(metric: keras.metrics.Metric, y_true: Any, y_pred: Any) -> Run:
     if BACKEND != "jax":
         return compiled(lambda *batch: metric.update_state(*batch), y_true, y_pred)
     state = [variable.value for variable in metric.variables]
-    return compiled(metric.stateless_update_state, state, y_true, y_pred)
+    import jax
+
+    # As in Keras's trainer, the step may reuse the memory of the state.
+    update, state = jax.jit(metric.stateless_update_state, donate_argnums=0), [x + 0 for x in state]
+
+    def run() -> None:
+        state[:] = jax.block_until_ready(update(state, y_true, y_pred))
+
+    return run
 
 
 def channels_first(array: Any) -> Any:

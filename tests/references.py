@@ -401,6 +401,7 @@ REFERENCES = {
     "PerceptualLoss": lambda t, p: perceptual_loss(t, p, EXTRACTOR_KERNEL),
     "DeepSupervisionLoss": dice_loss,
     "MeanLoss": charbonnier,
+    "WholeSetScore": lambda t, p: abs(t - p).mean(),
     "LesionWiseDice": lambda t, p: by_map(
         lambda *x: lesion_scores(*x, 0, 1)[0], *foreground(t, p)).mean(),
     "LesionWiseHausdorffDistance": lambda t, p: np.mean(

@@ -99,6 +99,11 @@ def test_a_step_of_fit_gives_the_reference_s_value_and_gradient(family, jit):
     under_tensorflow_s_xla = jit and BACKEND == "tensorflow"
     names = [x for x in SCORERS[family] if not (under_tensorflow_s_xla and x in NEED_HOST)]
     model, losses, metrics = scoring_model(names, jit)
+    # These keep no rows in training.
+    of_rows = [name for name, x in metrics.items() if isinstance(x, kerasx.extend.RowsMetric)]
+    if of_rows:
+        model.evaluate(one_batch(names), steps=1, verbose=0)
+    results = {name: metrics[name].result() for name in of_rows}
     history = model.fit(one_batch(names), steps_per_epoch=1, shuffle=False, verbose=0)
     for name, gradient in zip(sorted(names), model.get_weights(), strict=True):
         if name in losses:
@@ -106,7 +111,7 @@ def test_a_step_of_fit_gives_the_reference_s_value_and_gradient(family, jit):
             assert_same(logged, expected_of(name), name)
             assert_slopes_match(name, -gradient)
         else:
-            result = metrics[name].result()
+            result = results[name] if name in results else metrics[name].result()
             result = list(map(array, result.values())) if isinstance(result, dict) else result
             close(result, expected_of(name), atol=TOLERANCES.get(name, 1e-5), message=name)
 

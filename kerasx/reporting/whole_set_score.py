@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import keras
 import numpy as np
 
-from kerasx.backend import backend, ops, private
+from kerasx.backend import Tensor, backend, ops, private
 from kerasx.base import parsers
 from kerasx.base.function_forms import as_function
 from kerasx.base.options import option, register

@@ -7,9 +7,7 @@ import keras
 
 from kerasx import extend
 from kerasx.backend import ops
-
-_FORMATS = ("xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw")
-_RELATIVE_FORMATS = ("rel_xyxy", "rel_yxyx", "rel_xywh", "rel_center_xywh")
+from kerasx.detection.box_formats import parse_format
 
 
 @keras.saving.register_keras_serializable("kerasx")
@@ -46,7 +44,7 @@ class BoxIoULoss(extend.ValueOptions, extend.Loss):
         "xyxy",
         doc='As in Keras: `"xyxy"`, `"yxyx"`, `"xywh"`, `"center_xywh"` or `"center_yxhw"`. The '
         "`rel_` formats are measured in their own units.",
-        parser=extend.one_of(*_FORMATS, *_RELATIVE_FORMATS),
+        parser=parse_format,
         kw_only=False,
     )
     channel_axis: Any = extend.option(-1, doc="The axis of the four numbers.")

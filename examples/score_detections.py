@@ -33,8 +33,8 @@ def entries(content: Any, key: str, path: Path) -> list[dict[str, Any]]:
 def numbered_ids(content: Any, key: str, path: Path) -> dict[Any, int]:
     """In the order of the ids, by which pycocotools breaks ties between scores."""
     ids = [x.get("id") for x in entries(content, key, path)]
-    if {type(x) for x in ids} not in ({int}, {str}):
-        raise ValueError(f'{path} needs "{key}" whose ids are all whole numbers or all strings.')
+    if not any(all(isinstance(x, kind) for x in ids) for kind in (int | float, str)):
+        raise ValueError(f'{path} needs "{key}" whose ids are all numbers or all strings.')
     return {x: at for at, x in enumerate(sorted(set(ids)))}
 
 

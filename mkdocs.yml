@@ -55,6 +55,7 @@ nav:
       - Segmentation: [volumes.md, boundaries.md, objects.md, reports.md]
       - Images: [images.md, grids.md, image-attention.md]
       - Sequences: [attention.md, heads.md, tagging.md]
+      - boxes.md
       - embeddings.md
       - whole-set.md
       - Training: [training.md, wrappers.md, quantization.md, gpu.md, distributed.md, federated.md, export.md]

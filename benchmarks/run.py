@@ -4,6 +4,7 @@ import sys
 import warnings
 
 import attention
+import boxes
 import embeddings
 import error_bars
 import host_time
@@ -27,6 +28,7 @@ BENCHMARKS = {
         embeddings,
         surfaces,
         objects,
+        boxes,
         ranking,
         error_bars,
         training,

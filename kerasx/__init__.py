@@ -59,6 +59,8 @@ from kerasx.classification.overlap_losses import (
 )
 from kerasx.classification.ranking import AUROC, AveragePrecision, auroc, average_precision
 from kerasx.classification.top_k import TopKCrossentropy, top_k_crossentropy
+from kerasx.detection.box_metric import BoxAveragePrecision, box_average_precision
+from kerasx.detection.box_overlap import box_iou
 from kerasx.detection.boxes import BoxIoULoss, box_iou_loss
 from kerasx.detection.point_matching import match_points
 from kerasx.detection.spot_encoding import decode_spots, encode_spots
@@ -181,6 +183,7 @@ from kerasx.training.multi_optimizer import MultiOptimizerModel
 from kerasx.training.objectives import Objective
 from kerasx.training.preflight import preflight
 from kerasx.training.raise_on_invalid import RaiseOnInvalidInput
+from kerasx.training.score_predictions import ScorePredictions
 from kerasx.training.stochastic_depth import StochasticDepth
 from kerasx.training.weight_normalization import WeightNormalization
 
@@ -200,6 +203,7 @@ __all__ = [
     "BalancedAccuracy",
     "BestPathScore",
     "BoundaryLoss",
+    "BoxAveragePrecision",
     "BoxIoULoss",
     "CRFHead",
     "CRFLoss",
@@ -258,6 +262,7 @@ __all__ = [
     "Report",
     "RotaryPositions",
     "SSIMLoss",
+    "ScorePredictions",
     "SelfAttention",
     "SequenceClassificationHead",
     "SequencePooling",
@@ -294,6 +299,8 @@ __all__ = [
     "best_threshold",
     "bootstrap",
     "boundary_loss",
+    "box_average_precision",
+    "box_iou",
     "box_iou_loss",
     "calibration_error",
     "centerline_dice_loss",

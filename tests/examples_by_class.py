@@ -19,6 +19,10 @@ TWO_SIZES = (CLEAN, IMAGES[1][:, :5, :7])
 INSTANCES = (7 * IDS[..., None], np.where(random.random(IDS.shape) < 0.3, 3.0, IDS)[..., None])
 CELLS = random.uniform(0.05, 0.95, (2, 4, 5, 6, 3)).astype("float32")
 SPOTS = (np.concatenate([IDS[..., None] > 1, CELLS[0, ..., 1:]], axis=-1), CELLS[1])
+# Four images of five boxes, each with a class, and predictions near them with a score.
+OBJECTS = np.dstack([np.random.default_rng(3).uniform(20, 120, (4, 5, 4)), IDS[..., 0]])
+NEAR = OBJECTS + np.pad(6 * LOGITS[1][..., :4, 0], [(0, 0), (0, 0), (0, 1)])
+DETECTIONS = (OBJECTS.astype("float32"), np.dstack([NEAR, CELLS[0, ..., 0, 0]]).astype("float32"))
 TAGS = ["O", "B-a", "I-a"]
 TAGGED = (IDS[:, 0], LOGITS[1][:, 0])
 # The output of a CRFHead with three tags, for six tokens, of which some are padding.
@@ -111,6 +115,7 @@ EXAMPLES = {
     "TripletLoss": ({}, EMBEDDINGS),
     "SupervisedContrastiveLoss": ({"temperature": 0.5}, EMBEDDINGS),
     "ContrastiveLoss": ({"margin": 0.6}, (BINARY[0], SOFTMAX[1][..., :1])),
+    "BoxAveragePrecision": ({"box_format": "xywh", "max_detections": 2}, DETECTIONS),
     "BoxIoULoss": ({"kind": "diou", "box_format": "xywh"}, tuple(CORNERS)),
     "PinballLoss": ({"quantile": [0.1, 0.5, 0.9]}, (BINARY[0], SOFTMAX[1])),
     "KappaLoss": ({"from_logits": True}, LOGITS),
@@ -171,4 +176,6 @@ WRAPPERS = {"WeightedSumLoss", "DeepSupervisionLoss"}
 def weights_shape(name):
     """That of the weights per position for the example."""
     y_true, y_pred = EXAMPLES[name][1]
+    if y_pred is DETECTIONS[1]:
+        return y_pred.shape[:1]
     return y_true.shape if y_pred is CRF_OUTPUTS else y_pred.shape[:-1]

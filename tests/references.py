@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 
+import coco
 import numpy as np
 import shapely
 import surface_distance
@@ -413,6 +414,7 @@ REFERENCES = {
     "TripletLoss": triplet_loss,
     "SupervisedContrastiveLoss": supervised_contrastive_loss,
     "ContrastiveLoss": lambda t, p: np.mean(np.where(t, p, np.maximum(0.6 - p, 0)) ** 2),
+    "BoxAveragePrecision": lambda t, p: coco.twelve(coco.evaluated(t, p, maxDets=[2]))[0],
     "BoxIoULoss": distance_iou_loss,
     "PinballLoss": lambda t, p: np.mean(
         [sk.mean_pinball_loss(t.ravel(), x, alpha=q)

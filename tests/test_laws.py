@@ -24,7 +24,9 @@ SEE_THE_BORDER = {
 }
 # The output of a CRFHead has its own mask inside.
 PACKED = {"CRFLoss", "BestPathScore"}
-MASKED = [name for name in EXAMPLES if name not in PACKED]
+# Its padding is the class -1, and equal scores keep their order, as in COCO.
+AS_IN_COCO = {"BoxAveragePrecision"}
+MASKED = [name for name in EXAMPLES if name not in PACKED | AS_IN_COCO]
 JUNK = st.sampled_from([np.nan, np.inf, -1e30, 255.0, 0.5])
 SOME = settings(max_examples=settings().max_examples // 2)
 
@@ -105,7 +107,7 @@ def test_padding_changes_no_layer_s_output_at_real_positions(name, data, more, j
     np.testing.assert_allclose(actual[: len(expected)], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in AS_IN_COCO])
 @SOME
 @given(st.data())
 def test_the_order_of_the_samples_changes_nothing(name, data):

@@ -49,6 +49,8 @@ class BoxIoULoss(extend.ValueOptions, extend.Loss):
     )
     channel_axis: Any = extend.option(-1, doc="The axis of the four numbers.")
 
+    _needs_all_channels = True
+
     def terms(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks
     ) -> list[extend.Term]:

@@ -23,6 +23,8 @@ from kerasx.inputs.weights import UNWEIGHTED, GivenWeights, Weighting, align_wei
 
 Shape: TypeAlias = tuple[Any, ...]
 Result = TypeVar("Result")
+# What rounding to float32 takes from the truth and from the prediction. None is nothing.
+Remainders: TypeAlias = tuple[Tensor | None, Tensor | None]
 
 _MOST_RECALLED = 256
 
@@ -67,6 +69,27 @@ def read_pair(
     mask: Tensor | None = None,
 ) -> Pair:
     """`options` is the loss or metric. Pass a `mask` only if `padded_arguments` has run already."""
+    shifts = options._takes_only_errors
+    pair, remainders = read_unshifted(
+        options, rule, y_true, y_pred, sample_weight, checks, mask, with_remainders=shifts
+    )
+    if not shifts:
+        return pair
+    return Pair(*about_truth(pair.truth, pair.prediction, remainders), pair.weights)
+
+
+def read_unshifted(
+    options: Any,
+    rule: Callable[[Any, Shape, Shape], Layout],
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any,
+    checks: Checks,
+    mask: Tensor | None = None,
+    *,
+    with_remainders: bool,
+) -> tuple[Pair, Remainders]:
+    """`read_pair` for a reader that must see the truth itself, whatever the object takes."""
     axis, dtype, checks._options = options.channel_axis, options._sum_dtype, options
     if mask is None and backend.ragged_types:
         y_true, y_pred, sample_weight, mask = padded_arguments(
@@ -89,8 +112,12 @@ def read_pair(
         axis = axis_at_rank(axis, len(prediction.shape))
     truth = _channels_last(truth, layout.true_axis)
     prediction = _channels_last(prediction, layout.predicted_axis)
-    if options._takes_only_errors and dtype == "float32":
-        truth, prediction = _about_truth(truth, prediction, y_true, y_pred, layout)
+    remainders: Remainders = None, None
+    if with_remainders and dtype == "float32" and layout.is_static:
+        remainders = (
+            _remainder(y_true, layout.true_axis, layout),
+            _remainder(y_pred, layout.predicted_axis, layout),
+        )
     if layout.lacks_batch_axis:
         if sample_weight is not None:
             sample_weight = to_tensor(sample_weight, "sample_weight", checks, dtype)[None]
@@ -104,29 +131,32 @@ def read_pair(
         truth = with_same_sizes(checks, truth, prediction, layout.shared_axes, message)
 
     if mask is None and sample_weight is None:
-        return Pair(truth, prediction, UNWEIGHTED)
+        return Pair(truth, prediction, UNWEIGHTED), remainders
     weights = align_weights(
         prediction, sample_weight, mask, axis, checks, dtype, per_label=layout.weights_per_channel
     )
-    return Pair(truth, prediction, weights)
+    return Pair(truth, prediction, weights), remainders
 
 
-def _about_truth(
-    truth: Tensor, prediction: Tensor, y_true: Any, y_pred: Any, layout: Layout
-) -> tuple[Tensor, Tensor]:
+def _remainder(x: Any, axis: int | None, layout: Layout) -> Tensor | None:
+    if (rest := rounded_away(x)) is None:
+        return None
+    rest = _channels_last(rest, axis)
+    return rest[None] if layout.lacks_batch_axis else rest
+
+
+def about_truth(truth: Tensor, prediction: Tensor, remainders: Remainders) -> tuple[Tensor, Tensor]:
     """Shifts both by the truth, so that float32 keeps a small error between two large numbers."""
-    true_rest, rest = rounded_away(y_true), rounded_away(y_pred)
-    fits = layout.is_static and truth.shape[-1] in (1, prediction.shape[-1])
-    if not fits or (true_rest is None and rest is None):
+    true_rest, rest = remainders
+    if (true_rest is None and rest is None) or truth.shape[-1] not in (1, prediction.shape[-1]):
         return truth, prediction
     truth, prediction = cast(truth, "float32"), cast(prediction, "float32")
     shift = keep(ops.stop_gradient(truth), ops.isfinite(truth))
     truth, prediction = truth - shift, prediction - shift
-    if true_rest is not None:
-        truth += _channels_last(true_rest, layout.true_axis)
-    if rest is not None:
-        prediction += _channels_last(rest, layout.predicted_axis)
-    return truth, prediction
+    return (
+        truth if true_rest is None else truth + true_rest,
+        prediction if rest is None else prediction + rest,
+    )
 
 
 def recall(options: Any, work_out: Callable[..., Result], *arguments: Hashable) -> Result:

@@ -1,11 +1,13 @@
 """Counts, means and centred products, which keep their digits however far from 0 the data lies."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from kerasx.backend import Tensor, ops
+from kerasx.backend import Tensor, ops, per_backend
 from kerasx.base.arithmetic import ratio
 from kerasx.base.exact_sum import add_pairs, two_sum
 from kerasx.base.tensors import keep
@@ -54,8 +56,22 @@ class Moments(NamedTuple):
     products: Tensor
 
 
+@per_backend
+def measure_in_float64(observations: Observations) -> list[Tensor] | None:
+    """Does `paired_moments` in fewer operations, if it can."""
+    return None
+
+
+@per_backend
+def merge_in_float64(variables: Sequence[keras.Variable], batch: Moments) -> bool:
+    """Does `merged` in place, in this replica's row of the variables, if it can."""
+    return False
+
+
 def paired_moments(observations: Observations) -> Moments:
     """Those of one batch, with each field as a pair of `exact_sum`."""
+    if pairs := measure_in_float64(observations):
+        return Moments(*pairs)
     # Only along the last axis does every backend sum pairwise.
     values = ops.transpose(observations.values, (1, 2, 0))
     weights = ops.transpose(observations.weights)[:, None]
@@ -102,14 +118,26 @@ def rounded(pairs: Moments) -> Moments:
 
 
 def as_sums(count: NDArray[Any], mean: NDArray[Any], products: NDArray[Any]) -> list[NDArray[Any]]:
-    """Sums about 0, which simply add up. float64 has the digits for that."""
+    """Sums about 0, which simply add up.
+
+    The mean's part of the squares is kept apart, so that it cancels exactly in one state's copy.
+    """
     totals = count[:, None] * mean
-    return [count, totals, products + totals[:, :, None] * mean[:, None]]
+    return [count, totals, _mean_and_its_squares(count, totals)[1], products]
 
 
-def centred(count: NDArray[Any], totals: NDArray[Any], squares: NDArray[Any]) -> Moments:
-    """The opposite of `as_sums`."""
+def _mean_and_its_squares(count: NDArray[Any], totals: NDArray[Any]) -> tuple[NDArray[Any], ...]:
     mean = totals / np.where(count > 0, count, 1)[:, None]
-    products = squares - totals[:, :, None] * mean[:, None]
-    varies = np.diagonal(products, 0, 1, 2) > 1e-14 * np.diagonal(squares, 0, 1, 2)
-    return Moments(count, mean, np.where(varies[:, :, None] & varies[:, None], products, 0))
+    return mean, totals[:, :, None] * mean[:, None]
+
+
+def centred(
+    count: NDArray[Any], totals: NDArray[Any], squares: NDArray[Any], within: Any = 0.0
+) -> Moments:
+    """The opposite of `as_sums`. `within` are further products, which are centred already."""
+    mean, of_mean = _mean_and_its_squares(count, totals)
+    between = squares - of_mean
+    varies = (between > 1e-14 * squares) | (within > _NEGLIGIBLE_SPREAD**2 * squares)
+    varies = np.diagonal(varies, 0, 1, 2)
+    products = np.where(varies[:, :, None] & varies[:, None], within + between, 0)
+    return Moments(count, mean, products)

@@ -16,6 +16,7 @@ from kerasx.base.whole_set import WholeSetMetric, owners_of
 from kerasx.checks import Checks
 
 _NAMES = tuple(f"kerasx_{name}" for name in Moments._fields)
+_SUMS = (*_NAMES[:2], "kerasx_squares", _NAMES[2])
 
 
 class MomentsMetric(WholeSetMetric):
@@ -79,7 +80,7 @@ class MomentsMetric(WholeSetMetric):
 
     def _keep(self, kept: Moments, is_symbolic: bool) -> None:
         self._make_moments(tuple(kept.mean.shape[1:]))
-        if is_symbolic:
+        if is_symbolic or moments.merge_in_float64([*self._moments.values()], kept):
             return
         slot, slots = backend.state_slot()
         before = [ops.convert_to_tensor(x) for x in self._moments.values()]
@@ -164,14 +165,14 @@ class MomentsMetric(WholeSetMetric):
         if not self._moments:
             return super()._snapshot()
         sums = moments.as_sums(*_wide(self._of_all_replicas()))
-        return super()._snapshot() | dict(zip(_NAMES, sums, strict=True))
+        return super()._snapshot() | dict(zip(_SUMS, sums, strict=True))
 
     def _absorb(self, snapshots: list[Snapshot]) -> None:
         for snapshot in snapshots:
             self._make_moments(snapshot[_NAMES[1]].shape)
-        super()._absorb([{k: x for k, x in one.items() if k not in _NAMES} for one in snapshots])
+        super()._absorb([{k: x for k, x in one.items() if k not in _SUMS} for one in snapshots])
         for snapshot in snapshots:
-            found = moments.centred(*(snapshot[name] for name in _NAMES))
+            found = moments.centred(*(snapshot[name] for name in _SUMS))
             self._keep(Moments(*(as_pair(x, self._sum_dtype) for x in found)), False)
 
 

@@ -1,1 +1,1 @@
-"""Losses for quantiles and for ordered grades."""
+"""Errors, R², correlations and ranks of real numbers; quantiles and ordered grades."""

@@ -25,7 +25,8 @@ def _step(metric: keras.metrics.Metric, truth: np.ndarray, prediction: np.ndarra
     import jax
 
     batch = tensor(truth), tensor(prediction)
-    keras.backend.compute_output_spec(metric.update_state, *batch)
+    with keras.SymbolicScope():
+        metric.update_state(*batch)
     state = [variable.value for variable in metric.variables]
     update = jax.jit(metric.stateless_update_state, donate_argnums=0)
 

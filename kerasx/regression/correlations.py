@@ -29,9 +29,9 @@ class _OfMoments(ChannelOptions, extend.MomentsMetric):
         table = read_table(self, y_true, y_pred, sample_weight, checks)
         given = 1 + self._keeps_prediction
         errors = [table.errors()] if self._keeps_error else []
-        values, remainders = ops.stack([*table[:given], *errors], -1), None
+        values, remainders = _as_variables([*table[:given], *errors]), None
         if table.remainders:
-            remainders = ops.stack([*table.remainders[:given], *map(ops.zeros_like, errors)], -1)
+            remainders = _as_variables([*table.remainders[:given], *map(ops.zeros_like, errors)])
         weights = table.weights
         if weights.shape[-1] != values.shape[1]:
             weights = ops.broadcast_to(weights, ops.shape(table.prediction))
@@ -39,6 +39,11 @@ class _OfMoments(ChannelOptions, extend.MomentsMetric):
 
     def parts(self, shape: tuple[int, ...]) -> Sequence[str]:
         return self._keys(shape[0])
+
+
+def _as_variables(columns: list[Any]) -> Any:
+    """Stacks on a last axis, but keeps the rows together in memory, where they are summed."""
+    return ops.transpose(ops.stack([ops.transpose(x) for x in columns], 1), (2, 0, 1))
 
 
 def _squared_bias(moments: extend.Moments) -> Any:

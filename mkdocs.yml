@@ -58,6 +58,7 @@ nav:
       - boxes.md
       - embeddings.md
       - whole-set.md
+      - regression.md
       - Training: [training.md, wrappers.md, quantization.md, gpu.md, distributed.md, federated.md, export.md]
       - Tools: [plots.md, nested.md, scientific.md]
       - Your own objects: [extending.md, testing.md]

@@ -11,6 +11,7 @@ import host_time
 import images
 import objects
 import ranking
+import regression
 import segmentation
 import surfaces
 import tagging
@@ -31,6 +32,7 @@ BENCHMARKS = {
         boxes,
         ranking,
         error_bars,
+        regression,
         training,
     )
     for benchmark in module.BENCHMARKS

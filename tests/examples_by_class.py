@@ -30,6 +30,9 @@ CRF_OUTPUTS = np.random.default_rng(2).normal(size=(4, 11, 4)).astype("float32")
 CRF_OUTPUTS[..., 3] = np.pad(IDS[:, 1].clip(0, 1), [(0, 0), (0, 5)], constant_values=-1)
 EMBEDDINGS = (IDS[0, :2].reshape(12, 1), LOGITS[1][0, :2].reshape(12, 3))
 CORNERS = np.random.default_rng(3).random((2, 3, 5, 4)).astype("float32")
+# A tenth of the later samples' targets are holes, marked by -1.
+TARGETS = (CELLS[0].round(1), CELLS.mean(0))
+TARGETS[0][1:][CELLS[0, 1:] < 0.14] = -1
 EXTRACTOR_KERNEL = np.random.default_rng(4).normal(0, 0.3, (3, 3, 3, 2)).astype("float32")
 SCALES = {"filter_size": 3, "power_factors": [0.4, 0.6]}
 
@@ -118,6 +121,18 @@ EXAMPLES = {
     "BoxAveragePrecision": ({"box_format": "xywh", "max_detections": 2}, DETECTIONS),
     "BoxIoULoss": ({"kind": "diou", "box_format": "xywh"}, tuple(CORNERS)),
     "PinballLoss": ({"quantile": [0.1, 0.5, 0.9]}, (BINARY[0], SOFTMAX[1])),
+    "MeanAbsoluteErrorLoss": ({"ignore_value": -1}, TARGETS),
+    "MeanSquaredErrorLoss": ({}, TARGETS),
+    "HuberLoss": ({"delta": 0.2, "ignore_value": -1}, TARGETS),
+    "MeanAbsoluteError": ({"ignore_value": -1, "average": None}, TARGETS),
+    "RootMeanSquaredError": ({"average": "micro"}, TARGETS),
+    "AbsoluteRelativeError": ({"ignore_value": -1}, TARGETS),
+    "EndpointError": ({"ignore_value": -1}, TARGETS),
+    "R2Score": ({"ignore_value": -1, "average": None}, TARGETS),
+    "PearsonCorrelation": ({"ignore_value": float("nan")}, TARGETS),
+    "ConcordanceCorrelation": ({"ignore_value": -1}, TARGETS),
+    "SpearmanCorrelation": ({"ignore_value": -1, "average": None, "max_rows": 2000}, TARGETS),
+    "KendallTau": ({"max_rows": 2000}, TARGETS),
     "KappaLoss": ({"from_logits": True}, LOGITS),
     "ExactMatch": ({"threshold": 0.3}, MULTILABEL),
     "SSIM": ({"filter_size": 3, "luma": True, "crop_border": 1}, IMAGES),

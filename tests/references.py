@@ -9,10 +9,10 @@ import numpy as np
 import shapely
 import surface_distance
 from examples_by_class import EXTRACTOR_KERNEL
-from scipy import ndimage, signal
+from scipy import ndimage, signal, stats
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, huber, logsumexp, softmax
 from sklearn import metrics as sk
 
 SMOOTH, ROWS = 1e-5, np.eye(3)
@@ -21,6 +21,15 @@ PIXELS = (1, 2)
 
 def flat(x):
     return x.reshape(-1, x.shape[-1])
+
+
+def by_channel(score, t, p, hole=-1):
+    pairs = zip(flat(t).T, flat(p).T, strict=True)
+    return np.array([score(x[x != hole], y[x != hole]) for x, y in pairs])
+
+
+def concordance(t, p):
+    return 2 * np.cov(t, p, bias=True)[0, 1] / (t.var() + p.var() + np.mean(t - p) ** 2)
 
 
 def decided(ids, scores):
@@ -419,6 +428,19 @@ REFERENCES = {
     "PinballLoss": lambda t, p: np.mean(
         [sk.mean_pinball_loss(t.ravel(), x, alpha=q)
          for x, q in zip(flat(p).T, (0.1, 0.5, 0.9), strict=True)]),
+    "MeanAbsoluteErrorLoss": lambda t, p: by_channel(sk.mean_absolute_error, t, p).mean(),
+    "MeanSquaredErrorLoss": lambda t, p: sk.mean_squared_error(flat(t), flat(p)),
+    "HuberLoss": lambda t, p: by_channel(lambda x, y: huber(0.2, x - y).mean(), t, p).mean(),
+    "MeanAbsoluteError": lambda t, p: by_channel(sk.mean_absolute_error, t, p),
+    "RootMeanSquaredError": lambda t, p: sk.root_mean_squared_error(t.ravel(), p.ravel()),
+    "AbsoluteRelativeError": lambda t, p: by_channel(
+        sk.mean_absolute_percentage_error, t, p).mean(),
+    "EndpointError": lambda t, p: np.linalg.norm(t - p, axis=-1)[(t != -1).all(-1)].mean(),
+    "R2Score": lambda t, p: by_channel(sk.r2_score, t, p),
+    "PearsonCorrelation": lambda t, p: stats.pearsonr(flat(t), flat(p))[0].mean(),
+    "ConcordanceCorrelation": lambda t, p: by_channel(concordance, t, p).mean(),
+    "SpearmanCorrelation": lambda t, p: by_channel(stats.spearmanr, t, p)[:, 0],
+    "KendallTau": lambda t, p: by_channel(stats.kendalltau, t, p, None)[:, 0].mean(),
     "KappaLoss": kappa_loss,
     "ExactMatch": lambda t, p: sk.accuracy_score(flat(t), flat(p) > 0.3),
     "SSIM": lambda t, p: ssim(luma(t), luma(p)).mean(),

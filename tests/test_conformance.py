@@ -86,6 +86,7 @@ def test_function(name):
     options, batch = EXAMPLES[name]
     instance = PUBLIC[name](**options)
     of_state = {"num_bins", "max_rows"} if hasattr(instance, "max_rows") else set()
+    options = {key: x for key, x in options.items() if key not in of_state}
     snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
     snake_case = (
         snake_case.replace("multi_scale", "ms")

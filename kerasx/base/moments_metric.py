@@ -59,7 +59,7 @@ class MomentsMetric(WholeSetMetric):
         raise NotImplementedError(f"{self._owner} must define observations().")
 
     def score(self, moments: Moments) -> Any:
-        """Returns the result: a scalar, or a vector with an entry for each of the `parts`.
+        """Returns the result: a scalar, or a vector with an entry for each of the `part_names`.
 
         Args:
             moments: The `Moments` of all observations.

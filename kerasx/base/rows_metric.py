@@ -59,7 +59,7 @@ class RowsMetric(WholeSetMetric):
         raise NotImplementedError(f"{self._owner} must define rows().")
 
     def score(self, rows: Rows) -> Any:
-        """Returns the result: a number, or one for each of the `parts`.
+        """Returns the result: a number, or one for each of the `part_names`.
 
         Args:
             rows: All those of a weight above 0, in the order in which they came, as NumPy arrays

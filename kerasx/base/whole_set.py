@@ -15,7 +15,7 @@ from kerasx.checks import Checks
 class WholeSetMetric(Metric):
     """A metric whose score is no function of sums."""
 
-    def parts(self, shape: tuple[int, ...]) -> Sequence[str]:
+    def part_names(self, shape: tuple[int, ...]) -> Sequence[str]:
         """Returns a name for each entry, if the score is a vector. The keys are `<name>_<part>`.
 
         Args:
@@ -27,13 +27,13 @@ class WholeSetMetric(Metric):
         raise NotImplementedError
 
     def _as_logged(self, score: Tensor, totals: Statistics | None) -> Any:
-        if totals is None or not (parts := self.parts(self._state_shape())):
+        if totals is None or not (parts := self.part_names(self._state_shape())):
             return score
         keys = [f"{self.name}_{part}" if part else self.name for part in parts]
         return dict(zip(keys, ops.scalars(score), strict=True))
 
     def _score_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (count,) if (count := len(self.parts(shape))) else ()
+        return (count,) if (count := len(self.part_names(shape))) else ()
 
     def _from_host(self, score: Callable[[], Any], weight: Tensor) -> Tensor:
         """The score of the state. A step gets NaN, and no estimate that could be taken for it."""
@@ -73,7 +73,7 @@ def _unless_empty(score: Callable[[], Any], weight: float, shape: tuple[int, ...
     values = np.asarray(score(), "float64")
     if values.shape != shape:
         raise ValueError(
-            f"score() gave the shape {values.shape}, but parts() promises {shape}. Return one "
+            f"score() gave the shape {values.shape}, but part_names() promises {shape}. Return one "
             "number, or one for each part."
         )
     return values

@@ -145,15 +145,8 @@ class BoxAveragePrecision(RowsMetric):
         classes = self.class_names or range(self._classes or self._classes_seen)
         return [f"{part}_{x}" if part else str(x) for part in self._summary() for x in classes]
 
-    # The option `parts` hides the method of that name, which these two would ask.
-    def _score_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (count,) if (count := len(self._part_names())) else ()
-
-    def _as_logged(self, score: Tensor, totals: Statistics | None) -> Any:
-        if totals is None or not (parts := self._part_names()):
-            return score
-        keys = [f"{self.name}_{part}" if part else self.name for part in parts]
-        return dict(zip(keys, ops.scalars(score), strict=True))
+    def part_names(self, shape: tuple[int, ...]) -> Sequence[str]:
+        return self._part_names()
 
     def rows(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Rows:
         """A row for each box, and one that starts each image."""

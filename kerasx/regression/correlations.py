@@ -37,7 +37,7 @@ class _OfMoments(ChannelOptions, extend.MomentsMetric):
             weights = ops.broadcast_to(weights, ops.shape(table.prediction))
         return extend.Observations(values, weights, remainders)
 
-    def parts(self, shape: tuple[int, ...]) -> Sequence[str]:
+    def part_names(self, shape: tuple[int, ...]) -> Sequence[str]:
         return self._keys(shape[0])
 
 

@@ -33,7 +33,7 @@ class _OfRanks(ChannelOptions, extend.RowsMetric):
         column = ops.stack([truth, prediction, *(rests or [ops.zeros_like(prediction)] * 2)], -1)
         return extend.Rows((column,), weights[:, 0])
 
-    def parts(self, shape: tuple[int, ...]) -> Sequence[str]:
+    def part_names(self, shape: tuple[int, ...]) -> Sequence[str]:
         return self._keys(shape[0])
 
     def score(self, rows: extend.Rows) -> Any:  # type: ignore[override]

@@ -43,7 +43,7 @@ class ErrorQuartiles(extend.ValueOptions, extend.RowsMetric):
         values = extend.read_values(self, y_true, y_pred, sample_weight, checks)
         return extend.Rows((abs(values.truth - values.prediction),), values.sample_weights)
 
-    def parts(self, shape):
+    def part_names(self, shape):
         return "", "upper"
 
     def score(self, rows):

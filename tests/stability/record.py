@@ -53,6 +53,8 @@ def _scorers(missing):
     ready = ("combined_bce_rmse", "combined_dice_rmse", "combined_f1_rmse")
     entries = {name: (getattr(kerasx, name), SPOTS) for name in ready}
     for name, (options, batch) in EXAMPLES.items():
+        if name == "WholeSetScore":
+            options = {"function": kerasx.mean_absolute_error}  # The file must need only kerasx.
         entries[name] = (subject := getattr(kerasx, name)(**options), batch)
         if isinstance(subject, keras.Metric):
             function = getattr(kerasx, subject.name)

@@ -13,7 +13,7 @@ EXTENSION_HOOKS = {
     "formula",
     "measure",
     "observations",
-    "parts",
+    "part_names",
     "rows",
     "score",
     "scores_on_host",

@@ -70,7 +70,7 @@ class R2Score(_OfMoments):
 
     _keeps_prediction = False
 
-    def score(self, moments: extend.Moments) -> Any:  # type: ignore[override]
+    def score(self, moments: extend.Moments) -> Any:
         spread = moments.products[:, 0, 0]
         missed = moments.products[:, 1, 1] + _squared_bias(moments)
         if self.average == "variance_weighted":
@@ -91,7 +91,7 @@ class PearsonCorrelation(_OfMoments):
 
     _keeps_error = False
 
-    def score(self, moments: extend.Moments) -> Any:  # type: ignore[override]
+    def score(self, moments: extend.Moments) -> Any:
         true, predicted = (ops.sqrt(moments.products[:, at, at]) for at in (0, 1))
         scores = extend.ratio(moments.products[:, 0, 1], true * predicted)
         return self._averaged(ops.clip(scores, -1.0, 1.0), true > 0)
@@ -112,7 +112,7 @@ class ConcordanceCorrelation(_OfMoments):
         Lin, "A concordance correlation coefficient to evaluate reproducibility", 1989.
     """
 
-    def score(self, moments: extend.Moments) -> Any:  # type: ignore[override]
+    def score(self, moments: extend.Moments) -> Any:
         products = moments.products
         apart = products[:, 0, 0] + products[:, 1, 1] + _squared_bias(moments)
         scores = ops.clip(2 * products[:, 0, 1] / apart, -1.0, 1.0)

@@ -36,7 +36,7 @@ class _OfRanks(ChannelOptions, extend.RowsMetric):
     def part_names(self, shape: tuple[int, ...]) -> Sequence[str]:
         return self._keys(shape[0])
 
-    def score(self, rows: extend.Rows) -> Any:  # type: ignore[override]
+    def score(self, rows: extend.Rows) -> Any:
         channels = np.moveaxis(rows.columns[0], 1, 0)
         scores = np.array([self._of_channel(x[:, :2] + x[:, 2:], rows.weights) for x in channels])
         if self.average is None:

@@ -1,1 +1,1 @@
-"""Losses that pull the embeddings of one class together, and push others apart."""
+"""Losses that pull the embeddings of one class together, and scores of a whole set of them."""

@@ -53,7 +53,7 @@ class _Retrieval(extend.ValueOptions, extend.RowsMetric):
     )
     channel_axis: Any = extend.option(-1, doc="The axis of the features.")
 
-    _gallery = None
+    _gallery = None  # Only the function sets it.
 
     def rows(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks
@@ -99,7 +99,7 @@ class _Retrieval(extend.ValueOptions, extend.RowsMetric):
         if gallery is not None and not (isinstance(gallery, tuple | list) and len(gallery) == 2):
             raise TypeError(f"{cls._default_name}: gallery must be the pair (labels, embeddings).")
         metric = cls(**options)
-        vars(metric)["_gallery"] = gallery  # Keras must not track it.
+        object.__setattr__(metric, "_gallery", gallery)  # Keras must not track it.
         return metric
 
     def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Any:

@@ -12,6 +12,7 @@ import images
 import objects
 import ranking
 import regression
+import retrieval
 import segmentation
 import surfaces
 import tagging
@@ -27,6 +28,7 @@ BENCHMARKS = {
         attention,
         tagging,
         embeddings,
+        retrieval,
         surfaces,
         objects,
         boxes,

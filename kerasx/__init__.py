@@ -80,6 +80,13 @@ from kerasx.embeddings.contrastive import (
     contrastive_loss,
     supervised_contrastive_loss,
 )
+from kerasx.embeddings.frechet import FrechetDistance, frechet_distance
+from kerasx.embeddings.retrieval import (
+    RetrievalAveragePrecision,
+    RetrievalHitRate,
+    retrieval_average_precision,
+    retrieval_hit_rate,
+)
 from kerasx.embeddings.triplets import TripletLoss, triplet_loss
 from kerasx.federated.metric_merging import merge_metric_states
 from kerasx.federated.metric_state import metric_state
@@ -263,6 +270,7 @@ __all__ = [
     "FakeQuantizedWeights",
     "FocalLoss",
     "FourierLoss",
+    "FrechetDistance",
     "GeneralizedDiceLoss",
     "GradientDifferenceLoss",
     "HammingDistance",
@@ -302,6 +310,8 @@ __all__ = [
     "Recall",
     "RelativePositionBias",
     "Report",
+    "RetrievalAveragePrecision",
+    "RetrievalHitRate",
     "RootMeanSquaredError",
     "RotaryPositions",
     "SSIMLoss",
@@ -377,6 +387,7 @@ __all__ = [
     "flatten_tensors",
     "focal_loss",
     "fourier_loss",
+    "frechet_distance",
     "from_regions",
     "generalized_dice_loss",
     "gradient_difference_loss",
@@ -428,6 +439,8 @@ __all__ = [
     "r2_score",
     "recall",
     "remove_small_components",
+    "retrieval_average_precision",
+    "retrieval_hit_rate",
     "root_mean_squared_error",
     "score_cases",
     "signed_distance_map",

@@ -57,6 +57,7 @@ OTHER_FORMS = {
     "boxes": BOXES,
     "numbers": random.normal(size=(2, 9, 3)),
     "tags": (random.integers(0, 3, (2, 6)), random.normal(size=(2, 6, 3))),
+    "features": np.random.default_rng(5).normal(size=(2, 20, 3)),
 }
 LENGTHS, KERNEL = np.array([6, 4], "int32"), random.normal(size=(3, 2)).astype("float32")
 KERNEL /= np.linalg.norm(KERNEL, axis=0)

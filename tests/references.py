@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 import surface_distance
 from examples_by_class import EXTRACTOR_KERNEL
-from scipy import ndimage, signal, stats
+from scipy import linalg, ndimage, signal, stats
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.special import expit, huber, logsumexp, softmax
@@ -327,6 +327,12 @@ def supervised_contrastive_loss(labels, x):
     return np.mean([logsumexp([*near, *far]) - near.mean() for near, far in rows if len(near)])
 
 
+def frechet_distance(x, y):
+    first, second = np.cov(x.T), np.cov(y.T)
+    spread = np.trace(first + second - 2 * linalg.sqrtm(first @ second).real)
+    return np.sum((x.mean(0) - y.mean(0)) ** 2) + spread
+
+
 def distance_iou_loss(*boxes):
     a, b = (shapely.box(*flat(x)[:, :2].T, *(flat(x)[:, :2] + flat(x)[:, 2:]).T) for x in boxes)
     union = shapely.union(a, b)
@@ -422,6 +428,12 @@ REFERENCES = {
     "EntityF1Score": entity_scores,
     "TripletLoss": triplet_loss,
     "SupervisedContrastiveLoss": supervised_contrastive_loss,
+    "RetrievalHitRate": lambda t, p: np.mean(
+        [np.sum(far < near.min()) < 2 for near, far in anchors(t, cdist(p, p, "cosine"))]),
+    "RetrievalAveragePrecision": lambda t, p: np.mean(
+        [sk.average_precision_score([1] * len(near) + [0] * len(far), [*near, *far])
+         for near, far in anchors(t, -cdist(p, p))]),
+    "FrechetDistance": frechet_distance,
     "ContrastiveLoss": lambda t, p: np.mean(np.where(t, p, np.maximum(0.6 - p, 0)) ** 2),
     "BoxAveragePrecision": lambda t, p: coco.twelve(coco.evaluated(t, p, maxDets=[2]))[0],
     "BoxIoULoss": distance_iou_loss,

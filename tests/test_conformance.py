@@ -98,6 +98,7 @@ def test_function(name):
     assert inspect.getdoc(PUBLIC[name]).partition("Args:")[0] in function.__doc__
     assert not any(f"    {x}:" in function.__doc__ for x in of_state)
     parameters = {"y_true", "y_pred", "sample_weight", *instance.get_config()} - of_state
+    parameters |= {"gallery"} if name.startswith("Retrieval") else set()
     assert set(inspect.signature(function).parameters) == parameters
     assert all(f"    {x}:" in function.__doc__ for x in parameters & {*instance.get_config()})
     expected = instance(*batch)

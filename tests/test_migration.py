@@ -10,13 +10,22 @@ import numpy as np
 import pytest
 import torch
 import torchmetrics.detection
+import torchmetrics.image.fid
+import torchmetrics.retrieval
 import torchmetrics.segmentation
 from migration_rows import ADDONS_VALUES, ROWS, batch, batches, names_on_the_page
+from pytorch_metric_learning.distances import LpDistance
+from pytorch_metric_learning.utils import accuracy_calculator, inference
 from support import BACKEND, ROOT, array, close
 
 import kerasx
 
-LIBRARIES = {"keras": keras, "monai": monai, "torchmetrics": torchmetrics}
+LIBRARIES = {
+    "keras": keras,
+    "monai": monai,
+    "torchmetrics": torchmetrics,
+    "accuracy_calculator": accuracy_calculator,
+}
 UNTESTED = ("sm",)
 RECORDED = json.loads(ADDONS_VALUES.read_text())
 
@@ -34,6 +43,20 @@ def for_torchmetrics(form, x):
     return x.long() if torch.equal(x, x.round()) else x
 
 
+def all_pairs(labels, x):
+    x, others = torch.nn.functional.normalize(x), ~torch.eye(len(x), dtype=bool)
+    return 1 + (x @ x.T)[others], (labels == labels[:, None])[others], others.nonzero()[:, 0]
+
+
+IDENTITY = torch.nn.Identity()
+IDENTITY.num_features = 3
+THEIR_NAMES = {
+    "all_pairs": all_pairs,
+    "identity": IDENTITY,
+    "knn": inference.CustomKNN(LpDistance(normalize_embeddings=False)),
+}
+
+
 def evaluate(call, names, y_true, y_pred):
     """`call` is an expression of the batch, or makes a loss or metric to apply to it."""
     made = eval(call, {**names, **names_on_the_page(keras), "y_true": y_true, "y_pred": y_pred})
@@ -41,6 +64,12 @@ def evaluate(call, names, y_true, y_pred):
         made(y_pred, y_true)
         result = made.aggregate()
         made = result[0] if isinstance(result, list) else result
+    elif isinstance(made, accuracy_calculator.AccuracyCalculator):
+        (made,) = made.get_accuracy(y_pred, y_true).values()
+    elif isinstance(made, torchmetrics.image.fid.FrechetInceptionDistance):
+        made.update(y_true, real=True)
+        made.update(y_pred, real=False)
+        made = made.compute()
     elif isinstance(made, keras.Loss | keras.Metric):
         made = made(y_true, y_pred)
     elif callable(made):
@@ -57,7 +86,7 @@ def theirs(row, pair, index):
     convert = {"monai": for_monai, "torchmetrics": for_torchmetrics}.get(row.library)
     if convert:
         pair = [convert(row.form, x) for x in pair]
-    return evaluate(row.theirs, LIBRARIES, *pair)
+    return evaluate(row.theirs, LIBRARIES | THEIR_NAMES, *pair)
 
 
 def ours(call, pair):

@@ -87,6 +87,8 @@ class Metric(CommonOptions, keras.metrics.Metric):  # type: ignore[misc]
     _not_for_function: ClassVar[tuple[str, ...]] = ()
     # Why `bootstrap` must refuse it, if it must.
     _cannot_resample: ClassVar[str | None] = None
+    # `_resampler` sets this factor on the spread, if the samples' scores depend on each other.
+    _widening = 1.0
 
     _result_doc: ClassVar[str] = """
     Returns:

@@ -20,9 +20,10 @@ class Pairs(NamedTuple):
     sample_weights: Any
 
 
-def read_pairs(
+def read_labelled(
     loss: extend.ValueOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks
-) -> Pairs:
+) -> extend.Values:
+    """An embedding and a whole number per sample."""
     values = extend.read_values(loss, y_true, y_pred, sample_weight, checks)
     if len(values.prediction.shape) != 2 or values.truth.shape[-1] not in (1, None):
         raise checks.error(
@@ -37,6 +38,14 @@ def read_pairs(
             f"y_true must hold whole numbers below {_LARGEST_LABEL}. Number the labels from 0. The "
             "order of the arguments is labels, embeddings.",
         )
+    return values
+
+
+def read_pairs(
+    loss: extend.ValueOptions, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks
+) -> Pairs:
+    values = read_labelled(loss, y_true, y_pred, sample_weight, checks)
+    labels = values.truth[:, :1]
     counts = values.weights * values.sample_weights[:, None] > 0
     # NaN equals nothing, and is neither above nor below anything.
     labels = ops.where(counts, labels, ops.full_like(labels, math.nan))

@@ -11,8 +11,15 @@ import numpy as np
 
 from kerasx import extend
 from kerasx.backend import ops
-from kerasx.embeddings.pairs import _LARGEST_LABEL
-from kerasx.embeddings.search import Array, Items, Search, average_precisions, hit_rates
+from kerasx.embeddings.pairs import read_labelled
+from kerasx.embeddings.search import (
+    Array,
+    Items,
+    Search,
+    average_precisions,
+    hit_rates,
+    spread_of_neighbours,
+)
 
 _GALLERY_DOC = """\
     gallery: `(labels, embeddings)` of a separate set, in which the queries are searched. No item is
@@ -58,24 +65,12 @@ class _Retrieval(extend.ValueOptions, extend.RowsMetric):
     def rows(
         self, y_true: Any, y_pred: Any, sample_weight: Any, checks: extend.Checks
     ) -> extend.Rows:
-        values = extend.read_values(self, y_true, y_pred, sample_weight, checks)
-        if len(values.prediction.shape) != 2 or values.truth.shape[-1] not in (1, None):
-            raise checks.error(
-                "y_true must hold one label per sample, (batch,), and y_pred their embeddings, "
-                f"(batch, features); got {tuple(values.truth.shape)} and "
-                f"{tuple(values.prediction.shape)}. Take the argmax of one-hot labels."
-            )
+        values = read_labelled(self, y_true, y_pred, sample_weight, checks)
         labels = values.truth[:, 0]
-        if checks.enabled:
-            checks.require(
-                ops.all((labels == ops.round(labels)) & (abs(labels) < _LARGEST_LABEL)),
-                f"y_true must hold whole numbers below {_LARGEST_LABEL}. Number the labels from 0. "
-                "The order of the arguments is labels, embeddings.",
-            )
         weights = values.weights[:, 0] * values.sample_weights
         return extend.Rows((labels, values.prediction), weights)
 
-    def score(self, rows: extend.Rows) -> Any:  # type: ignore[override]
+    def score(self, rows: extend.Rows) -> Any:
         return _mean(self._by_query(Items(*rows.columns)), rows.weights)
 
     def _scores(self, search: Search) -> Array:
@@ -119,16 +114,6 @@ class _Retrieval(extend.ValueOptions, extend.RowsMetric):
 
         return self._through_host(score, (), ops.sum(queries[2]), *queries, *gallery)
 
-    def _resampler(self, y_true: Any, y_pred: Any) -> Callable[[Array], Array]:
-        """Resamples the queries' scores. Among resampled rows, each would find its own copy."""
-        labels, embeddings, weights = (
-            np.asarray(keras.ops.convert_to_numpy(x), "float64")
-            for x in self._read(self._owner, y_true, y_pred)
-        )
-        scores = np.full(len(labels), math.nan)
-        scores[weights > 0] = self._by_query(_counted(labels, embeddings, weights))
-        return lambda counts: _mean(scores, counts)
-
 
 def _counted(labels: Array, embeddings: Array, weights: Array) -> Items:
     return Items(labels[weights > 0], embeddings[weights > 0])
@@ -164,6 +149,18 @@ class RetrievalHitRate(_Retrieval):
     def _scores(self, search: Search) -> Array:
         return hit_rates(search, self.top_k)
 
+    def _resampler(self, y_true: Any, y_pred: Any) -> Callable[[Array], Array]:
+        """Resamples the queries' scores. Among resampled rows, each would find its own copy."""
+        labels, embeddings, weights = (
+            np.asarray(keras.ops.convert_to_numpy(x), "float64")
+            for x in self._read(self._owner, y_true, y_pred)
+        )
+        search = Search(_counted(labels, embeddings, weights), None, self.distance)
+        scores = np.full(len(labels), math.nan)
+        scores[weights > 0] = found = self._scores(search)
+        self._widening = spread_of_neighbours(search, found, self.top_k)
+        return lambda counts: np.clip(_mean(scores, counts), 0, 1)
+
 
 @keras.saving.register_keras_serializable("kerasx")
 class RetrievalAveragePrecision(_Retrieval):
@@ -190,6 +187,8 @@ class RetrievalAveragePrecision(_Retrieval):
         parser=_cut,
         kw_only=False,
     )
+
+    _cannot_resample = "each item moves the scores of all other queries, so their mean varies more"
 
     def _scores(self, search: Search) -> Array:
         return average_precisions(search, self.top_k)

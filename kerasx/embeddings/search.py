@@ -17,6 +17,8 @@ _BLOCK_BYTES = 2**26
 _MOST_QUERIES = 512  # A larger block makes the product no faster.
 # How far the division by its length may move a unit vector.
 _UNIT_ERROR = 2.0**-48
+# Further neighbours are alike only as their region is, which adds no variance.
+_ALIKE_NEIGHBOURS = 5
 
 
 class Items(NamedTuple):
@@ -102,6 +104,23 @@ def hit_rates(search: Search, top_k: int) -> Array:
                 scores[query] = 1 - np.prod((negatives - drawn) / (tied - drawn))
         queries = queries[np.isnan(scores[queries])]
     return scores
+
+
+def spread_of_neighbours(search: Search, hits: Array, top_k: int) -> float:
+    """How many times as far the mean of `hits` strays as that of independent queries would.
+
+    A query and its nearest items tend to hit or miss together, so their covariances add to it.
+    """
+    count = min(top_k, _ALIKE_NEIGHBOURS, search.size - 1)
+    if not len(search.scored):
+        return 1.0
+    deviations = np.nan_to_num(hits - np.nanmean(hits))
+    by_place = deviations[np.argsort(search._places)]
+    together = sum(
+        deviations[query] * by_place[np.argpartition(row, count - 1)[:count]].sum()
+        for query, row, _ in search.distances(search.scored, np.float32)
+    )
+    return math.sqrt(1 + max(together, 0) / (deviations @ deviations or 1))
 
 
 def average_precisions(search: Search, top_k: int | str | None) -> Array:

@@ -67,7 +67,7 @@ def bootstrap(
             if clusters is not None or by is not None:
                 counts, of_clusters = np.zeros((len(counts), size)), counts
                 counts[:, is_member] = of_clusters[:, places]
-            return np.concatenate([scorer(counts) for scorer in scorers], axis=1)
+            return np.concatenate([scorer(counts, is_member) for scorer in scorers], axis=1)
 
         values = scores(np.ones((1, len(drawn))))[0].tolist()
         intervals = resampling.intervals(scores, len(drawn), size)
@@ -81,7 +81,7 @@ class _Scorer:
     """One metric's scores of resamples, as (resamples, keys), minus those of any baseline."""
 
     def __init__(self, metric: Metric, y_true: Any, predictions: list[Any]) -> None:
-        self._resamplers: list[Resampler] = []
+        self._resamplers: list[tuple[Resampler, float]] = []
         sizes = {_sample_count(x) for x in (y_true, *predictions)}
         if len(sizes) > 1 or 0 in sizes:
             raise ValueError(
@@ -100,14 +100,18 @@ class _Scorer:
                 raise ValueError(
                     f"bootstrap: a prediction holds NaN or infinity, for {metric.name}."
                 )
-            self._resamplers.append(metric._resampler(y_true, y_pred))
-            again = self._resamplers[-1](np.ones((1, *sizes))).ravel()
+            resampler = metric._resampler(y_true, y_pred)
+            self._resamplers.append((resampler, metric._widening))
+            again = resampler(np.ones((1, *sizes))).ravel()
             if not np.allclose(np.where(np.isnan(again), whole, again), whole, 1e-3, 1e-5, True):
                 raise _refusal(metric, "its score depends on which samples share a batch")
 
-    def __call__(self, counts: Array) -> Array:
-        ours, *theirs = (x(counts).reshape(len(counts), -1) for x in self._resamplers)
-        return ours - theirs[0] if theirs else ours
+    def __call__(self, counts: Array, is_member: Array) -> Array:
+        ours, *theirs = (
+            scores(counts if factor == 1 else is_member + factor * (counts - is_member))
+            for scores, factor in self._resamplers
+        )
+        return (ours - theirs[0] if theirs else ours).reshape(len(counts), -1)
 
 
 def _refusal(metric: Any, reason: str) -> ValueError:

@@ -156,15 +156,23 @@ def test_the_nearest_right_input_is_taken(function):
     close(function(labels, X, top_k=np.int64(1), gallery=[labels.tolist(), X.tolist()]), 1)
 
 
-@pytest.mark.parametrize("column", [0, 1])
-def test_a_resample_weighs_the_scores_of_the_fixed_set(column):
-    metric = (kerasx.RetrievalHitRate, kerasx.RetrievalAveragePrecision)[column]()
-    counts = np.random.default_rng(2).multinomial(61, np.full(61, 1 / 61), 5)
-    # The last item has no positive, and is the furthest from all.
-    x = np.vstack([X + 9, -np.ones(5)]).astype("float32")
-    scores = by_query(LABELS, x[:60], "cosine")[:, column]
-    expected = counts[:, :60] @ scores / counts[:, :60].sum(1)
-    close(metric._resampler(np.append(LABELS, 6), x)(counts), expected)
+def test_an_interval_is_as_wide_as_the_hit_rate_strays_between_sets():
+    random = np.random.default_rng(0)
+    centres, hits, widths = random.normal(size=(10, 8)), [], []
+    for number in range(300):
+        labels = random.integers(10, size=300)
+        x = centres[labels] + random.normal(size=(300, 8))
+        nearest = (cdist(x, x, "cosine") + 9 * np.eye(300)).argmin(1)
+        hits.append(np.mean(labels[nearest] == labels))
+        if number < 8:
+            (row,) = kerasx.bootstrap(kerasx.RetrievalHitRate(), labels, x, num_resamples=400)
+            close(row["value"], hits[-1])
+            widths.append(row["high"] - row["low"])
+    # Independent queries would give about 0.78.
+    assert 0.88 < np.mean(widths) / (2 * 1.96 * np.std(hits)) < 1.12
+    for metric in kerasx.RetrievalAveragePrecision(), kerasx.FrechetDistance():
+        with pytest.raises(ValueError, match=f"{type(metric).__name__} cannot be resampled"):
+            kerasx.bootstrap(metric, x, x)
 
 
 @pytest.mark.each_backend

@@ -59,6 +59,23 @@ def test_it_equals_scipy_over_scikit_learn(metric, reference):
     close(numbers(row), by_scipy(lambda at: reference(TRUTH[at], SCORES[at]), 60))
 
 
+@pytest.mark.parametrize(
+    ("metric", "reference"),
+    [
+        (kerasx.R2Score(), metrics.r2_score),
+        (kerasx.MeanAbsoluteError(), metrics.mean_absolute_error),
+        (kerasx.SpearmanCorrelation(), lambda t, p: stats.spearmanr(t, p).statistic),
+    ],
+)
+def test_real_numbers_far_from_0(metric, reference):
+    truth, predicted = (
+        1e4 + SCORES[:, 0].astype(float),
+        1e4 + (SCORES + OTHER / 4)[:, 0].astype(float),
+    )
+    (row,) = kerasx.bootstrap(metric, truth, predicted, **FEW)
+    close(numbers(row), by_scipy(lambda at: reference(truth[at], predicted[at]), 60))
+
+
 def test_a_baseline_is_paired_and_clusters_are_drawn_whole():
     patients = np.array([f"p{at % 12:02}" for at in range(60)])
 

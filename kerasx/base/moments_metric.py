@@ -67,7 +67,6 @@ class MomentsMetric(WholeSetMetric):
         raise NotImplementedError(f"{self._owner} must define score().")
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        """Takes the moments of the batch's `observations`."""
         found = self.observations(y_true, y_pred, sample_weight, checks)
         if not isinstance(found, Observations) or [len(x.shape) for x in found[:2]] != [3, 2]:
             raise checks.error(

@@ -68,7 +68,6 @@ class RowsMetric(WholeSetMetric):
         raise NotImplementedError(f"{self._owner} must define score().")
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
-        """Takes the batch's `rows`."""
         rows = self.rows(y_true, y_pred, sample_weight, checks)
         if not isinstance(rows, Rows) or not isinstance(rows.columns, tuple | list):
             raise checks.error(

@@ -82,7 +82,7 @@ class BoxAveragePrecision(RowsMetric):
         "per class.",
         parser=parsers.one_of("macro", "micro", "weighted", None),
     )
-    parts: bool = option(  # type: ignore[assignment]
+    parts: bool = option(
         False,
         doc="True gives COCO's twelve numbers: the AP; `_50`, `_75`, `_small`, `_medium` and "
         "`_large`; `_recall_1`, `_recall_10` and `_recall_100`; and `_recall_small` to "

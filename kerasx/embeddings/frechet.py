@@ -72,7 +72,7 @@ class FrechetDistance(extend.ValueOptions, extend.MomentsMetric):
         values = ops.stack(sets, axis=1)
         return extend.Observations(values, values[..., -1])
 
-    def score(self, moments: extend.Moments) -> Any:  # type: ignore[override]
+    def score(self, moments: extend.Moments) -> Any:
         count, mean, products = moments
         freedom = count - mean[:, -1]
         if not (np.all(freedom > _ONE_SAMPLE * count) and np.isfinite(products).all()):

@@ -55,7 +55,8 @@ def read_pairs(
     checks.require_often(
         ops.any(positives) & ops.any(negatives),
         "hardly any batch held a triplet: two samples with one label, and a third with another. "
-        "Shuffle data that is sorted by class, and put several samples of a label into each batch.",
+        "Shuffle data that is sorted by class, or draw batches with several samples of each label "
+        "from kerasx.balanced_batches.",
     )
     counts = ops.cast(counts, labels.dtype)
     return Pairs(values.prediction, positives, negatives, counts, values.sample_weights)

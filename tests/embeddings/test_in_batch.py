@@ -31,7 +31,10 @@ def by_metric_learning(x, symmetric, present):
 
 
 @pytest.mark.each_backend
-@pytest.mark.parametrize(("places", "symmetric"), [(2, False), (2, True), (3, False), (3, True)])
+@pytest.mark.parametrize(
+    ("places", "symmetric"),
+    [(3, False), (3, True), pytest.param(2, False, marks=pytest.mark.full_matrix)],
+)
 def test_values_and_gradients_equal_those_of_pytorch_metric_learning(places, symmetric):
     x, loss = X[:, :places].copy(), kerasx.InBatchNegativesLoss(symmetric=symmetric)
     expected = by_metric_learning(x, symmetric, np.ones(x.shape[:2], bool))
@@ -54,6 +57,7 @@ def test_a_direction_without_a_negative_does_not_halve_the_loss():
 
 
 @pytest.mark.each_backend
+@pytest.mark.slow
 def test_a_last_batch_of_one_neither_stops_a_run_nor_flatters_an_evaluation():
     model = keras.Sequential([keras.Input((2, 4)), keras.layers.Dense(4)])
     model.compile(

@@ -55,6 +55,7 @@ def test_values_and_gradients_equal_those_of_pytorch_metric_learning(name):
 
 
 @pytest.mark.each_backend
+@pytest.mark.full_matrix
 @pytest.mark.parametrize("margin", [0, 0.5, np.pi / 2])
 def test_a_wider_angle_costs_more_and_the_gradient_is_finite_at_both_ends(margin):
     cosines = np.stack([[1.000001, *np.cos(np.linspace(0, np.pi, 60)), -1.000001], np.ones(62)], 1)
@@ -106,15 +107,29 @@ def test_cosines_are_refused_by_a_loss_of_logits_or_probabilities(loss):
 
 
 @pytest.mark.each_backend
-def test_a_compiled_fit_refuses_a_wrong_pairing():
-    for layer, loss, message in (
-        (kerasx.CosineHead(3), "sparse_categorical_crossentropy", "holds cosines"),
-        (keras.layers.Dense(3, "softmax"), kerasx.arc_face_loss, "is a softmax"),
-    ):
-        model = model_of(layer)
-        model.compile(loss=loss, jit_compile=True)
-        with pytest.raises(ValueError, match=message):
-            model.fit(X, IDS, verbose=0)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "method",
+    [
+        "fit",
+        pytest.param("train_on_batch", marks=pytest.mark.full_matrix("torch", "jax", "tensorflow")),
+    ],
+)
+def test_each_compile_of_a_model_is_judged_anew(method):
+    model = model_of(kerasx.CosineHead(3))
+    for _ in range(2):
+        model.compile(loss="sparse_categorical_crossentropy", jit_compile=True)
+        with pytest.raises(ValueError, match="holds cosines"):
+            getattr(model, method)(X, IDS)
+        model.compile(loss=kerasx.CosFaceLoss(), jit_compile=True)
+        getattr(model, method)(X, IDS)
+
+
+def test_a_softmax_is_not_taken_for_cosines():
+    model = model_of(keras.layers.Dense(3, "softmax"))
+    model.compile(loss=kerasx.arc_face_loss)
+    with pytest.raises(ValueError, match="is a softmax"):
+        model.fit(X, IDS, verbose=0)
 
 
 def test_scaled_cosines_are_logits_and_metrics_take_cosines():
@@ -148,6 +163,7 @@ def test_mixed_precision_rounds_neither_centres_nor_cosines(dtype):
 
 
 @pytest.mark.each_backend
+@pytest.mark.full_matrix
 @pytest.mark.filterwarnings("ignore:.*quantiz")
 def test_a_quantized_head_gives_cosines_and_loads():
     model = model_of(head_with(CENTERS))

@@ -57,6 +57,7 @@ nav:
       - Sequences: [attention.md, heads.md, tagging.md]
       - boxes.md
       - embeddings.md
+      - margins.md
       - whole-set.md
       - regression.md
       - Training: [training.md, wrappers.md, quantization.md, gpu.md, distributed.md, federated.md, export.md]

@@ -9,6 +9,7 @@ import embeddings
 import error_bars
 import host_time
 import images
+import margins
 import objects
 import ranking
 import regression
@@ -29,6 +30,7 @@ BENCHMARKS = {
         tagging,
         embeddings,
         retrieval,
+        margins,
         surfaces,
         objects,
         boxes,

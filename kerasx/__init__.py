@@ -80,13 +80,17 @@ from kerasx.embeddings.contrastive import (
     contrastive_loss,
     supervised_contrastive_loss,
 )
+from kerasx.embeddings.cosine_head import CosineHead
 from kerasx.embeddings.frechet import FrechetDistance, frechet_distance
+from kerasx.embeddings.in_batch import InBatchNegativesLoss, in_batch_negatives_loss
+from kerasx.embeddings.margins import ArcFaceLoss, CosFaceLoss, arc_face_loss, cos_face_loss
 from kerasx.embeddings.retrieval import (
     RetrievalAveragePrecision,
     RetrievalHitRate,
     retrieval_average_precision,
     retrieval_hit_rate,
 )
+from kerasx.embeddings.sampling import balanced_batches
 from kerasx.embeddings.triplets import TripletLoss, triplet_loss
 from kerasx.federated.metric_merging import merge_metric_states
 from kerasx.federated.metric_state import metric_state
@@ -235,6 +239,7 @@ __all__ = [
     "SSIM",
     "ALiBiBias",
     "AbsoluteRelativeError",
+    "ArcFaceLoss",
     "AreaError",
     "AreaErrorLoss",
     "AttentionGate",
@@ -256,6 +261,8 @@ __all__ = [
     "ConfusionMatrix",
     "ContrastiveLoss",
     "ConvolutionalBlockAttention",
+    "CosFaceLoss",
+    "CosineHead",
     "CrossAttention",
     "DeepSupervisionLoss",
     "DiceCrossentropyLoss",
@@ -277,6 +284,7 @@ __all__ = [
     "HausdorffDistance",
     "HausdorffLoss",
     "HuberLoss",
+    "InBatchNegativesLoss",
     "JaccardLoss",
     "JaccardScore",
     "KappaLoss",
@@ -340,6 +348,7 @@ __all__ = [
     "WeightedSumLoss",
     "WholeSetScore",
     "absolute_relative_error",
+    "arc_face_loss",
     "area_error",
     "area_error_loss",
     "area_resample",
@@ -349,6 +358,7 @@ __all__ = [
     "average_surface_distance",
     "average_weights",
     "balanced_accuracy",
+    "balanced_batches",
     "balanced_class_weights",
     "best_path_score",
     "best_threshold",
@@ -368,6 +378,7 @@ __all__ = [
     "concordance_correlation",
     "confusion_matrix",
     "contrastive_loss",
+    "cos_face_loss",
     "crf_decode",
     "crf_log_likelihood",
     "crf_loss",
@@ -396,6 +407,7 @@ __all__ = [
     "hausdorff_distance",
     "hausdorff_loss",
     "huber_loss",
+    "in_batch_negatives_loss",
     "infer_spec",
     "jaccard_loss",
     "jaccard_score",

@@ -29,6 +29,8 @@ TAGGED = (IDS[:, 0], LOGITS[1][:, 0])
 CRF_OUTPUTS = np.random.default_rng(2).normal(size=(4, 11, 4)).astype("float32")
 CRF_OUTPUTS[..., 3] = np.pad(IDS[:, 1].clip(0, 1), [(0, 0), (0, 5)], constant_values=-1)
 EMBEDDINGS = (IDS[0, :2].reshape(12, 1), LOGITS[1][0, :2].reshape(12, 3))
+COSINES = (IDS, 0.85 * np.tanh(LOGITS[1]))  # ArcFace has a step at -0.88
+TRIPLES = (np.array([[4], [7], [4], [1], [0]]), LOGITS[1][0, :, :3])
 CORNERS = np.random.default_rng(3).random((2, 3, 5, 4)).astype("float32")
 # A tenth of the later samples' targets are holes, marked by -1.
 TARGETS = (CELLS[0].round(1), CELLS.mean(0))
@@ -122,6 +124,9 @@ EXAMPLES = {
     "FrechetDistance": ({}, (LOGITS[1][1, :2].reshape(12, 3), EMBEDDINGS[1])),
     "ContrastiveLoss": ({"margin": 0.6}, (BINARY[0], SOFTMAX[1][..., :1])),
     "BoxAveragePrecision": ({"box_format": "xywh", "max_detections": 2}, DETECTIONS),
+    "ArcFaceLoss": ({"scale": 4}, COSINES),
+    "CosFaceLoss": ({"scale": 4, "class_weights": [1, 2, 3]}, COSINES),
+    "InBatchNegativesLoss": ({"temperature": 0.5, "symmetric": True}, TRIPLES),
     "BoxIoULoss": ({"kind": "diou", "box_format": "xywh"}, tuple(CORNERS)),
     "PinballLoss": ({"quantile": [0.1, 0.5, 0.9]}, (BINARY[0], SOFTMAX[1])),
     "MeanAbsoluteErrorLoss": ({"ignore_value": -1}, TARGETS),
@@ -179,6 +184,7 @@ LAYER_EXAMPLES = {
     "RotaryPositions": ({"fraction": 0.5, "interleaved": True}, [TOKENS], REAL),
     "WeightNormalization": ({"layer": keras.layers.Dense(3), "initial_scale": 2}, [TOKENS], REAL),
     "StochasticDepth": ({"survival_probability": 0.8}, [TOKENS], REAL),
+    "CosineHead": ({"num_classes": 3, "sub_centers": 2}, [FEATURES], IN_REGION),
     "CRFHead": ({"tags": 3}, [TOKENS], REAL),
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }

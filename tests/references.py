@@ -333,6 +333,26 @@ def frechet_distance(x, y):
     return np.sum((x.mean(0) - y.mean(0)) ** 2) + spread
 
 
+def margin_entropy(ids, cosines, of_true_class):
+    return entropy(ids, softmax(4 * np.where(ROWS[ids], of_true_class, cosines), -1))
+
+
+def arc_face_loss(ids, cosines):
+    angles = np.arccos(cosines) + 0.5
+    lowered = np.where(angles <= np.pi, np.cos(angles), cosines - 0.5 * np.sin(0.5))
+    return margin_entropy(ids, cosines, lowered).mean()
+
+
+def in_batch_negatives_loss(ids, x):
+    losses = []
+    for row, label in zip(x, ids[:, 0], strict=True):
+        others = x[ids[:, 0] != label]
+        for query, keys in (0, [*row[1:], *flat(others[:, 1:])]), (1, [row[0], *others[:, 0]]):
+            logits = (1 - cdist([row[query]], keys, "cosine")[0]) / 0.5
+            losses.append(logsumexp(logits) - logits[0])
+    return np.mean(losses)
+
+
 def distance_iou_loss(*boxes):
     a, b = (shapely.box(*flat(x)[:, :2].T, *(flat(x)[:, :2] + flat(x)[:, 2:]).T) for x in boxes)
     union = shapely.union(a, b)
@@ -436,6 +456,9 @@ REFERENCES = {
     "FrechetDistance": frechet_distance,
     "ContrastiveLoss": lambda t, p: np.mean(np.where(t, p, np.maximum(0.6 - p, 0)) ** 2),
     "BoxAveragePrecision": lambda t, p: coco.twelve(coco.evaluated(t, p, maxDets=[2]))[0],
+    "ArcFaceLoss": arc_face_loss,
+    "CosFaceLoss": lambda ids, p: np.mean((ids + 1) * margin_entropy(ids, p, p - 0.35)),
+    "InBatchNegativesLoss": in_batch_negatives_loss,
     "BoxIoULoss": distance_iou_loss,
     "PinballLoss": lambda t, p: np.mean(
         [sk.mean_pinball_loss(t.ravel(), x, alpha=q)

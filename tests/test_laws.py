@@ -21,6 +21,7 @@ SEE_THE_BORDER = {
     *("SSIM", "SSIMLoss", "MultiScaleSSIM", "MultiScaleSSIMLoss", "LocalCorrelationLoss"),
     *("FourierLoss", "PerceptualLoss", "AreaError", "AreaErrorLoss", "AttentionGate"),
     *("HausdorffDistance", "AverageSurfaceDistance", "SurfaceDice", "LesionWiseHausdorffDistance"),
+    "InBatchNegativesLoss",  # The first two places of a row are its anchor and its positive.
 }
 # The output of a CRFHead has its own mask inside.
 PACKED = {"CRFLoss", "BestPathScore"}

@@ -234,7 +234,8 @@ def running_pass() -> tuple[Pass | None, str]:
     if model is None or method == "predict":
         return None, ""
     found = pass_of(model)
-    if found.pairings is None:
+    # After a new `compile()`, Keras builds the model before the last pass is forgotten.
+    if found.pairings is None or found.pairings.arguments is not private.compile_arguments(model):
         found.pairings = Pairings(model)
     return found, method
 

@@ -150,6 +150,7 @@ class Pairings:
     """Holds each object's reading to the output that it is paired with, and to the others'."""
 
     def __init__(self, model: keras.Model, outputs: list[Output] | None = None) -> None:
+        self.arguments = private.compile_arguments(model)
         outputs = describe_outputs(model) if outputs is None else outputs
         _refuse_lost_results(model, outputs)
         are_usual = all(getattr(type(model), x) is getattr(keras.Model, x) for x in _STEPS)

@@ -17,15 +17,8 @@ def _running_pairings(checks: Checks) -> Pairings | None:
     # `torch.compile` must not meet Python's stack. Keras runs the model once before it.
     if not checks.enabled or (backend.is_compiling() and not backend.is_tracing()):
         return None
-    running, method = running_pass()
-    if running is None:
-        return None
-    # After a new compile(), Keras may build or trace the model before the last pass is forgotten.
-    if method and private.in_symbolic_scope():
-        running.pairings = Pairings(private.running_model()[0])
-    elif method and backend.is_tracing():
-        return Pairings(private.running_model()[0])
-    return running.pairings
+    running, _ = running_pass()
+    return running and running.pairings
 
 
 def refuse_probabilities(loss: keras.Loss, checks: Checks) -> None:

@@ -68,7 +68,10 @@ def test_the_ways_to_end_in_a_sigmoid(end):
 def test_objects_that_disagree_about_a_subclassed_model(loss):
     with pytest.raises(ValueError, match=r"from_logits is \w+, but \w+ on the same output"):
         fit(Subclassed(), MASKS, loss, kerasx.DiceScore(**LOGITS))
-    fit(Subclassed(), MASKS, loss, kerasx.DiceScore())
+    model, metric = Subclassed(), kerasx.DiceScore()
+    with pytest.raises(ValueError, match="on the same output"):
+        fit(model, MASKS, keras.losses.BinaryCrossentropy(**LOGITS), metric)
+    fit(model, MASKS, loss, metric)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kerasx.backend import Tensor, ops
+from kerasx.backend import Tensor, ops, private
 from kerasx.base.metric import KEPT, Resampler, Snapshot, Statistics
 from kerasx.base.row_store import (
     Rows,
@@ -24,7 +24,7 @@ class RowsMetric(WholeSetMetric):
     """The base of metrics that keep rows of the data. A subclass defines `rows` and `score`.
 
     A step only appends its rows. They are scored on the host, in float64, when Python asks outside
-    of a step. A training pass keeps none and logs NaN, so monitor the `val_` key.
+    of a step. A training pass keeps none and logs nothing, so monitor the `val_` key.
 
     Examples:
         >>> class MedianError(kerasx.extend.ValueOptions, kerasx.extend.RowsMetric):
@@ -83,6 +83,11 @@ class RowsMetric(WholeSetMetric):
 
     def _state_shape(self) -> tuple[int, ...]:
         return self._store.shapes[-2]
+
+    def _as_logged(self, score: Tensor, totals: Statistics | None) -> Any:
+        # A callback would take NaN for a score that never improves, and restore the first epoch.
+        is_training = private.running_step() == "train" or private.running_model()[1] == "fit"
+        return {} if is_training else super()._as_logged(score, totals)
 
     def _score_state(self, totals: Statistics) -> Tensor:
         def score() -> Any:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from kerasx.backend import Tensor, backend, ops, private
 from kerasx.base.metric import Metric, Statistics, on_host
+from kerasx.base.tensors import to_numpy
 from kerasx.checks import Checks
 
 
@@ -53,6 +54,10 @@ class WholeSetMetric(Metric):
             wide = (np.asarray(x, "float64") for x in arrays)
             return _unless_empty(lambda: score(*wide), float(weight), shape)
 
+        if not backend.is_tracing():
+            # Arrays keep their float64 here.
+            values = checked(*map(to_numpy, (weight, *inputs)))
+            return ops.convert_to_tensor(values.astype(self._sum_dtype))
         return on_host(Checks(self._owner), checked, shape, self._sum_dtype, weight, *inputs)
 
 

@@ -37,7 +37,7 @@ class BoxAveragePrecision(RowsMetric):
     """COCO's average precision (AP) of detected boxes, as pycocotools computes it.
 
     A class without a true box is left out. Equal scores keep the order in which they came. A
-    training pass logs NaN, so monitor the `val_` key.
+    training pass logs nothing, so monitor the `val_` key.
 
     Call arguments:
         y_true: `(batch, boxes, 5)`: the box, then its class, which is -1 for padding. A sixth

@@ -18,7 +18,7 @@ def _running_pairings(checks: Checks) -> Pairings | None:
     if not checks.enabled or (backend.is_compiling() and not backend.is_tracing()):
         return None
     running, _ = running_pass()
-    return running and running.pairings
+    return None if running is None else running.pairings
 
 
 def refuse_probabilities(loss: keras.Loss, checks: Checks) -> None:

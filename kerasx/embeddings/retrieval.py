@@ -131,7 +131,7 @@ class RetrievalHitRate(_Retrieval):
 
     Each item is searched among all others of the whole set. Tied items count as the mean over all
     their orders. A query whose label no other item has is left out, and if all are, the result is
-    NaN. A training pass logs NaN too, so monitor the `val_` key.
+    NaN. A training pass logs nothing, so monitor the `val_` key.
 
     Examples:
         >>> embeddings = [[0.0], [1.0], [1.5], [9.0]]
@@ -168,7 +168,7 @@ class RetrievalAveragePrecision(_Retrieval):
 
     Each item is searched among all others of the whole set. Tied items count as the mean over all
     their orders. A query whose label no other item has is left out, and if all are, the result is
-    NaN. A training pass logs NaN too, so monitor the `val_` key.
+    NaN. A training pass logs nothing, so monitor the `val_` key.
 
     Examples:
         >>> gallery = [1, 0], [[1.0, 0.1], [1.0, 1.0]]

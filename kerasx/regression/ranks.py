@@ -56,7 +56,7 @@ class SpearmanCorrelation(_OfRanks):
     """Pearson's correlation of the ranks, in which tied values share their average rank.
 
     A weight of 2 counts as two such rows. A constant target has no score, and a constant prediction
-    of any other scores 0. A training pass logs NaN, so monitor the `val_` key.
+    of any other scores 0. A training pass logs nothing, so monitor the `val_` key.
 
     Examples:
         >>> float(kerasx.spearman_correlation([1.0, 2.0, 3.0], [0.1, 900.0, 5.0]))
@@ -72,7 +72,7 @@ class KendallTau(_OfRanks):
     """Kendall's tau-b: the pairs in the right order less those in the wrong one, from -1 to 1.
 
     A weight of 2 counts as two such rows. A constant target has no score, and a constant prediction
-    of any other scores 0. A training pass logs NaN, so monitor the `val_` key.
+    of any other scores 0. A training pass logs nothing, so monitor the `val_` key.
 
     Examples:
         >>> round(float(kerasx.kendall_tau([1.0, 2.0, 3.0], [0.1, 900.0, 5.0])), 4)

@@ -14,7 +14,16 @@ from kerasx.base.function_forms import as_function
 from kerasx.base.options import option, register
 from kerasx.base.row_store import Rows
 from kerasx.base.rows_metric import RowsMetric
-from kerasx.base.tensors import cast, keep, merge_axes, sizes_agree, to_tensor, with_trailing_axes
+from kerasx.base.tensors import (
+    cast,
+    keep,
+    merge_axes,
+    sizes_agree,
+    to_numpy,
+    to_tensor,
+    with_trailing_axes,
+)
+from kerasx.base.whole_set import is_inside_step
 from kerasx.checks import Checks, nan_unless_finite
 from kerasx.inputs.weights import check_weights
 
@@ -27,6 +36,11 @@ def _function(value: Any) -> Callable[..., Any]:
 
 def _without_single_channel(x: Tensor) -> Tensor:
     return x[..., 0] if len(x.shape) > 1 and x.shape[-1] == 1 else x
+
+
+def _unrounded(rows: Tensor, given: Any) -> Any:
+    """The same rows, with all the digits that they came with."""
+    return to_numpy(given).astype("float64").reshape(tuple(rows.shape))
 
 
 @register
@@ -94,7 +108,9 @@ class WholeSetScore(RowsMetric):
         nan_unless_finite(checks, ops.bounds(counted), are_logits=True)
         if checks.enabled:
             check_weights(ops.bounds(weights), checks)
-        return Rows((truth, prediction), weights)
+        if is_inside_step() or private.in_stateless_scope():
+            return Rows((truth, prediction), weights)
+        return Rows((_unrounded(truth, y_true), _unrounded(prediction, y_pred)), weights)
 
     def score(self, rows: Rows) -> Any:
         weights = {} if (rows.weights == 1).all() else {"sample_weight": rows.weights}

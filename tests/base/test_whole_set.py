@@ -100,7 +100,7 @@ def test_rows_are_kept_in_evaluation_alone(jit):
     logs = model.fit(x, y, epochs=4, validation_data=(X[:11], Y[:11]), callbacks=[stop], **options)
     assert logs.epoch == [0, 1]
     logs = {key: values[-1] for key, values in logs.history.items()}
-    assert np.isnan(logs["error_quartiles"])
+    assert "error_quartiles" not in logs
     close(
         [logs["val_error_quartiles"], logs["val_error_quartiles_upper"]],
         np.percentile(abs(X - Y)[:11], [50, 75]),

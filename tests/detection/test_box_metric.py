@@ -216,7 +216,7 @@ def test_a_compiled_fit_scores_batches_of_any_number_of_slots():
     y_pred, y_true = (np.tile(x, (24, 1, 1)) for x in Batches()[0])
     stop = keras.callbacks.EarlyStopping("val_ap")
     logs = model.fit(y_pred, y_true, 36, 3, 0, [stop], validation_data=Batches()).history
-    assert np.isnan(logs["ap"]).tolist() == [True, True]
+    assert "ap" not in logs
     close([logs[f"val_{key}"][-1] for key in metric.result()], TWELVE)
     y_true[0, 0, 2] = -3
     with pytest.raises(Exception, match="negative side, in box_format='xywh'"):

@@ -41,6 +41,12 @@ def test_only_a_registered_function_loads():
     close(copy.deepcopy(metric).result(), abs(X - Y).max())
 
 
+def test_a_direct_call_keeps_float64():
+    times, metric = 1.7e9 + np.arange(5.0), kerasx.WholeSetScore(metrics.max_error)
+    close(metric(times, times + 3), 3)
+    close(kerasx.whole_set_score(times, times + 3, function=metrics.max_error), 3)
+
+
 def test_masks_and_weights():
     real = np.arange(10).reshape(2, 5) % 3 > 0
     metric = kerasx.WholeSetScore(metrics.max_error)

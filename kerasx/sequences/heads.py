@@ -1,5 +1,6 @@
 """Heads that classify a whole sequence, or each of its tokens."""
 
+import math
 from typing import Any, ClassVar
 
 import keras
@@ -15,8 +16,7 @@ from kerasx.classification.crossentropy import (
     WeightedCategoricalCrossentropy,
 )
 from kerasx.sequences.padded_layer import PaddedSequenceLayer
-from kerasx.sequences.padding import sequence_width
-from kerasx.sequences.sequence_pooling import SequencePooling, pooling_mode
+from kerasx.sequences.sequence_pooling import PoolingLayer, SequencePooling, pooling_mode
 from kerasx.sequences.weight_options import WeightOptions
 
 
@@ -56,7 +56,7 @@ class Projection(WeightOptions, PaddedSequenceLayer):
         return self._wide_dtype
 
     def build(self, states_shape: Any) -> None:
-        width = sequence_width(states_shape, "states", Checks(self._owner))
+        width = self._width(states_shape)
         if self.hidden_dim is not None:
             self.hidden.build((None, width))
         self.classifier.build((None, self.hidden_dim or width))
@@ -94,13 +94,15 @@ class Head(Projection):
     def _ends_in(self, *names: str) -> bool:
         return keras.activations.get(self.activation) in map(keras.activations.get, names)
 
-    def _crossentropy(self, multilabel: bool | None, options: dict[str, Any]) -> keras.losses.Loss:
+    def _crossentropy(
+        self, multilabel: bool | None, options: dict[str, Any], *, over_choices: bool = False
+    ) -> keras.losses.Loss:
         multilabel = parsers.parse(
             self._owner, "multilabel", multilabel, parsers.optional(parsers.flag)
         )
         if multilabel is None:
             multilabel = self._ends_in("sigmoid")
-        yes_no = multilabel or self.num_classes == 1
+        yes_no = multilabel or (self.num_classes == 1 and not over_choices)
         probabilities = "sigmoid" if yes_no else "softmax"
         logits = ("linear",) if yes_no else ("linear", "log_softmax")
         if not self._ends_in(probabilities, *logits):
@@ -114,14 +116,16 @@ class Head(Projection):
 
 
 @register
-class SequenceClassificationHead(Head):
+class SequenceClassificationHead(Head, PoolingLayer):
     """Pools (batch, length, features), then projects to (batch, num_classes).
 
     It runs pooling, `pooled_dropout`, the hidden layer, `dropout` and the projection. The two
     `Dense` layers are `head.hidden` and `head.classifier`.
 
     Returns:
-        `(batch, num_classes)`, in float32 under mixed precision too.
+        `(batch, num_classes)`, in float32 under mixed precision too. With an axis of choices, a
+        head of one output gives `(batch, choices)`, where a missing choice has `-inf`, or 0 under a
+        sigmoid. Any other gives `(batch, choices, num_classes)` with a Keras mask.
 
     Examples:
         >>> head = kerasx.SequenceClassificationHead(3, pooling="mean")
@@ -148,6 +152,7 @@ class SequenceClassificationHead(Head):
             name="pooled_dropout",
             dtype=self.dtype_policy,
         )
+        self._has_choices = False
 
     @property
     def _reads_only_first(self) -> bool:
@@ -157,11 +162,19 @@ class SequenceClassificationHead(Head):
         super().build(states_shape)
         self.pooler.build(states_shape)
 
-    def compute_output_shape(self, states_shape: Any) -> tuple[Any, ...]:
-        return states_shape[0], self.num_classes
+    def _width(self, shape: Any) -> int:
+        # `default_loss` follows the latest states, since one set of weights fits either shape.
+        if self._has_choices != (len(shape) == 4):
+            self._has_choices = len(shape) == 4
+        return super()._width(shape)
 
-    def compute_mask(self, states: Any, previous_mask: Any) -> None:
-        return None
+    def compute_output_shape(self, states_shape: Any) -> tuple[Any, ...]:
+        if len(states_shape) == 4 and self.num_classes == 1:
+            return tuple(states_shape[:2])
+        return *states_shape[:-2], self.num_classes
+
+    def compute_mask(self, states: Any, previous_mask: Any) -> Any:
+        return None if self.num_classes == 1 else super().compute_mask(states, previous_mask)
 
     def call(
         self,
@@ -169,26 +182,40 @@ class SequenceClassificationHead(Head):
         padding_mask: Any = None,
         token_ids: Any = None,
         training: bool | None = None,
+        choice_mask: Any = None,
     ) -> Tensor:
         checks = Checks(self._owner, self.check_values)
-        real = self._real_tokens(states, padding_mask, token_ids, checks)
+        real, there = self._tokens_and_choices(states, padding_mask, token_ids, choice_mask, checks)
         pooled = self._drop_pooled(self.pooler._pool(states, real), training=training)
-        return self._classify(pooled, training, checks)
+        outputs = self._classify(pooled, training, checks)
+        if len(states.shape) == 3 or self.num_classes > 1:
+            return outputs if there is None else attach_mask(outputs, there)
+        outputs, missing = ops.squeeze(outputs, -1), 0.0 if self._ends_in("sigmoid") else -math.inf
+        return outputs if there is None else ops.where(there, outputs, missing)
 
     def default_loss(
-        self, *, multilabel: bool | None = None, regression: bool = False, **options: Any
+        self,
+        *,
+        multilabel: bool | None = None,
+        regression: bool = False,
+        choices: bool | None = None,
+        **options: Any,
     ) -> keras.losses.Loss:
         """The loss that matches this head's `num_classes` and `activation`.
 
-        That is categorical cross-entropy, or binary cross-entropy for one output.
+        That is categorical cross-entropy, or binary cross-entropy for one output. With one output
+        for each choice, it is categorical over the choices that are there.
 
         Args:
             multilabel: The outputs are independent yes/no labels. By default, only under a sigmoid.
             regression: The outputs are numbers, and the loss is their mean squared error.
+            choices: The states have an axis of choices. By default, as in the head's latest call.
             **options: Passed to the loss, such as `class_weights` or `label_smoothing`.
         """
         if not parsers.parse(self._owner, "regression", regression, parsers.flag):
-            return self._crossentropy(multilabel, options)
+            choices = parsers.parse(self._owner, "choices", choices, parsers.optional(parsers.flag))
+            over_choices = self._has_choices if choices is None else choices
+            return self._crossentropy(multilabel, options, over_choices=over_choices)
         if multilabel:
             raise Checks(self._owner).error("pass multilabel=True or regression=True, not both.")
         return keras.losses.MeanSquaredError(**{"dtype": self._wide_dtype, **options})

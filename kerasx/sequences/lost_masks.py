@@ -6,7 +6,7 @@ import keras
 
 from kerasx.backend import backend, private
 from kerasx.checks import Checks
-from kerasx.sequences.padded_axes import Axis, axis_of, misread_in_call
+from kerasx.sequences.padded_axes import Axis, axis_of, misread_in_call, tokens_axis_of
 from kerasx.sequences.padding_readers import is_in_trial, report_to_trial
 
 
@@ -70,8 +70,8 @@ def refuse_lost_mask(layer: Any, sequences: dict[str, Any], *, heeds_names: bool
 def _axis_of(x: Any) -> Axis:
     """Inside a custom layer `x` has no history, but that layer's inputs of the same length do."""
     if isinstance(x, keras.KerasTensor):
-        return axis_of(x)
-    if len(x.shape) != 3 or backend.mask_of(x) is not None:
+        return tokens_axis_of(x)
+    if len(x.shape) not in (3, 4) or backend.mask_of(x) is not None:
         return Axis(object(), has_mask=True)
     axes = [axis_of(y) for y in private.enclosing_sequences(x.shape[1])]
     are_lost = all(axis.is_padded and not (axis.shows_padding or axis.is_mask) for axis in axes)

@@ -22,6 +22,7 @@ _RESIZES = {"BaseConv", "BaseDepthwiseConv", "BaseSeparableConv", "BasePooling",
 _RESIZES |= {"Cropping1D", "UpSampling1D", "ZeroPadding1D"}
 _TRANSPOSES = {"Permute", "Transpose", "Swapaxes", "Moveaxis"}
 _ADD_AXIS = {"Stack", "ExpandDims"}
+_PER_TOKEN = {"Dense", "Dropout", "Activation", "LayerNormalization", "RMSNormalization"}
 _DROP_AXIS = {"Mean", "Sum", "Max", "Min", "Amax", "Amin", "Prod", "Median", "Squeeze"}
 
 _trials: weakref.WeakKeyDictionary[Any, dict[Any, Trial]] = weakref.WeakKeyDictionary()
@@ -55,6 +56,16 @@ _Input = tuple[keras.KerasTensor, Axis]
 
 def axis_of(x: keras.KerasTensor) -> Axis:
     return _follow([x], {})[0]
+
+
+def tokens_axis_of(x: keras.KerasTensor) -> Axis:
+    """Like `axis_of`, but behind an axis of choices the tokens may have moved to axis 2."""
+    axis = axis_of(x)
+    if len(x.shape) != 4 or not axis.moved or axis.moved[0] != 2:
+        return axis
+    if private.symbolic_mask(x) is not None:
+        return Axis(object(), has_mask=True)
+    return axis.moved[1]._replace(has_mask=False)
 
 
 def misread_in_call() -> str | None:
@@ -170,7 +181,8 @@ def _output_axis(step: private.Step, inputs: list[_Input], index: int) -> Axis:
     output, name = step.outputs[index], step.operation.name
     moved = _moved(step, inputs, output)
     if moved and moved[0] != 1:
-        return Axis(object(), moved=moved)
+        place, axis = moved
+        return Axis(object(), moved=(place, axis._replace(lost_at=axis.lost_at or name)))
     sources = [moved[1]] if moved else _sources(step, inputs, output)
     if step.kwargs.get("padding_mask") is False and "CrossAttention" not in _kinds(step):
         sources = [Axis(axis.identity) for axis in sources]
@@ -194,13 +206,20 @@ def _moved(
     step: private.Step, inputs: list[_Input], output: keras.KerasTensor
 ) -> tuple[int, Axis] | None:
     """Where a padded axis lies after a step that adds or drops another axis, or keeps them all."""
-    places = [(x, axis.moved or (1, axis)) for x, axis in inputs if axis.moved or axis.masked_by]
+    places = [
+        (x, axis.moved or (1, axis))
+        for x, axis in inputs
+        if axis.moved or (axis.is_padded and not axis.is_mask)
+    ]
     if not places:
         return None
     x, (place, axis) = places[0]
     kinds, before, after = _kinds(step), len(x.shape), len(output.shape)
-    if kinds & _MERGES:
+    if kinds & (_MERGES | _PER_TOKEN):
         return (place, axis) if place != 1 and before == after else None
+    if "Reshape" in kinds and (before, after) == (3, 4):
+        # The choices were folded into the batch.
+        return (2, axis) if x.shape[1:] == output.shape[2:] else None
     changed = keras.tree.flatten(getattr(step.operation, "axis", None))
     if before < 3 or len(changed) != 1 or not isinstance(changed[0], int):
         return None

@@ -27,6 +27,7 @@ class PaddedSequenceLayer(Layer):
 
     _reviews_graph_calls: ClassVar[bool] = True
     _mixes_tokens: ClassVar[bool] = True
+    _takes_choices: ClassVar[bool] = False
     _inputs_doc: ClassVar[str] = """
     Call arguments:
         states: `(batch, length, features)`.
@@ -69,8 +70,12 @@ class PaddedSequenceLayer(Layer):
         self._check_arguments(states, token_ids, checks)
         return keras.KerasTensor(self.compute_output_shape(states.shape), self._output_dtype)
 
+    def _width(self, shape: Any) -> int:
+        checks = Checks(self._owner)
+        return sequence_width(shape, "states", checks, takes_choices=self._takes_choices)
+
     def _check_arguments(self, states: Any, token_ids: Any, checks: Checks) -> None:
-        sequence_width(states.shape, "states", checks)
+        self._width(states.shape)
         if token_ids is not None and self.pad_token_id is None:
             raise checks.error(
                 "token_ids came, but there is no pad_token_id to look for. Give the layer the "
@@ -80,13 +85,15 @@ class PaddedSequenceLayer(Layer):
     def _real_tokens(
         self, states: Tensor, padding_mask: Any, token_ids: Any, checks: Checks
     ) -> Tensor | None:
-        """(batch, length) booleans, or None if nothing says where the padding is."""
+        """A boolean per token, or None if nothing says where the padding is."""
         self._check_arguments(states, token_ids, checks)
+        axes = len(states.shape) - 1
         if padding_mask is not None:
-            return read_padding(padding_mask, "padding_mask", states, checks)
+            return read_padding(padding_mask, "padding_mask", states, checks, axes=axes)
         if token_ids is not None:
             return self._between_pads(to_tensor(token_ids, "token_ids", checks), states, checks)
-        real = read_padding(backend.mask_of(states), "the Keras mask of states", states, checks)
+        mask = backend.mask_of(states)
+        real = read_padding(mask, "the Keras mask of states", states, checks, axes=axes)
         # While Keras infers the shapes of an enclosing layer, its inputs have lost their masks.
         if real is None and self.pad_token_id is not None and not private.in_symbolic_scope():
             raise checks.error(
@@ -101,5 +108,5 @@ class PaddedSequenceLayer(Layer):
                 f"token_ids has dtype {dtype_of(ids)}, which cannot hold them. Keep them integers, "
                 "and pass a mask as padding_mask."
             )
-        ids = one_per_token(ids, "token_ids", states, checks)
+        ids = one_per_token(ids, "token_ids", states, checks, axes=len(states.shape) - 1)
         return pooling.first_to_last(ops.not_equal(cast(ids, "int32"), self.pad_token_id))

@@ -1,6 +1,6 @@
 """One vector per sequence, from its real tokens.
 
-`states` is (batch, length, features), `real` is (batch, length) booleans. What lies under padding
+`states` is (..., length, features), `real` is (..., length) booleans. What lies under padding
 reaches neither value nor gradient, and a row of only padding gives zeros.
 """
 
@@ -14,7 +14,7 @@ from kerasx.base.tensors import cast, dtype_of, keep
 def _ranks(flags: Tensor) -> tuple[Tensor, Tensor]:
     """The count of true flags up to and including each position, and in the whole row."""
     ones = cast(flags, "int32")
-    return ops.cumsum(ones, axis=1), ops.sum(ones, axis=1, keepdims=True)
+    return ops.cumsum(ones, axis=-1), ops.sum(ones, axis=-1, keepdims=True)
 
 
 def first_to_last(flags: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def first_to_last(flags: Tensor) -> Tensor:
 
 
 def _total(states: Tensor, chosen: Tensor) -> Tensor:
-    return ops.sum(keep(states, ops.expand_dims(chosen, -1)), axis=1)
+    return ops.sum(keep(states, ops.expand_dims(chosen, -1)), axis=-2)
 
 
 def first(states: Tensor, real: Tensor) -> Tensor:
@@ -36,19 +36,19 @@ def last(states: Tensor, real: Tensor) -> Tensor:
 
 
 def mean(states: Tensor, real: Tensor) -> Tensor:
-    count = ops.sum(cast(real, dtype_of(states)), axis=1, keepdims=True)
+    count = ops.sum(cast(real, dtype_of(states)), axis=-1, keepdims=True)
     return ratio(_total(states, real), count)
 
 
 def maximum(states: Tensor, real: Tensor) -> Tensor:
     candidates = ops.where(ops.expand_dims(real, -1), states, -math.inf)
-    highest = ops.highest(ops.transpose(candidates, (0, 2, 1)))
-    return keep(highest, ops.any(real, axis=1, keepdims=True))
+    highest = ops.highest(ops.swapaxes(candidates, -1, -2))
+    return keep(highest, ops.any(real, axis=-1, keepdims=True))
 
 
 def attend(states: Tensor, real: Tensor, scores: Tensor) -> Tensor:
-    """The mean under the softmax of `scores`, which is (batch, length, 1)."""
-    shifted = scores - ops.expand_dims(ops.stop_gradient(maximum(scores, real)), 1)
+    """The mean under the softmax of `scores`, which is (..., length, 1)."""
+    shifted = scores - ops.expand_dims(ops.stop_gradient(maximum(scores, real)), -2)
     weights = keep(ops.exp(keep(shifted, ops.expand_dims(real, -1))), ops.expand_dims(real, -1))
-    total = ops.sum(keep(states, ops.expand_dims(real, -1)) * weights, axis=1)
-    return ratio(total, ops.sum(weights, axis=1))
+    total = ops.sum(keep(states, ops.expand_dims(real, -1)) * weights, axis=-2)
+    return ratio(total, ops.sum(weights, axis=-2))

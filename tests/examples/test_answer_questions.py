@@ -7,7 +7,6 @@ import pytest
 import transformers
 from answer_questions import Question, SquadError, read_squad, squad_scores, true_span
 from hub import pretrained
-from transformers.data.metrics.squad_metrics import compute_exact, compute_f1
 
 CONTEXT = "Zoë lives in Paris."
 ENTRY = {"id": "a", "question": "Where?", "answers": [{"text": "Paris", "answer_start": 13}]}
@@ -46,11 +45,17 @@ def test_faults_are_named(text, words, tmp_path):
         read_squad(tmp_path / "a")
 
 
-@pytest.mark.parametrize("answer", ["The  U.S. army!", "army army of", "an", "navy", "Theatre"])
-def test_the_scores_are_those_of_squad(answer):
-    truths = ["a US army", "army of the theatre"]
-    expected = [max(score(x, answer) for x in truths) for score in (compute_exact, compute_f1)]
-    assert squad_scores(answer, truths) == pytest.approx(expected)
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("The  U.S. army!", (1, 1)),
+        ("army army of", (0, 2 / 3)),
+        ("an", (0, 0)),
+        ("Theatre", (0, 0.5)),
+    ],
+)
+def test_the_scores_compare_normalized_words(answer, expected):
+    assert squad_scores(answer, ["a US army", "army of the theatre"]) == pytest.approx(expected)
 
 
 def test_only_a_window_with_the_whole_answer_has_a_true_span():

@@ -149,7 +149,7 @@ def test_a_model_trains_and_decodes_within_a_saved_one():
         model.fit([SPOILED, REAL], 0 * TRUTH, verbose=0)
 
 
-@pytest.mark.filterwarnings("ignore:.*(support quantization|quantize. method)")
+@pytest.mark.filterwarnings("ignore:.*quantiz")
 def test_a_quantized_head_is_saved():
     inputs = [keras.Input((None, 2)), keras.Input((None,), dtype="bool")]
     head = head_of()

@@ -70,8 +70,10 @@ def _question(entry: Any, context: str, place: str, default_id: str) -> Question
     given = _field(entry, "answers", list, place) if entry.get("answers") else []
     answers = [_field(x, "text", str, f"{place}.answers[{n}]") for n, x in enumerate(given)]
     found = None
-    for answer, start in zip(answers, (x.get("answer_start") for x in given), strict=True):
-        if isinstance(start, int) and start >= 0 and context.startswith(answer, start):
+    for answer, fields in zip(answers, given, strict=True):
+        # Annotation tools also write 13 as "13" or 13.0.
+        digits = str(fields.get("answer_start")).removesuffix(".0")
+        if answer and digits.isdecimal() and context.startswith(answer, start := int(digits)):
             found = found or range(start, start + len(answer))
     return Question(str(entry.get("id", default_id)), text, context, answers, found)
 

@@ -17,10 +17,13 @@ def squad(*entries, context=CONTEXT):
     return json.dumps({"data": [{"paragraphs": [paragraph]}]}, ensure_ascii=False)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_file_is_read(encoding, tmp_path):
+@pytest.mark.parametrize(
+    ("encoding", "start"), [("utf-8", 13), ("utf-8-sig", "13"), ("utf-16", 13.0)]
+)
+def test_a_file_is_read(encoding, start, tmp_path):
+    entry = {**ENTRY, "answers": [{"text": "Paris", "answer_start": start}]}
     misplaced = {"id": 7, "question": "Who?", "answers": [{"text": "Zoë", "answer_start": 1}]}
-    (tmp_path / "a").write_text(squad(ENTRY, misplaced, {"question": "Why?"}), encoding)
+    (tmp_path / "a").write_text(squad(entry, misplaced, {"question": "Why?"}), encoding)
     assert read_squad(tmp_path / "a") == [
         Question("a", "Where?", CONTEXT, ["Paris"], range(13, 18)),
         Question("7", "Who?", CONTEXT, ["Zoë"], None),

@@ -58,6 +58,11 @@ def test_decode_equals_an_enumeration(states, masks, longest):
     assert_decoded(found, np.where(masks.any(0)[..., None], -np.inf, states), longest)
 
 
+def test_the_lowest_float_rules_out_as_minus_infinity_does():
+    logits = np.concatenate([LOGITS, np.full((1, 6, 2), -np.inf, "float32")])
+    assert_decoded(head_of().decode(np.nan_to_num(logits)), logits, 30)
+
+
 def test_decode_takes_no_tokens_and_refuses_bad_input():
     head = head_of()
     assert_decoded(head.decode(LOGITS[:, :0]), LOGITS[:, :0], 30)

@@ -56,6 +56,7 @@ nav:
       - Images: [images.md, grids.md, image-attention.md]
       - Sequences: [attention.md, heads.md, tagging.md]
       - boxes.md
+      - Sequences: [attention.md, heads.md, tagging.md, questions.md]
       - embeddings.md
       - margins.md
       - whole-set.md

@@ -208,6 +208,9 @@ from kerasx.sequences.position_bias import ALiBiBias, RelativePositionBias
 from kerasx.sequences.rotary import RotaryPositions
 from kerasx.sequences.self_attention import SelfAttention
 from kerasx.sequences.sequence_pooling import SequencePooling
+from kerasx.sequences.span_head import SpanHead
+from kerasx.sequences.span_loss import SpanLoss, span_loss
+from kerasx.sequences.span_overlap import SpanOverlap, span_overlap
 from kerasx.sequences.tagging_metrics import (
     BestPathScore,
     EntityF1Score,
@@ -328,6 +331,9 @@ __all__ = [
     "SequenceClassificationHead",
     "SequencePooling",
     "SpearmanCorrelation",
+    "SpanHead",
+    "SpanLoss",
+    "SpanOverlap",
     "Specificity",
     "SpotF1Score",
     "SpotLoss",
@@ -457,6 +463,8 @@ __all__ = [
     "score_cases",
     "signed_distance_map",
     "spearman_correlation",
+    "span_loss",
+    "span_overlap",
     "specificity",
     "spot_f1_score",
     "spot_loss",

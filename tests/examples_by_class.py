@@ -28,6 +28,7 @@ TAGGED = (IDS[:, 0], LOGITS[1][:, 0])
 # The output of a CRFHead with three tags, for six tokens, of which some are padding.
 CRF_OUTPUTS = np.random.default_rng(2).normal(size=(4, 11, 4)).astype("float32")
 CRF_OUTPUTS[..., 3] = np.pad(IDS[:, 1].clip(0, 1), [(0, 0), (0, 5)], constant_values=-1)
+SPANS = (np.array([[1, 3], [0, 0], [4, 5], [2, 5]]), LOGITS[1][:, 1, :, :2])
 EMBEDDINGS = (IDS[0, :2].reshape(12, 1), LOGITS[1][0, :2].reshape(12, 3))
 COSINES = (IDS, 0.85 * np.tanh(LOGITS[1]))  # ArcFace has a step at -0.88
 TRIPLES = (np.array([[4], [7], [4], [1], [0]]), LOGITS[1][0, :, :3])
@@ -114,6 +115,8 @@ EXAMPLES = {
         SOFTMAX,
     ),
     "ObjectAveragePrecision": ({"connectivity": 1, "from_logits": True}, BINARY),
+    "SpanLoss": ({}, SPANS),
+    "SpanOverlap": ({"max_answer_length": 3, "parts": True}, SPANS),
     "CRFLoss": ({}, (TAGGED[0], CRF_OUTPUTS)),
     "BestPathScore": ({"metric": kerasx.Recall()}, (TAGGED[0], CRF_OUTPUTS)),
     "EntityF1Score": ({"tags": TAGS, "strict": True, "parts": True}, TAGGED),
@@ -185,6 +188,8 @@ LAYER_EXAMPLES = {
     "WeightNormalization": ({"layer": keras.layers.Dense(3), "initial_scale": 2}, [TOKENS], REAL),
     "StochasticDepth": ({"survival_probability": 0.8}, [TOKENS], REAL),
     "CosineHead": ({"num_classes": 3, "sub_centers": 2}, [FEATURES], IN_REGION),
+    # Under a mask it gives -inf, which the checks cannot subtract. test_spans.py has the masks.
+    "SpanHead": ({"hidden_dim": 3}, [TOKENS], None),
     "CRFHead": ({"tags": 3}, [TOKENS], REAL),
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }
@@ -201,5 +206,6 @@ def weights_shape(name):
     """That of the weights per position for the example."""
     y_true, y_pred = EXAMPLES[name][1]
     if y_pred is DETECTIONS[1]:
+    if y_pred is SPANS[1]:
         return y_pred.shape[:1]
     return y_true.shape if y_pred is CRF_OUTPUTS else y_pred.shape[:-1]

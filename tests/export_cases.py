@@ -64,6 +64,11 @@ class Case:
             "inverse": kerasx.LogNormalization(mean=[0] * 4, deviation=[1] * 4).inverse(tokens),
         }
         others["paths"], others["marginals"] = Tagger()(tokens)
+        spans = kerasx.SpanHead()
+        others["spans"], others["their scores"] = spans.decode(spans(tokens, padding_mask=mask), 5)
+        others["choices"] = kerasx.SequenceClassificationHead(1, pooling="attention")(
+            maps, padding_mask=maps[:, :, :, 0] > 0.8
+        )
         outputs += others.values()
         self.names, self.model = (
             [*names, *others],
@@ -88,4 +93,6 @@ class Case:
             for name, ours, theirs in zip(
                 self.names, run(inputs), keras.tree.flatten(expected), strict=True
             ):
+                # LiteRT's converter turns a constant of -inf into the lowest float32.
+                ours, theirs = (np.maximum(x, np.finfo("float32").min) for x in (ours, theirs))
                 np.testing.assert_allclose(ours, theirs, atol=1e-4, err_msg=f"{name} at {size}")

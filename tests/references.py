@@ -290,6 +290,20 @@ def crf_paths(tags, outputs):
             yield own[real], every, scores + table[3, every[:, 0]] + table[4, every[:, -1]]
 
 
+def span_loss(pairs, logits):
+    return np.mean(logsumexp(logits, 1) - np.take_along_axis(logits, pairs[:, None], 1)[:, 0])
+
+
+def span_overlap(pairs, logits):
+    scores = []
+    for (first, last), x in zip(pairs, logits, strict=True):
+        spans = [range(i, j + 1) for i in range(len(x)) for j in range(i, min(i + 3, len(x)))]
+        found = set(max(spans, key=lambda span: x[span[0], 0] + x[span[-1], 1]))
+        true = set(range(first, last + 1))
+        scores.append([2 * len(found & true) / (len(found) + len(true)), found == true])
+    return np.mean(scores, 0)
+
+
 def crf_loss(*batch):
     paths = crf_paths(*batch)
     return np.mean([logsumexp(s) - s[(every == own).all(1)].item() for own, every, s in paths])
@@ -443,6 +457,8 @@ REFERENCES = {
     "LesionWiseHausdorffDistance": lambda t, p: np.mean(
         [lesion_scores(*x, 1, 0)[1] for x in zip(t > 0, p.argmax(-1) > 0, strict=True)]),
     "ObjectAveragePrecision": object_average_precision,
+    "SpanLoss": span_loss,
+    "SpanOverlap": span_overlap,
     "CRFLoss": crf_loss,
     "BestPathScore": best_path_recall,
     "EntityF1Score": entity_scores,

@@ -60,6 +60,7 @@ def test_bad_sums(make, error, words):
 def test_with_every_label_ignored_value_and_gradient_are_zero(loss):
     y_true, y_pred = IDS, PROBABILITIES[..., :1] if "binary" in loss.name else PROBABILITIES
     y_true, y_pred = EXAMPLES["CRFLoss"][1] if loss is kerasx.crf_loss else (y_true, y_pred)
+    y_true, y_pred = EXAMPLES["SpanLoss"][1] if loss is kerasx.span_loss else (y_true, y_pred)
     value, gradient = value_and_gradient(
         loss.loss_class(ignore_class=255), y_true * 0 + 255, y_pred
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from kerasx.base import parsers
 from kerasx.base.function_forms import as_function
-from kerasx.base.loss import Loss, Term
+from kerasx.base.loss import Loss, Term, scaled
 from kerasx.base.options import option, register
 from kerasx.checks import Checks
 from kerasx.classwise.loss import checked_sums, entropy_term, valid_sample_weights
@@ -22,8 +22,8 @@ normalize_option = functools.partial(
     option,
     "positions",
     doc='Divide the cross-entropy by the number of valid `"positions"`, or by their `"weights"` '
-    "(class, position and sample weights together), as torch does.",
-    parser=parsers.one_of("positions", "weights"),
+    "(class, position and sample weights together), as torch does. None gives each sample's sum.",
+    parser=parsers.one_of("positions", "weights", None),
 )
 label_smoothing_option = functools.partial(
     option,
@@ -41,16 +41,18 @@ def entropy_options(loss: Any, classes: int, yes_no: bool) -> Entropy:
     return Entropy(loss.label_smoothing, *channel_weights(loss, classes, yes_no))
 
 
-def crossentropy_term(batch: Batch, sums: Sums, normalize: str) -> Term:
+def crossentropy_term(batch: Batch, sums: Sums, normalize: str | None) -> Term:
     weights = valid_sample_weights(batch, sums.valid)
-    return entropy_term(sums, batch.positions, weights, by_weight=normalize == "weights")
+    term = entropy_term(sums, batch.positions, weights, normalize)
+    # The kernel averages yes/no channels.
+    return scaled(term, batch.classes) if normalize is None and batch.yes_no else term
 
 
 class Crossentropy(LabelOptions, Loss):
     """Categorical or binary cross-entropy, whichever the labels call for."""
 
     class_weights: Any = class_weights_option(kw_only=False)
-    normalize: str = normalize_option()
+    normalize: str | None = normalize_option()
     label_smoothing: float = label_smoothing_option()
 
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:

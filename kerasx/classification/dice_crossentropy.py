@@ -45,7 +45,7 @@ class DiceCrossentropyLoss(ClasswiseLoss):
     """
 
     smooth: float = smooth_option(DEFAULT_SMOOTH)
-    normalize: str = normalize_option()
+    normalize: str | None = normalize_option()
     label_smoothing: float = label_smoothing_option()
     dice_weight: float = option(1.0, doc="The factor on the Dice loss.", parser=parsers.factor)
     crossentropy_weight: float = option(

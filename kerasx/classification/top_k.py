@@ -40,7 +40,7 @@ class TopKCrossentropy(LabelOptions, Loss):
     """
 
     class_weights: Any = class_weights_option()
-    normalize: str = normalize_option()
+    normalize: str | None = normalize_option()
     label_smoothing: float = label_smoothing_option()
     fraction: float = option(
         0.1,
@@ -84,6 +84,8 @@ class TopKCrossentropy(LabelOptions, Loss):
             return ratio(ops.sum(reorder(merge_axes(values, 1, 3), order) * parts, axis=1), taken)
 
         mean = mean_of_hardest(weighted)
+        if self.normalize is None:
+            return Term(mean * taken, cast(positions > 0, self._sum_dtype), labels.sample_weights)
         if self.normalize == "weights":
             weight = mean_of_hardest(factors)
             shares = weight * positions

@@ -113,9 +113,12 @@ def valid_sample_weights(batch: Batch, valid: Tensor | None) -> Tensor | None:
     return keep(weights, ops.any(valid > 0, axis=-1))
 
 
-def entropy_term(sums: Sums, positions: Any, weights: Tensor | None, *, by_weight: bool) -> Term:
-    """The mean of `sums.entropy` over the valid positions or, `by_weight`, over their weights."""
-    total = sums.entropy
+def entropy_term(sums: Sums, positions: Any, weights: Tensor | None, normalize: str | None) -> Term:
+    """`sums.entropy` over the valid `"positions"`, over their `"weights"`, or as it is."""
+    total, by_weight = sums.entropy, normalize == "weights"
+    if normalize is None:
+        counts = None if sums.valid is None else ops.any(sums.valid > 0, axis=-1)
+        return Term(total, None if counts is None else cast(counts, dtype_of(total)), weights)
     weighted_shares = sums.entropy_weight if by_weight else None
     if weighted_shares is None and sums.weight is not None:
         weighted_shares = ops.mean(sums.weight, axis=-1)

@@ -106,7 +106,7 @@ class PositionLoss(LabelOptions, Loss):
         if losses.shape[-1] > 1:
             losses = ops.sum(losses, axis=-1, keepdims=True)
         sums = entropy.position_sums(labels)._replace(entropy=entropy.sum_entries(losses, labels))
-        return [entropy_term(sums, ops.shape(losses)[1], labels.sample_weights, by_weight=False)]
+        return [entropy_term(sums, ops.shape(losses)[1], labels.sample_weights, "positions")]
 
     def _weighted_losses(self, labels: Labels) -> Tensor:
         """(samples, positions, 1 or yes/no channels), with the class weights applied."""

@@ -116,7 +116,7 @@ class SpotLoss(SpotGridLoss):
         )
         if self.presence == "bce":
             sums, _ = softmax_sums(batch, SumsRequest(overlap=False, entropy=Entropy()))
-            return entropy_term(sums, batch.positions, by_sample, by_weight=False)
+            return entropy_term(sums, batch.positions, by_sample, "positions")
         sums, _ = softmax_sums(batch, SumsRequest())
         pooled = self.presence == "f1" and not self.per_sample
         overlap = soft_overlap(batch, sums, BINARY, pooled=pooled)

@@ -123,6 +123,23 @@ def ssim(shape: tuple[int, ...], dtype: str) -> Iterator[Row]:
     )
 
 
+def language_model(tokens: int, words: int, width: int, dtype: str) -> Iterator[Row]:
+    def ours(ids: Any, kernel: Any, states: Any) -> Any:
+        return -kerasx.token_log_probabilities(states, kernel, ids).mean()
+
+    def by_keras(ids: Any, kernel: Any, states: Any) -> Any:
+        return keras.losses.SparseCategoricalCrossentropy(**LOGITS)(ids, states @ kernel.T)
+
+    ids, states = _batch((tokens, width), dtype)
+    yield Row(
+        f"`token_log_probabilities`, {_named((tokens, width), dtype)}, {words:,} words",
+        jax.value_and_grad(ours, (1, 2)),
+        (ids, jax.ShapeDtypeStruct((words, width), dtype), states),
+        "Keras",
+        jax.value_and_grad(by_keras, (1, 2)),
+    )
+
+
 def rows() -> Iterator[Row]:
     yield from dice_crossentropy(SLICES, "float32")
     yield from dice_crossentropy(VOLUMES, "bfloat16")
@@ -130,6 +147,7 @@ def rows() -> Iterator[Row]:
     yield from crossentropy((8, 1024, 32000), "bfloat16")
     yield from counts(SLICES, "float32")
     yield from ssim((16, 512, 512, 3), "float32")
+    yield from language_model(16_384, 128_256, 2048, "bfloat16")
 
 
 def more_rows() -> Iterator[Row]:

@@ -14,7 +14,7 @@ from kerasx.base.tensors import cast, keep
 from kerasx.checks import Checks
 from kerasx.kernels.attention import Operands, attend, attend_with_scores
 from kerasx.kernels.attention.biases import offsets
-from kerasx.sequences.cache import Cache, CacheLayout, cache_layout
+from kerasx.sequences.cache import Cache, CacheLayout, cache_layout, is_rolling
 from kerasx.sequences.lost_masks import refuse_lost_mask, refuse_misread_padding
 from kerasx.sequences.padding import one_per_token, read_padding, sequence_width
 from kerasx.sequences.padding_readers import may_hide_padding
@@ -217,7 +217,9 @@ class Attention(WeightOptions):
             segments: Whether it holds segment ids too.
         """
         parsers.parse(self._owner, "max_length", max_length, _optional_size)
-        layout = self._cache_layout(max_length, segments)
+        return self._as_inputs(self._cache_layout(max_length, segments))
+
+    def _as_inputs(self, layout: CacheLayout) -> Cache:
         return {name: keras.Input(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
 
     def _sources_to_mask(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -288,6 +290,8 @@ class Attention(WeightOptions):
         ]
         if with_scores:
             keys = source.shape[1] if cache is None else cache["keys"].shape[2]
+            if is_rolling(cache):
+                keys = None if queries is None else keys + queries
             shape = (batch, self.num_heads, queries, keys)
             results.append(keras.KerasTensor(shape, self.compute_dtype))
         if cache is not None:

@@ -9,11 +9,17 @@ from kerasx.checks import Checks
 from kerasx.kernels.attention import Operands
 from kerasx.sequences.attention import Attention
 from kerasx.sequences.cache import (
+    TOKENS_SEEN,
     Cache,
+    CacheLayout,
     append_to_cache,
+    extended,
     holds_segments,
+    is_rolling,
     last_segments,
+    last_window,
     read_cache,
+    real_tokens_so_far,
     with_cached_keys,
     without_gaps,
 )
@@ -62,22 +68,60 @@ class SelfAttention(Attention):
             return None
         return {"input_shape": (None, None, self.query_dense.kernel.shape[0])}
 
-    def init_cache(self, batch_size: Any, max_length: Any, *, segments: bool = False) -> Cache:
+    def init_cache(
+        self,
+        batch_size: Any,
+        max_length: Any = None,
+        *,
+        segments: bool = False,
+        rolling: bool = False,
+    ) -> Cache:
         """Returns an empty cache.
 
         Args:
             batch_size: The number of rows.
             max_length: The most tokens that a row will hold, padding included.
             segments: Whether calls will pass `segment_ids`, which the cache must then hold.
+            rolling: Hold only the `sliding_window`, for any number of steps. It then takes no
+                `max_length`.
         """
         self._require_causal()
-        for name, size in {"batch_size": batch_size, "max_length": max_length}.items():
+        rolling = parsers.parse(self._owner, "rolling", rolling, parsers.flag)
+        sizes = {"batch_size": batch_size} | ({} if rolling else {"max_length": max_length})
+        for name, size in sizes.items():
             if not ops.is_tensor(size):
                 parsers.parse(self._owner, name, size, parsers.integer(1, limits.TOKENS))
-        layout = self._cache_layout(max_length, segments)
+        layout = (self._rolling_layout if rolling else self._cache_layout)(max_length, segments)
         return {
             name: ops.zeros((batch_size, *shape), dtype) for name, (shape, dtype) in layout.items()
         }
+
+    def cache_input(
+        self, max_length: int | None = None, *, segments: bool = False, rolling: bool = False
+    ) -> Cache:
+        """Returns a cache of `keras.Input` tensors, for a decoding step as a Functional model.
+
+        Args:
+            max_length: The number of tokens that it holds, or None for any.
+            segments: Whether it holds segment ids too.
+            rolling: Whether it stands for a rolling cache.
+        """
+        if parsers.parse(self._owner, "rolling", rolling, parsers.flag):
+            return self._as_inputs(self._rolling_layout(max_length, segments))
+        return super().cache_input(max_length, segments=segments)
+
+    def _rolling_layout(self, max_length: Any, segments: bool) -> CacheLayout:
+        if self.sliding_window is None:
+            raise ValueError(
+                f"{self._owner}: a rolling cache needs a sliding_window, since it forgets earlier "
+                "tokens. Give the layer one, or make a cache with a max_length."
+            )
+        if max_length is not None:
+            raise ValueError(
+                f"{self._owner}: a rolling cache holds the sliding_window, and has no last "
+                "position. Leave max_length out."
+            )
+        return self._cache_layout(self.sliding_window, segments) | {TOKENS_SEEN: ((), "int32")}
 
     def _sources_to_mask(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return {} if self.causal else {"the input": arguments.get("inputs")}
@@ -106,22 +150,29 @@ class SelfAttention(Attention):
         keys, values, real = self._keys_and_values(inputs, None, padding_mask, checks, "the input")
         queries = self._queries(inputs, "the input", real)
         segments = None if segment_ids is None else read_segments(segment_ids, inputs, checks)
-        earlier = None
+        earlier, rolling = None, is_rolling(cache)
         if cache is not None:
             self._require_causal()
-            layout = self._cache_layout(segments=holds_segments(cache, segments, checks))
+            layout_of = self._rolling_layout if rolling else self._cache_layout
+            layout = layout_of(None, holds_segments(cache, segments, checks))
             cache, start = read_cache(cache, layout, queries.shape[0], checks)
-            if self.position_bias is not None or self.sliding_window is not None:
+            if rolling:
+                start = ops.full_like(start, self.sliding_window)
+            elif self.position_bias is not None or self.sliding_window is not None:
                 cache = without_gaps(cache, real)
             if self.rotary is not None:
-                earlier = ops.sum(ops.cast(cache["padding_mask"], "int32"), axis=1)
+                earlier = real_tokens_so_far(cache)
             if segments is None and "segment_ids" in cache:
                 segments = ops.broadcast_to(last_segments(cache), tuple(ops.shape(inputs))[:2])
         queries, keys = self._with_positions([queries, keys], positions, real, earlier, checks)
         tokens = Operands(
             queries, keys, values, real, query_segments=segments, key_segments=segments
         )
-        if cache is not None:
+        if cache is not None and rolling:
+            cache = extended(cache, tokens, checks)
+            tokens = with_cached_keys(tokens, cache)
+            cache = last_window(cache, self.sliding_window, real is not None)
+        elif cache is not None:
             cache = append_to_cache(cache, start, tokens, checks)
             tokens = with_cached_keys(tokens, cache)
         extras = (attention_mask, attention_bias, return_attention_scores, training)

@@ -54,9 +54,8 @@ nav:
       - Classification: [losses.md, metrics.md, ranking.md]
       - Segmentation: [volumes.md, boundaries.md, objects.md, reports.md]
       - Images: [images.md, grids.md, image-attention.md]
-      - Sequences: [attention.md, heads.md, tagging.md]
+      - Sequences: [attention.md, heads.md, tagging.md, questions.md, language-models.md]
       - boxes.md
-      - Sequences: [attention.md, heads.md, tagging.md, questions.md]
       - embeddings.md
       - margins.md
       - whole-set.md

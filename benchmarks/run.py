@@ -9,6 +9,7 @@ import embeddings
 import error_bars
 import host_time
 import images
+import language_models
 import margins
 import objects
 import ranking
@@ -28,6 +29,7 @@ BENCHMARKS = {
         images,
         attention,
         tagging,
+        language_models,
         embeddings,
         retrieval,
         margins,

@@ -204,6 +204,7 @@ from kerasx.sequences.crf_head import CRFHead
 from kerasx.sequences.crf_loss import CRFLoss, crf_loss
 from kerasx.sequences.cross_attention import CrossAttention
 from kerasx.sequences.heads import SequenceClassificationHead, TokenClassificationHead
+from kerasx.sequences.language_model_head import LanguageModelHead
 from kerasx.sequences.position_bias import ALiBiBias, RelativePositionBias
 from kerasx.sequences.rotary import RotaryPositions
 from kerasx.sequences.self_attention import SelfAttention
@@ -217,6 +218,13 @@ from kerasx.sequences.tagging_metrics import (
     best_path_score,
     entity_f1_score,
 )
+from kerasx.sequences.token_losses import (
+    LanguageModelLoss,
+    Perplexity,
+    language_model_loss,
+    perplexity,
+)
+from kerasx.sequences.token_probabilities import token_log_probabilities
 from kerasx.structures.checking import check_structure, infer_spec
 from kerasx.structures.conversion import to_tensors
 from kerasx.structures.specs import TensorSpec
@@ -292,6 +300,8 @@ __all__ = [
     "JaccardScore",
     "KappaLoss",
     "KendallTau",
+    "LanguageModelHead",
+    "LanguageModelLoss",
     "LesionWiseDice",
     "LesionWiseHausdorffDistance",
     "LocalCorrelationLoss",
@@ -314,6 +324,7 @@ __all__ = [
     "PanopticQuality",
     "PearsonCorrelation",
     "PerceptualLoss",
+    "Perplexity",
     "PinballLoss",
     "Precision",
     "R2Score",
@@ -330,10 +341,10 @@ __all__ = [
     "SelfAttention",
     "SequenceClassificationHead",
     "SequencePooling",
-    "SpearmanCorrelation",
     "SpanHead",
     "SpanLoss",
     "SpanOverlap",
+    "SpearmanCorrelation",
     "Specificity",
     "SpotF1Score",
     "SpotLoss",
@@ -420,6 +431,7 @@ __all__ = [
     "kappa_loss",
     "keep_largest_component",
     "kendall_tau",
+    "language_model_loss",
     "lesion_wise_dice",
     "lesion_wise_hausdorff_distance",
     "local_correlation_loss",
@@ -441,6 +453,7 @@ __all__ = [
     "panoptic_quality",
     "pearson_correlation",
     "perceptual_loss",
+    "perplexity",
     "pinball_loss",
     "plot_attention",
     "plot_autocorrelation_time",
@@ -462,9 +475,9 @@ __all__ = [
     "root_mean_squared_error",
     "score_cases",
     "signed_distance_map",
-    "spearman_correlation",
     "span_loss",
     "span_overlap",
+    "spearman_correlation",
     "specificity",
     "spot_f1_score",
     "spot_loss",
@@ -478,6 +491,7 @@ __all__ = [
     "term_metrics",
     "to_numpy",
     "to_tensors",
+    "token_log_probabilities",
     "top_k_crossentropy",
     "triplet_loss",
     "tversky_loss",

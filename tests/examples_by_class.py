@@ -120,6 +120,8 @@ EXAMPLES = {
     "CRFLoss": ({}, (TAGGED[0], CRF_OUTPUTS)),
     "BestPathScore": ({"metric": kerasx.Recall()}, (TAGGED[0], CRF_OUTPUTS)),
     "EntityF1Score": ({"tags": TAGS, "strict": True, "parts": True}, TAGGED),
+    "LanguageModelLoss": ({"from_logits": True}, TAGGED),
+    "Perplexity": ({"from_logits": True}, TAGGED),
     "TripletLoss": ({}, EMBEDDINGS),
     "SupervisedContrastiveLoss": ({"temperature": 0.5}, EMBEDDINGS),
     "RetrievalHitRate": ({"top_k": 2}, EMBEDDINGS),
@@ -191,6 +193,7 @@ LAYER_EXAMPLES = {
     # Under a mask it gives -inf, which the checks cannot subtract. test_spans.py has the masks.
     "SpanHead": ({"hidden_dim": 3}, [TOKENS], None),
     "CRFHead": ({"tags": 3}, [TOKENS], REAL),
+    "LanguageModelHead": ({"vocabulary_size": 3, "use_bias": True, "soft_cap": 2}, [TOKENS], REAL),
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }
 NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/images/test_area.py has their error
@@ -205,7 +208,6 @@ WRAPPERS = {"WeightedSumLoss", "DeepSupervisionLoss"}
 def weights_shape(name):
     """That of the weights per position for the example."""
     y_true, y_pred = EXAMPLES[name][1]
-    if y_pred is DETECTIONS[1]:
-    if y_pred is SPANS[1]:
+    if y_pred is DETECTIONS[1] or y_pred is SPANS[1]:
         return y_pred.shape[:1]
     return y_true.shape if y_pred is CRF_OUTPUTS else y_pred.shape[:-1]

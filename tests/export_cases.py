@@ -63,6 +63,7 @@ class Case:
             "no range yet": kerasx.FakeQuantization(20)(tokens),
             "inverse": kerasx.LogNormalization(mean=[0] * 4, deviation=[1] * 4).inverse(tokens),
         }
+        others["targets"] = kerasx.LanguageModelHead(1100)(tokens, padding_mask=mask, targets=mask)
         others["paths"], others["marginals"] = Tagger()(tokens)
         spans = kerasx.SpanHead()
         others["spans"], others["their scores"] = spans.decode(spans(tokens, padding_mask=mask), 5)

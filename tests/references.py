@@ -460,6 +460,8 @@ REFERENCES = {
     "SpanLoss": span_loss,
     "SpanOverlap": span_overlap,
     "CRFLoss": crf_loss,
+    "LanguageModelLoss": lambda ids, x: entropy(ids, softmax(x, -1)).mean(),
+    "Perplexity": lambda ids, x: np.exp(entropy(ids, softmax(x, -1)).mean()),
     "BestPathScore": best_path_recall,
     "EntityF1Score": entity_scores,
     "TripletLoss": triplet_loss,

@@ -23,14 +23,11 @@ SEE_THE_BORDER = {
     *("HausdorffDistance", "AverageSurfaceDistance", "SurfaceDice", "LesionWiseHausdorffDistance"),
     "InBatchNegativesLoss",  # The first two places of a row are its anchor and its positive.
 }
-# The output of a CRFHead has its own mask inside.
-PACKED = {"CRFLoss", "BestPathScore"}
+# The output of a CRFHead has its own mask inside, and spans have no label per token.
+PACKED = {"CRFLoss", "BestPathScore", "SpanLoss", "SpanOverlap"}
 # Its padding is the class -1, and equal scores keep their order, as in COCO.
 AS_IN_COCO = {"BoxAveragePrecision"}
 MASKED = [name for name in EXAMPLES if name not in PACKED | AS_IN_COCO]
-# The output of a CRFHead has its own mask inside, and spans have no label per token.
-PACKED = {"CRFLoss", "BestPathScore", "SpanLoss", "SpanOverlap"}
-MASKED = [name for name in EXAMPLES if name not in PACKED]
 JUNK = st.sampled_from([np.nan, np.inf, -1e30, 255.0, 0.5])
 SOME = settings(max_examples=settings().max_examples // 2)
 

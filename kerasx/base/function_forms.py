@@ -118,8 +118,10 @@ def _metric_function(cls: type[Metric]) -> Callable[..., Tensor]:
 def _stream(wrapper: Any, metric: Metric) -> None:
     """Keras's wrapper of a function would average the batches' scores, which is not the data's."""
 
-    def result(_: Any) -> Tensor:
-        return ops.mean(ops.stack(keras.tree.flatten(metric.result())))
+    def result(_: Any) -> Tensor | dict[str, Tensor]:
+        scores = keras.tree.flatten(metric.result())
+        # A metric of rows has no score in training, and so logs no key.
+        return ops.mean(ops.stack(scores)) if scores else {}
 
     def reset_state(reset_wrapper: Callable[[], None]) -> None:
         reset_wrapper()

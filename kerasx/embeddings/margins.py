@@ -77,7 +77,7 @@ class MarginLoss(ValueOptions, Loss):
             by_class = weight_per_class(self._owner, self.class_weights, labels.classes)
             losses *= entropy.true_class_weight(labels, constant(by_class, losses))[..., None]
         sums = entropy.position_sums(labels)._replace(entropy=entropy.sum_entries(losses, labels))
-        return [entropy_term(sums, ops.shape(losses)[1], labels.sample_weights, by_weight=False)]
+        return [entropy_term(sums, ops.shape(losses)[1], labels.sample_weights, "positions")]
 
     def _against(self, rivals: Tensor, cosines: Tensor) -> Tensor:
         """The cross-entropy, from the log-sum-exp of the other classes' logits."""

@@ -171,7 +171,10 @@ def test_a_compiled_model_with_holes_is_scored_and_saved():
             for n in (160, 16)
         )
         close([logs[f"val_{metric.name}"][1], loaded[metric.name]], [part, part])
-        close(logs[metric.name][1], np.nan if kind in OF_RANKS else whole)
+        if kind in OF_RANKS:
+            assert metric.name not in logs
+        else:
+            close(logs[metric.name][1], whole)
 
 
 def test_namesakes_of_keras_s_load_as_kerasx_s():

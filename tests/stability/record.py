@@ -85,7 +85,10 @@ def _layers(missing):
             for key, x in own.items():
                 dtype = "float32" if x.dtype.kind == "f" else "int32"
                 inputs[key] = keras.Input(x.shape[1:], dtype=dtype, name=key)
-            outputs[name] = getattr(kerasx, name)(**options)(*map(inputs.get, own))
+            layer = getattr(kerasx, name)(**options)
+            outputs[name] = layer(*map(inputs.get, own))
+            if name == "SpanHead":  # In a model, decoding is a registered layer too.
+                outputs["spans"], outputs["span_scores"] = layer.decode(outputs[name], 3)
             arrays |= own
     if not outputs:
         return None, {}

@@ -56,12 +56,13 @@ def test_the_files_hold_every_registered_object():
 
 
 def exact_rankings(arrays):
-    """The two functions were recorded with bins. They are exact now, which corrects them."""
+    """These were recorded with bins. They are exact now, which corrects them."""
     ids, logits = arrays["auroc.true"].ravel(), arrays["auroc.pred"].reshape(-1, 3)
     by_class = metrics.roc_auc_score(np.eye(3)[ids], softmax(logits.astype(float), 1), average=None)
     pair = (arrays[f"average_precision.{part}"].ravel() for part in ("true", "pred"))
-    # Keras's wrapper takes the mean of what the function returns.
     return {
+        **{f"result.AUROC.auroc_{index}": value for index, value in enumerate(by_class)},
+        # Keras's wrapper takes the mean of what the function returns.
         "result.auroc": by_class.mean(),
         "result.average_precision": metrics.average_precision_score(*pair),
     }

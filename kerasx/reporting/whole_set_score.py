@@ -26,7 +26,6 @@ from kerasx.base.tensors import (
 from kerasx.base.whole_set import is_inside_step
 from kerasx.checks import Checks, nan_unless_finite
 from kerasx.inputs.weights import check_weights
-from kerasx.structures.tensors import to_numpy
 
 
 def _function(value: Any) -> Callable[..., Any]:
@@ -122,10 +121,11 @@ class WholeSetScore(RowsMetric):
                 f"{self._owner}: its function must take y_true and y_pred and, for weights other "
                 f"than 0 and 1, sample_weight; but it {error}."
             ) from None
-        result = to_numpy(self.function(*rows.columns, **weights))
-        if np.size(result) != 1 or np.asarray(result).dtype.kind not in "biuf":
+        result = self.function(*rows.columns, **weights)
+        value = to_numpy(result)
+        if value.size != 1 or value.dtype.kind not in "biuf":
             raise TypeError(f"{self._owner}: its function must give one number; got {result!r}.")
-        return np.reshape(result, ())
+        return value.reshape(())
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import keras
-import numpy as np
 
 from kerasx.backend import Tensor, backend, ops, private
 from kerasx.base import parsers

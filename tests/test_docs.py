@@ -30,11 +30,14 @@ def test_page(page, tmp_path, monkeypatch):
 
 
 def test_the_manual_names_everything_public():
+    """The function of a loss or metric class need only be in the reference."""
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [
         name
-        for name in [*kerasx.__all__, *kerasx.extend.__all__]
-        if not re.search(rf"\b{name}\b", manual)
+        for module in (kerasx, kerasx.extend)
+        for name in module.__all__
+        if not {"loss_class", "metric_class"} & set(dir(getattr(module, name)))
+        and not re.search(rf"\b{name}\b", manual)
     ] == []
 
 

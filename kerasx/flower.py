@@ -285,6 +285,9 @@ def metrics_aggregator(
 class FedAvg(strategy.FedAvg):  # type: ignore[misc]
     """Flower's `FedAvg` with `average_weights` for the weights and summed state for the metrics.
 
+    Unlike Flower's own, it does not average integer weights. Clients count by their number of
+    examples, so `weighted_by_key` can be no other key.
+
     Args:
         model: As for `metrics_aggregator`.
         example: Likewise.

@@ -92,7 +92,7 @@ class PositionLoss(LabelOptions, Loss):
         Args:
             truth: One-hot or soft rows, `(..., classes)`.
             probabilities: In the same shape. They stay 1e-7 away from 0 and 1; from logits, they
-                go down to 1e-30.
+                go down to 1e-30. Beyond these limits they have no gradient.
         """
         raise NotImplementedError(f"{self._owner} must define formula().")
 

@@ -27,6 +27,11 @@ def merge_metric_states(
 ) -> Arrays:
     """The sum of states from `metric_state`, in 64 bits, which is a state again.
 
+    Metrics are paired by position, and must have the same class, options and number of classes. The
+    counts of kerasx's metrics stay whole up to 2^48, and Keras's own are rounded once to their
+    dtype. State that holds NaN gives NaN, and a warning that names the client. A loss that pools
+    the batch depends on how the batches were cut, as it does in `evaluate()`.
+
     Args:
         states: States of the same metrics in the same order. A generator is read once.
         into: Metrics or a model, as for `metric_state`. The sum replaces their state, so that

@@ -38,7 +38,8 @@ def metric_state(metrics: Any) -> Arrays:
     Args:
         metrics: A metric, several, or a model after `fit()` or `evaluate()`, whose loss is then
             included. kerasx's and Keras's own metrics are taken. A class with an `update_state`
-            of its own must declare `additive_state = True`.
+            of its own must declare `additive_state = True`, to say that each of its variables is a
+            sum over the examples. A lambda is refused, since clients cannot compare it.
 
     Returns:
         A dict of arrays in the shapes of the metrics' sums, for `merge_metric_states`. For a metric

@@ -24,6 +24,14 @@ class AttentionGate(FeatureMapLayer):
     `gating`, of any size, is interpolated linearly to the size of `skip`. Each may have a Keras
     mask: that of `gating` leaves the interpolation, and that of `skip` gives 0 and is passed on.
 
+    The interpolation is between pixel centres, as with torch's `align_corners=False`, and the
+    coefficients are computed on the grid of `skip`. That is MONAI's `AttentionBlock` on an
+    upsampled signal, without batch normalization. The paper computes them on the coarse grid, and
+    upsamples those.
+
+    The weights are `W_x`, `W_g`, `b`, and the kernel and bias of `psi`, which projects to one
+    channel. They are shaped as in `Dense`.
+
     Call arguments:
         skip: `(batch, ..., channels)`, with 1 to 3 spatial axes.
         gating: As many spatial axes, none of them finer, and any number of channels.

@@ -86,6 +86,11 @@ class SqueezeExcitation(_ChannelAttention):
 
     Takes signals, images and volumes. Positions under a Keras mask leave the means, and give 0.
 
+    It is `x * sigmoid(MLP(mean(x)))`, where `MLP` is a dense network with one hidden layer, and
+    equals MONAI's `ChannelSELayer`. The weights are the reducing kernel and bias, then the
+    expanding kernel and bias, shaped as in `Dense`. Under mixed precision, means are taken in
+    float32.
+
     Examples:
         >>> tuple(kerasx.SqueezeExcitation(4)(np.ones((2, 5, 7, 8), "float32")).shape)
         (2, 5, 7, 8)
@@ -105,6 +110,10 @@ class ConvolutionalBlockAttention(_ChannelAttention):
     positions' gates come from a convolution of the mean and the maximum over the channels.
     Positions under a Keras mask leave the pooling, look like the border to the convolution, and
     give 0.
+
+    That is `y = x * sigmoid(MLP(mean(x)) + MLP(max(x)))`, and then `y * sigmoid(conv([mean(y),
+    max(y)]))`, padded with zeros and without batch normalization. The weights are those of
+    `SqueezeExcitation`, then the kernel `(*kernel_size, 2, 1)` and its bias.
 
     Examples:
         >>> tuple(kerasx.ConvolutionalBlockAttention(4)(np.ones((2, 9, 8), "float32")).shape)

@@ -63,7 +63,8 @@ class CharbonnierLoss(ImageLoss):
 class GradientDifferenceLoss(ImageLoss):
     """Penalises blur: `| |true step| - |predicted step| | ** alpha` between neighbouring pixels.
 
-    It is the mean over pairs of neighbours and channels, summed over the spatial axes.
+    It is the mean over pairs of neighbours and channels, summed over the spatial axes. With weights
+    per pixel, a pair counts with the lesser of its two.
 
     Examples:
         >>> edge = np.array([[[0, 1], [0, 1]]])

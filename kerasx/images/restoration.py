@@ -40,7 +40,12 @@ class RestorationMetric(ImageMetric):
         doc="The number of pixels to drop at each end of every spatial axis.",
         parser=parsers.integer(0),
     )
-    luma: bool = option(False, doc="Score the BT.601 Y channel of RGB images.", parser=parsers.flag)
+    luma: bool = option(
+        False,
+        doc="Score the BT.601 Y channel of RGB images, which runs from 16 to 235 of 255, and is "
+        "not rounded.",
+        parser=parsers.flag,
+    )
 
     direction = "up"
 

@@ -36,7 +36,14 @@ class SimilarityMetric(SSIMOptions, RestorationMetric):
 class SSIM(SimilarityMetric):
     """The structural similarity of each image, from -1 to 1: the mean over windows and channels.
 
-    Only windows that fit count.
+    Only windows that fit count, so each side must be at least `filter_size`. With weights per
+    pixel, a window counts with the weight of its centre, and its means and variances are over the
+    pixels that count. A prediction that is not finite makes all values of its batch NaN.
+
+    Any dtype is read as float32, which holds integers up to 2^24. To keep the digits of bright,
+    flat images, each image's mean is subtracted first, and the variances are those of the sum and
+    the difference of the two images. On an accelerator the filters are plain multiplications and
+    additions, so reduced-precision matrix units play no part.
 
     Examples:
         >>> y, x = np.indices((16, 16))
@@ -52,6 +59,13 @@ class SSIM(SimilarityMetric):
 @register
 class MultiScaleSSIM(MultiScaleOptions, SimilarityMetric):
     """Multi-scale structural similarity, from 0 to 1: SSIM's terms, over several scales.
+
+    Each side must be at least `(filter_size - 1) * 2 ** (scales - 1) + 1`, which is 161 by default.
+    Odd sides are padded symmetrically before they are halved, and an axis whose window is 1 is not
+    halved. A negative term makes its channel's score 0.
+
+    With weights per pixel, coarser scales average the pixels that count, and a scale on which no
+    window is left drops out.
 
     Examples:
         >>> ramp = np.arange(1024).reshape(1, 32, 32, 1) / 1024

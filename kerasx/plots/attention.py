@@ -35,6 +35,9 @@ def plot_attention(
 ) -> "Figure":
     """Draws one sample's attention: a panel for each head, with a row for each query.
 
+    All panels share one colour scale, on which NaN and infinity are red. Past 60 tokens only some
+    are named.
+
     Args:
         scores: `(batch, heads, queries, keys)`, as an attention layer returns them, or one
             sample's `(heads, queries, keys)`, or one head's `(queries, keys)`.

@@ -25,6 +25,8 @@ def plot_calibration(
 ) -> "Figure":
     """Draws the observed frequency against the confidence, above the share of data in each bin.
 
+    With `classwise` or `multilabel`, each scored class gets a curve, and up to 10 get a legend.
+
     Args:
         y_true: Labels, or a `CalibrationError` that has seen the data, with no other argument.
         y_pred: Their predictions, `(batch, ..., channels)`.

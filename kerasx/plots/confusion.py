@@ -30,6 +30,8 @@ def plot_confusion_matrix(
 ) -> "Figure":
     """Draws a confusion matrix, with a row for each true class.
 
+    Past 20 classes the cells have no numbers, and past 60 only some rows and columns are named.
+
     Args:
         matrix: A `ConfusionMatrix`, whose counts are drawn, or an array or tensor: `(C, C)`, or
             `(C, 2, 2)` for multi-label input, which gets a panel for each label.

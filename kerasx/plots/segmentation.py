@@ -61,7 +61,11 @@ def plot_segmentation(
     """Draws a row for each sample: the scan, the truth, the prediction and the errors.
 
     An error is a false positive on the background, a miss, or a wrong class. With `multilabel`,
-    each combination of labels gets its own colour.
+    each combination of labels gets its own colour. Otherwise a class id has the same colour in
+    every picture.
+
+    The samples that are drawn get the checks of a metric, but a prediction that is not finite is
+    drawn, and its title says so.
 
     Args:
         images: `(B, H, W)`, or with a channel axis, in any range. Three channels are drawn as

@@ -30,6 +30,9 @@ class FakeQuantization(Layer):
     The range is frozen in inference, and with `trainable=False`. Masked positions and values that
     are not finite do not move it. While there is no range yet, each batch's own is used.
 
+    Each training batch moves the range to `momentum * old + (1 - momentum) * new`. Under
+    `torch.distributed`, `new` is that of all processes. The range is saved with the model.
+
     Call arguments:
         inputs: A float tensor of any shape.
         mask: True at the positions that count. By default, the Keras mask.

@@ -67,6 +67,9 @@ def fake_quantize(
     range, bounds included, and 0 outside; none reaches the bounds. A range narrower than 2^-24
     gives a constant: 0, or `quant_min` if `affine`.
 
+    It rounds in float32 or wider, and backends agree except for values within rounding of a tie.
+    Without bounds, infinite inputs become NaN.
+
     Args:
         inputs: A tensor or array of any shape.
         quant_min: The lower bound: a scalar, or a vector along `axis`. With neither bound, the

@@ -17,6 +17,10 @@ class FakeQuantizedWeights(KernelWrapper):
     The layer keeps its float weights, which the optimizer moves. Each call quantizes the kernels
     over their own range, in training and in inference. The bias stays as it is.
 
+    Regularizers and constraints see the unrounded kernel. For mixed precision, set the policy
+    globally or on the wrapped layer. A layer with LoRA, or on which Keras's `quantize()` was
+    called, is refused.
+
     Call arguments:
         inputs: In the shape that `layer` takes.
 

@@ -52,6 +52,10 @@ class LogNormalization(Layer):
 
     Call `adapt` first. A feature that was constant there is only centred.
 
+    The deviation is the population's, as in scikit-learn. The statistics are the non-trainable
+    weights `mean` and `deviation`, and survive `clone_model`. Under mixed precision the arithmetic
+    stays float32. NaN passes through.
+
     Call arguments:
         inputs: `(batch, ..., features)`.
         mask: False at positions that give 0. By default the Keras mask, which is passed on.

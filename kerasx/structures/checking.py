@@ -40,6 +40,9 @@ def check_structure(structure: Any, specs: Any, allow_extra_fields: bool = False
 
     Containers match by their keys or indices, whatever their type.
 
+    A leaf matches if it has the spec's dtype and its shape ends in the spec's. A Python number
+    matches a dtype of its kind in any width.
+
     Args:
         structure: Nested dicts, lists, tuples and dataclasses.
         specs: The expected structure, with a `TensorSpec` for each leaf.

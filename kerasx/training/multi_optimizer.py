@@ -36,6 +36,19 @@ class MultiOptimizerModel(keras.Model):  # type: ignore[misc]
     A subclass defines `input_specs` and `objectives`, and may define `default_optimizers` and
     `call`. Objectives step in order, so each sees what the earlier ones changed.
 
+    In a batch, a dict names its parts, and the other parts of `x` and `y` take the remaining names
+    in order. Weights need an input named `"sample_weight"`. Floats are cast to a float spec, and
+    integers to an int32 or int64 one. Any other mismatch is an error.
+
+    An objective's total includes the penalties on its own weights, and whatever layers add while it
+    runs. It is logged as `<objective>_loss`, and `loss` is the sum of all totals. Evaluation
+    changes no weight and no seed.
+
+    If the model's own policy is `mixed_float16`, each optimizer gets its own loss scale.
+    `optimizer.learning_rate` is the first objective's, and setting it changes the others by the
+    same factor. Keras's `SwapEMAWeights` swaps the weights of each optimizer that has
+    `use_ema=True`.
+
     Args:
         **kwargs: Keras's arguments of any model, such as `name`.
 

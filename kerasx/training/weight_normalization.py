@@ -117,6 +117,8 @@ class WeightNormalization(KernelWrapper):
         """Sets the scales and the bias so that, before the activation, each output channel has mean
         0 and variance 1 on a batch. This is the paper's initialization. It returns the layer.
 
+        Without a bias, it sets only the variance.
+
         Args:
             inputs: One batch.
         """

@@ -80,6 +80,9 @@ class WeightedSumLoss(Addable):
     Each term reads the labels, checks them and reduces by its own options.
     `LossWeightScheduler` changes the weights during training.
 
+    A term from Keras leaves out positions of weight 0, as it would under a mask. Other weights
+    multiply its values, as in Keras.
+
     Args:
         losses: Whatever `compile()` takes as a loss: objects, functions or Keras's names.
         weights: One number per loss; 1 each by default.

@@ -61,6 +61,9 @@ class BalancedAccuracy(TableMetric):
 
     A yes/no channel has two classes, so its score is the mean of sensitivity and specificity.
 
+    With `average=None`, each class is scored against the rest in that way. Such a class or channel
+    that is rightly absent everywhere scores 1, and is not left out.
+
     Examples:
         >>> float(kerasx.balanced_accuracy([1, 1, 0, 0], [0.9, 0.2, 0.1, 0.1]))
         0.75
@@ -153,6 +156,9 @@ class CohenKappa(TableMetric):
 @register
 class HammingDistance(TableMetric):
     """The share of wrong decisions: of positions, or with `multilabel` of single entries.
+
+    A label that is rightly absent everywhere counts as right decisions, and is not left out. With
+    `average=None`, each of several mutually exclusive classes is scored against the rest.
 
     Examples:
         >>> y_true, y_pred = [[1, 0], [1, 1]], [[0.9, 0.2], [0.1, 0.7]]

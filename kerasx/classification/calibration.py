@@ -46,7 +46,8 @@ class CalibrationError(BinnedMetric):
 
     num_bins: int = option(
         15,
-        doc="The number of bins from 0 to 1. Each includes its upper edge.",
+        doc="The number of bins from 0 to 1. Each includes its upper edge, as in scikit-learn; "
+        "torchmetrics includes the lower one.",
         parser=parsers.integer(1, limits.BINS),
     )
     norm: str = option(

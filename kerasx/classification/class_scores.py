@@ -50,6 +50,9 @@ class JaccardScore(CountMetric):
 class F1Score(CountMetric):
     """The F-beta score `(1 + beta^2) TP / ((1 + beta^2) TP + FP + beta^2 FN)`.
 
+    With `average="samples"`, a row that is empty in both truth and prediction is left out.
+    `empty_score=0` gives scikit-learn's number.
+
     Examples:
         >>> float(kerasx.f1_score([0, 1], [[0.9, 0.1], [0.2, 0.8]]))
         1.0
@@ -97,6 +100,9 @@ class Recall(CountMetric):
 @register
 class Specificity(CountMetric):
     """`TN / (TN + FP)`; 0 for a class that fills the truth.
+
+    A class that is in neither truth nor prediction is left out of the average, but scores 1 with
+    `average=None`.
 
     Examples:
         >>> float(kerasx.specificity([1, 1, 0, 0], [0.9, 0.2, 0.8, 0.1]))

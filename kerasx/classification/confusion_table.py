@@ -29,6 +29,8 @@ class ConfusionMatrix(DecisionOptions, Metric):
     Binary input gives 2 x 2, and `multilabel` one such table per channel. The result is not one
     number, so no callback can monitor it, and the progress bar shows only its mean.
 
+    Its state grows with the square of the number of classes.
+
     Examples:
         >>> metric = kerasx.ConfusionMatrix()
         >>> metric.update_state([1, 1, 0], [0.9, 0.2, 0.1])

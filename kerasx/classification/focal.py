@@ -23,6 +23,8 @@ class FocalLoss(PositionLoss):
     `w` is `class_weights`: for one channel, the paper's `alpha=0.25` is `[0.75, 0.25]`. For any
     number of channels it is `0.75 * FocalLoss(positive_weight=1 / 3, multilabel=True)`.
 
+    Since multi-label channels are summed and not averaged, an ignored entry adds 0.
+
     Examples:
         >>> round(float(kerasx.focal_loss([1], [0.5])), 4)
         0.1733

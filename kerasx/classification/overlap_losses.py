@@ -76,6 +76,8 @@ class JaccardLoss(ClasswiseLoss):
 class TverskyLoss(ClasswiseLoss):
     """`(1 - (TP + smooth) / (TP + alpha FP + beta FN + smooth)) ** gamma`, per class.
 
+    TP is the overlap `sum(min(y_true, p))`, FP is `sum(p) - TP`, and FN is `sum(y_true) - TP`.
+
     Examples:
         >>> loss = kerasx.TverskyLoss(alpha=0.3, beta=0.7)
         >>> round(float(loss([1, 1, 1, 0], [1.0, 0.0, 0.0, 1.0])), 4)
@@ -116,6 +118,8 @@ class GeneralizedDiceLoss(ClassOptions, Loss):
 
     A class that is absent from the truth gets the weight of the smallest class that is present.
     `class_weights` multiply these weights.
+
+    The weights are scaled to at most 1, so that `smooth` does not outweigh them on large images.
 
     Examples:
         >>> round(float(kerasx.generalized_dice_loss([[0, 0, 1]], [[[1, 0], [0, 1], [0, 1]]])), 4)

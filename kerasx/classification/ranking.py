@@ -54,7 +54,8 @@ class RankingMetric(BinnedMetric):
 
     num_bins: int = option(
         8192,
-        doc="In training, between clients and beyond `max_rows`, scores in one bin count as tied.",
+        doc="In training, between clients and beyond `max_rows`, scores in one bin count as tied. "
+        "The histogram takes 16 bytes per bin and class, so lower it for very many classes.",
         parser=parsers.integer(2, limits.BINS),
     )
     score_range: Any = option(
@@ -331,6 +332,9 @@ class AUROC(RankingMetric):
 
     Mutually exclusive classes are scored one against the rest. A class without positives, or
     without negatives, has no area and is left out of the average; if none is left, it is 0.
+
+    Where the scores are not kept, they are counted in a histogram. By default its bins are 0.004
+    logits wide at a logit of 0, 0.014 at 14 and 0.09 at -60. The curves have a point per bin.
 
     Examples:
         >>> float(kerasx.auroc([0, 0, 1, 1], [0.9991, 0.9996, 0.9995, 0.9999]))

@@ -23,6 +23,8 @@ from kerasx.inputs.weights import align_weights, checked_weighting
 class SpotF1Score(SpotGridOptions, MatchingMetric):
     """`2 TP / (2 TP + FP + FN)` of spots that are matched as by `match_points`.
 
+    With weights per cell, a spot counts with its cell's weight.
+
     Examples:
         >>> float(kerasx.spot_f1_score([(0, 0), (2, 0)], [(0, 0), (0, 2)], cutoff=2.5))
         1.0

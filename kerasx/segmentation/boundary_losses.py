@@ -63,6 +63,8 @@ class BoundaryLoss(DistanceLoss):
     It takes ordinary labels, thresholded at 0.5, and makes the maps itself. It can be negative, and
     is meant to be added to a region loss. An absent class, or one that fills the image, adds 0.
 
+    Ignored positions are on neither side of a boundary, here and in `HausdorffLoss`.
+
     Examples:
         >>> round(float(kerasx.boundary_loss([[0, 0, 1, 1]], [[1, 0, 1, 1]], channel_axis=None)), 4)
         0.25

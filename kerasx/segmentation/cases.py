@@ -25,6 +25,13 @@ def score_cases(cases: Iterable[Any], metrics: Any, *, verbose: int | bool = Tru
 
     A case that fails is named in a warning and gets a row with the reason, and the others go on.
 
+    Columns line up by class id or region. A metric of the whole case, such as `PSNR`, fills a row
+    of the class `"all"`.
+
+    On JAX, class-wise metrics get each case flat and padded to one of a few lengths, so new sizes
+    compile nothing. With other metrics, JAX's compiled code is dropped after every eight sizes,
+    your model's too.
+
     Args:
         cases: Any iterable, such as a generator that loads and predicts one case after another.
             Each is a `Case`, or a tuple or dict of its fields. Their sizes may differ.

@@ -32,6 +32,9 @@ class CenterlineDiceLoss(ClassOptions, Loss):
     mask, and of the true skeleton that lies in the predicted mask. It says little about width, so
     add it to `DiceLoss`.
 
+    Time and memory grow with `iterations`. Ignored positions, and those of weight 0, act like the
+    image's border: they erode nothing. `average="micro"` is MONAI's `SoftclDiceLoss`.
+
     Examples:
         >>> line = np.zeros((1, 3, 4, 1))
         >>> line[:, 1] = 1

@@ -96,6 +96,14 @@ class PanopticQuality(InstanceMetric):
     Id 0 is background. It is the product of segmentation quality, the mean IoU of the matches, and
     recognition quality, which is `ObjectF1Score`.
 
+    Below an `iou_threshold` of 0.5, an object can have several candidates. The matching then has
+    the most pairs, and among those the greatest summed IoU.
+
+    Ignored and masked positions leave both maps. As in Kirillov et al., a predicted object without
+    a match is not false if more than half of it lies on ignored ids. Position weights enter the
+    areas, and each object counts with the mean weight of its positions. The other metrics of
+    instance maps follow the same rules.
+
     Examples:
         >>> scores = kerasx.panoptic_quality([[[1, 1, 1, 1, 2]]], [[[0, 7, 7, 7, 0]]], parts=True)
         >>> [round(float(score), 3) for score in scores]

@@ -88,6 +88,9 @@ class LesionWiseDice(LesionMetric):
 
     The defaults are those of BraTS 2023 for gliomas. Class 0 is left out as in `HausdorffDistance`.
 
+    Pixels form a component if they touch by faces, edges or corners, and a dilation grows it by
+    faces and edges. A sample without a lesion above `min_volume` counts as empty.
+
     Examples:
         >>> truth, prediction = np.zeros((2, 1, 20, 20, 1))
         >>> truth[0, :8, :8] = prediction[0, :8, :8] = prediction[0, 19, 19] = 1

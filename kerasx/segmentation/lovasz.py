@@ -29,6 +29,9 @@ from kerasx.inputs.weights import has_valid_position
 class LovaszLoss(ClassOptions, Loss):
     """The convex extension of one minus Jaccard, which it equals for hard predictions.
 
+    It sorts each class's errors, and weighs each by what it adds to one minus Jaccard. The hinge
+    form rounds soft truth at 0.5, and gives twice that value for logits of 1 and -1.
+
     Examples:
         >>> round(float(kerasx.lovasz_loss([1, 1, 0, 0], [1.0, 0.0, 1.0, 0.0])), 4)
         0.6667

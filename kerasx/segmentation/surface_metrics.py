@@ -66,6 +66,15 @@ class HausdorffDistance(SurfaceDistance):
     Each sample and class is scored alone. Of mutually exclusive classes, class 0 is left out
     unless `target_class_ids` names it.
 
+    If no sample has a scored class, a distance is 0 and `SurfaceDice` is 1. Weights per position
+    must be 0 or 1.
+
+    In all surface metrics, a face towards ignored or masked positions (void) is no surface, unless
+    the void is an outline: up to 7 pixels along an axis, with another label beyond it. A class is
+    taken as drawn with outlines if either mask has at least as many faces towards outlines as
+    visible ones, or if void hides over 90% of one mask's surface and under 10% of the other's. Then
+    all faces towards void count, except at thin cracks within a mask.
+
     Examples:
         >>> truth, prediction = np.zeros((2, 1, 6, 6, 1))
         >>> truth[0, 1, 1] = prediction[0, 4, 5] = 1

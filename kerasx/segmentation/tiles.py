@@ -45,6 +45,15 @@ def predict_tiled(
     image that is smaller than a tile is padded with zeros on both sides. Beyond the result and that
     padding, it needs the memory of a few tiles.
 
+    Tiles start `int(tile * (1 - overlap))` apart, rounded down to whole strides. If the model crops
+    a tile, what is left of it counts. The Gaussian's sigma is an eighth of a tile's side. A strided
+    layer with `padding="same"` keeps the windows that it has at a multiple of its stride.
+
+    The crop and the stride are found from the outputs' sizes for tiles of a few other sizes. A
+    Keras model is asked for shapes alone, and a function that changes the size is run on tiles of
+    zeros. A function that keeps the size is not asked, so pass `stride` if it pools inside, and
+    `crop` if upsampling makes up for a crop.
+
     Args:
         model: A Keras model with one input, or a function of a batch of tiles. Each output must be
             a map, which may be scaled, or cropped as by `padding="valid"`.

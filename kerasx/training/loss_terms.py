@@ -74,6 +74,8 @@ def term_metrics(loss: Any) -> list[MeanLoss]:
 
     Each logs its term's value without the weight, under the term's name.
 
+    For a model with several outputs, name the output: `metrics={"full": term_metrics(loss)}`.
+
     Args:
         loss: A sum of losses, or a `DeepSupervisionLoss` around one.
 

@@ -22,6 +22,12 @@ class LossWeightScheduler(keras.callbacks.Callback):  # type: ignore[misc]
     The scheduled value replaces the weight that the sum was made with, in every sum that holds
     the term. It is logged as `<term's name>_weight`. A saved model keeps the current weights.
 
+    A model that has already run is traced once more when it first meets this callback. A second
+    model that shares the sum follows the schedule, unless it ran before the first schedule did;
+    then compile it again. On JAX, it reads the weights by calling back into Python.
+
+    With `interval="step"`, Python waits for the device before each step.
+
     Args:
         schedules: A dict from a term, or its `name`, to a function that returns its weight, such
             as a Keras `LearningRateSchedule`.

@@ -39,6 +39,9 @@ def preflight(
     It runs them eagerly, in inference mode, and changes no weight or metric. It raises what `fit()`
     would, and warns of what may be a mistake. If it has seen all the data, it judges it as a pass.
 
+    It leaves out the checks that need a training pass. Unlike `fit()`, it also raises for a
+    prediction or a loss that is not finite.
+
     Args:
         model: A compiled model.
         x: The inputs as for `fit()`: arrays, which are cut into batches of 32, or a dataset or

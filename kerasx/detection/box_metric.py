@@ -39,6 +39,14 @@ class BoxAveragePrecision(RowsMetric):
     A class without a true box is left out. Equal scores keep the order in which they came. A
     training pass logs nothing, so monitor the `val_` key.
 
+    A prediction that matches a crowd is neither right nor wrong, and one with inverted corners is
+    wrong. A row of zeros is padding too. An evaluation keeps a row for each image and for each slot
+    of a box, true or predicted, and all count towards `max_rows`.
+
+    A true box with inverted corners, a negative side, or pixels in a `rel_` format is an error.
+    From ten true boxes on, `result()` also raises if corners were given as sizes, if one side has
+    pixels and the other shares of the image, or if one side fits far better in another format.
+
     Call arguments:
         y_true: `(batch, boxes, 5)`: the box, then its class, which is -1 for padding. A sixth
             column marks crowds, and a seventh gives the area. A direct call also takes a list with

@@ -23,6 +23,9 @@ class CosineHead(Layer):
     It takes no labels, since the loss applies the margin. An embedding of zeros has cosines of 0.
     The centres are the rows of the `Embedding` layer `head.centers`, class after class.
 
+    Count metrics take the cosines as they are, and `AUROC` needs `score_range=(-1, 1)`.
+    `model.quantize("int8")` quantizes the centres.
+
     Call arguments:
         embeddings: `(batch, ..., width)`. They are normalised here.
         mask: Their Keras mask, which the output keeps.

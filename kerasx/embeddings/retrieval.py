@@ -133,6 +133,10 @@ class RetrievalHitRate(_Retrieval):
     their orders. A query whose label no other item has is left out, and if all are, the result is
     NaN. A training pass logs nothing, so monitor the `val_` key.
 
+    Queries are searched in blocks, so memory grows only with the set itself. A vector of zeros has
+    a cosine of 0 with everything. `bootstrap` resamples the queries against the fixed set, and
+    allows for neighbours that hit or miss together.
+
     Examples:
         >>> embeddings = [[0.0], [1.0], [1.5], [9.0]]
         >>> float(kerasx.retrieval_hit_rate([0, 0, 1, 1], embeddings, distance="euclidean"))

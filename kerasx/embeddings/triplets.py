@@ -24,6 +24,9 @@ class TripletLoss(extend.ValueOptions, extend.Loss):
     left out, and a batch without any triplet gives 0. `evaluate()` leaves such batches out, and
     `fit()` raises if nearly all are. Each replica mines only its own samples.
 
+    The mean is over the positive pairs with `"semihard"` mining, and over the anchors with
+    `"hard"`. Memory grows with the square of the batch.
+
     Call arguments:
         y_true: Whole numbers, `(batch,)` or `(batch, 1)`.
         y_pred: Embeddings, `(batch, features)`. They are not normalised.

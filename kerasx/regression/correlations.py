@@ -57,6 +57,8 @@ class R2Score(_OfMoments):
 
     It is 1 for a perfect fit, and has no lower limit. A constant target has no score.
 
+    A model rounds its targets to float32, but a direct call keeps about 14 digits of float64.
+
     Examples:
         >>> float(kerasx.r2_score([1e9, 1e9 + 4], [1e9 + 1, 1e9 + 3]))
         0.75

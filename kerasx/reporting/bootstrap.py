@@ -29,6 +29,8 @@ def bootstrap(
 ) -> Table:
     """Scores all the data, and gives each score a percentile bootstrap interval.
 
+    A resample in which a metric has no score, such as one without positives, is left out.
+
     Args:
         metrics: One of kerasx's metrics, a list, or a dict by name. Their state stays as it is.
         y_true: All the labels, with a sample in each row.

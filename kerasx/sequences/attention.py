@@ -52,7 +52,9 @@ class Attention(WeightOptions):
     )
     position_bias: Any = option(
         None,
-        doc="A `RelativePositionBias` or an `ALiBiBias`, which layers may share.",
+        doc="A `RelativePositionBias` or an `ALiBiBias` with as many heads. Layers may share one, "
+        "and still do after loading or cloning. A layer of your own serves too, if it has "
+        "`num_heads` and maps integer offsets (key minus query) to `(..., num_heads)`.",
         parser=parsers.optional(_bias_layer),
     )
     rotary: Any = option(

@@ -162,6 +162,8 @@ def crf_log_likelihood(
 
     Padding and ignored tags are skipped, so that the tokens on either side become neighbours.
 
+    It works in logarithms, so it stays accurate on long sequences.
+
     Args:
         emissions: The score of each tag at each token, `(batch, length, tags)`.
         tags: The true tag ids, `(batch, length)`.

@@ -20,6 +20,8 @@ class CrossAttention(Attention):
 
     For `causal`, `sliding_window`, `position_bias` and `rotary`, both sequences start at 0.
 
+    The weights, the output's mask and the handling of long inputs are as in `SelfAttention`.
+
     Call arguments:
         query: `(batch, queries, features)`.
         key_source: `(batch, keys, features)`, with any number of features. None with a `cache`.
@@ -81,6 +83,8 @@ class CrossAttention(Attention):
         segment_ids: Any = None,
     ) -> Cache:
         """Projects the sources once, for `output, cache = layer(query, cache=cache)`.
+
+        Call it outside a Functional model, or inside a layer's `call`.
 
         Args:
             key_source: As in a call, but values and not symbolic tensors.

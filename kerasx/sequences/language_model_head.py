@@ -38,6 +38,10 @@ class LanguageModelHead(Projection):
     The kernel is `head.table.embeddings`, `(vocabulary, width)`, and any bias is `head.bias`. The
     tokens that count become the output's Keras mask.
 
+    A tied kernel is saved once, and loads tied. `model.quantize("int8")` stores the kernel as
+    integers, tied or not. Each call turns them back into floats, so the file is smaller but the
+    head is no faster.
+
     Returns:
         The logits, `(batch, length, vocabulary)`. With `targets`, their log-probabilities,
         `(batch, length)`, and 0 where none counts. Both are float32 under mixed precision too.

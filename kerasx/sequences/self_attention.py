@@ -30,6 +30,19 @@ from kerasx.sequences.score_masks import read_segments
 class SelfAttention(Attention):
     """Multi-head attention of a sequence `(batch, length, features)` to itself.
 
+    The projections are the `EinsumDense` layers `query_dense`, `key_dense`, `value_dense` and
+    `output_dense`. `set_weights` takes the weights of Keras's `MultiHeadAttention`, after those of
+    any position bias. Under mixed precision the softmax is float32.
+
+    The output keeps the input's Keras mask, and its values at padding mean nothing. A query that
+    may see no key has scores of 0, and gives the output projection's bias.
+
+    Long inputs go in blocks of queries, each of which skips the keys that `causal`, a window or
+    segments hide. In a TensorFlow graph with unknown lengths, `causal` alone skips nothing, and
+    under XLA neither do segments; a short input is one block there, and so is also computed again
+    for the gradient. On torch, the gradient of a window or of segments touches all keys once per
+    block, which shows from about 10,000 tokens.
+
     Call arguments:
         inputs: `(batch, length, features)`.
         padding_mask: `(batch, length)`, true at real tokens. The Keras mask by default, and
@@ -77,6 +90,13 @@ class SelfAttention(Attention):
         rolling: bool = False,
     ) -> Cache:
         """Returns an empty cache.
+
+        The layer must be causal. In a call with a cache, `padding_mask` describes the new tokens,
+        and without `segment_ids` each row goes on in its last segment. Padding between a prompt's
+        tokens counts as distance for a position bias and a window.
+
+        The key axis of `attention_mask`, `attention_bias` and the scores covers all `max_length`
+        places. With a rolling cache, it covers the window, oldest first, and then the new tokens.
 
         Args:
             batch_size: The number of rows.

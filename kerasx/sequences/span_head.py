@@ -24,6 +24,8 @@ class SpanHead(Projection):
     Train it with `default_loss()`, and read its output with `decode`. To keep answers out of the
     question, let `padding_mask` be true only in the context. The projection is `head.classifier`.
 
+    LiteRT gives the lowest float32 in place of `-inf`, which `decode` does not pick either.
+
     Returns:
         `(batch, length, 2)` logits of start and end, with `-inf` at masked tokens, in float32 under
         mixed precision too.

@@ -44,7 +44,8 @@ class EntityF1Score(DecisionOptions, Metric):
     """The F1 score of entities, which are right only if their type and both ends are.
 
     It counts as the CoNLL script does. Padding and ignored tags are skipped, so that the tokens on
-    either side become neighbours. Without any entity, the score is 0.
+    either side become neighbours. Without any entity, the score is 0. With `average=None`, a type
+    that is in neither truth nor prediction is NaN.
 
     Examples:
         >>> tags = ["O", "B-PER", "I-PER"]
@@ -63,7 +64,10 @@ class EntityF1Score(DecisionOptions, Metric):
     )
     scheme: str = option(
         "IOB2",
-        doc='`"IOB2"`, `"IOB1"`, `"IOE2"`, `"IOBES"`, `"BILOU"` or `"BMES"`.',
+        doc='In `"IOB2"` every entity begins with `B-`. In `"IOB1"`, only one that follows another '
+        'of its type does. In `"IOE2"` every entity ends with `E-`. `"IOBES"` marks beginnings, '
+        'ends and single words, `"BILOU"` calls the last two `L-` and `U-`, and `"BMES"` has `M-` '
+        "for `I-`. A tag `PAD`, `[PAD]` or `<pad>` is read as `O`.",
         parser=scheme_parser,
         kw_only=False,
     )

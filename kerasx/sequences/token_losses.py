@@ -124,6 +124,7 @@ class LanguageModelLoss(TokenOptions, Crossentropy):
     """The mean cross-entropy of the real tokens: the default loss of a `LanguageModelHead`.
 
     It is `WeightedCategoricalCrossentropy`, but also takes the targets' log-probabilities.
+    `label_smoothing` and `class_weights` need the scores of all words.
 
     Examples:
         >>> loss = kerasx.LanguageModelLoss(from_log_probabilities=True)

@@ -52,25 +52,32 @@ nav:
       - examples.md
   - Guides:
       - Classification: [losses.md, metrics.md, ranking.md]
-      - Segmentation: [volumes.md, boundaries.md, objects.md, reports.md]
+      - Segmentation: [boundaries.md, volumes.md, reports.md]
+      - Detection: [objects.md, boxes.md]
       - Images: [images.md, grids.md, image-attention.md]
       - Sequences: [attention.md, heads.md, tagging.md, questions.md, language-models.md]
-      - boxes.md
-      - embeddings.md
-      - margins.md
-      - whole-set.md
+      - Embeddings: [embeddings.md, margins.md]
       - regression.md
-      - Training: [training.md, wrappers.md, quantization.md, gpu.md, distributed.md, federated.md, export.md]
+      - whole-set.md
+      - Training: [training.md, wrappers.md, quantization.md]
+      - Scaling and deployment: [gpu.md, distributed.md, federated.md, export.md]
       - Tools: [plots.md, nested.md, scientific.md]
       - Your own objects: [extending.md, testing.md]
   - Reference:
       - reference/classification.md
       - reference/segmentation.md
+      - reference/objects.md
+      - reference/boxes.md
       - reference/images.md
       - reference/sequences.md
-      - reference/detection.md
+      - reference/embeddings.md
+      - reference/regression.md
+      - reference/whole-set.md
       - reference/training.md
-      - reference/tools.md
+      - reference/federated.md
+      - reference/plots.md
+      - reference/nested.md
+      - reference/scientific.md
       - reference/extend.md
   - Project:
       - performance.md

@@ -78,8 +78,13 @@ demo: .venv-$(BACKEND)/installed
 federated: .venv-flower/installed
 	$(FLOWER)/python examples/federated/run.py $(ARGS)
 
+# The README and the changelog are copied in, since Zensical neither adjusts nor checks the links
+# of an included file.
 docs: .venv/installed
-	KERAS_BACKEND=torch $(DEV)/mkdocs build
+	rm -rf build/docs && mkdir -p build && cp -R docs build/docs
+	sed 's|](docs/|](|g' README.md > build/docs/index.md
+	sed 's|](docs/|](|g' CHANGELOG.md > build/docs/changelog.md
+	KERAS_BACKEND=torch $(DEV)/zensical build --clean
 
 stability: .venv/installed .venv-flower/installed
 	$(DEV)/pip install -q --no-deps --upgrade --target .venv/oldest-keras "keras==3.12.*"
@@ -147,4 +152,4 @@ bench-xla: .venv-xla/installed
 	touch $@
 
 clean:
-	rm -rf .venv .venv-* demo-output site
+	rm -rf .venv .venv-* .cache build demo-output site

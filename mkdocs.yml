@@ -1,8 +1,9 @@
+# Zensical reads this file. Build with `make docs`, which first gathers the pages in build/docs.
 site_name: kerasx
 site_description: Checked, fast losses, metrics and layers for Keras 3
+docs_dir: build/docs
 strict: true
 theme:
-  name: material
   font: false  # Fonts would be fetched from another site.
   features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
 extra:
@@ -13,10 +14,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
 plugins:
-  - search:
-      # Also split at punctuation, so that "DiceLoss" finds "kerasx.DiceLoss(...)".
-      separator: '[\s\-,:=\[\]()"`/]+|\.(?!\d)'
-  - include-markdown
+  - search
   - mkdocstrings:
       handlers:
         python:
@@ -34,10 +32,6 @@ plugins:
             show_bases: false
             show_root_heading: true
             show_source: false
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
 nav:
   - Start here:
       - Overview: index.md

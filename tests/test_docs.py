@@ -54,3 +54,10 @@ def test_the_reference_lists_everything_public_once():
     text = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
     listed = re.findall(r"(?m)^::: kerasx\.(\w+)$", text)
     assert sorted(listed) == sorted([*kerasx.__all__, "extend", "flower", "testing"])
+
+
+def test_the_navigation_lists_every_page_once():
+    """Zensical's strict mode checks links, but not the navigation."""
+    navigation = (ROOT / "mkdocs.yml").read_text().partition("\nnav:")[2]
+    pages = [page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")]
+    assert sorted(re.findall(r"[\w/-]+\.md", navigation)) == sorted(pages)

@@ -32,13 +32,10 @@ def test_page(page, tmp_path, monkeypatch):
 def test_the_manual_names_everything_public():
     """The function of a loss or metric class need only be in the reference."""
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    assert [
-        name
-        for module in (kerasx, kerasx.extend)
-        for name in module.__all__
-        if not {"loss_class", "metric_class"} & set(dir(getattr(module, name)))
-        and not re.search(rf"\b{name}\b", manual)
-    ] == []
+    functions = {getattr(getattr(kerasx, name), "_default_name", None) for name in kerasx.__all__}
+    functions.add("deep_supervision_loss")  # It is written by hand, and not made from its class.
+    names = {*kerasx.__all__, *kerasx.extend.__all__} - functions
+    assert sorted(name for name in names if not re.search(rf"\b{name}\b", manual)) == []
 
 
 def test_every_code_block_says_what_it_is():

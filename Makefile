@@ -1,13 +1,19 @@
 PYTHON ?= python3
+LATEST_PYTHON ?= python3.13
 BACKEND ?= tensorflow
 BACKENDS := jax tensorflow torch
 JOBS ?= 2
 SHARE ?= --share
 
-DEV := .venv/bin
+VENV := .venv
+DEV := $(VENV)/bin
+EXTRAS := tensorflow,jax,torch,testing,examples,text-examples,dev
 DEMO := .venv-$(BACKEND)/bin
 PYTEST = OMP_NUM_THREADS=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(SHARE) $(ARGS)
 EVERY_CLASS := tests/test_conformance.py tests/test_families.py tests/stability
+# The order keeps JAX's two processes, which need the most memory, apart.
+SUITE := rest-tensorflow test-torch rest-jax classes-tensorflow classes-jax
+IN_PARALLEL = $(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync
 # Flower's pins conflict with the others, so it has an environment of its own, with JAX.
 FLOWER := KERAS_BACKEND=jax FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 .venv-flower/bin
 # READY=python runs the GPU targets with that interpreter, and installs nothing.
@@ -22,26 +28,32 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 PIP_INSTALL := pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-full quick lint demo federated bench bench-gpu bench-xla addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
+.PHONY: test test-full test-latest quick lint demo federated bench bench-gpu bench-xla addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
 
-# Everything that CI runs. The order keeps JAX's two processes, which need the most memory, apart.
+# Everything that CI runs.
 test: .venv/installed .venv-flower/installed
-	$(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync lint \
-		rest-tensorflow test-torch rest-jax classes-tensorflow classes-jax test-flower docs
+	+$(IN_PARALLEL) lint $(SUITE) test-flower docs
 
-$(BACKENDS:%=test-%): test-%: .venv/installed
+$(BACKENDS:%=test-%): test-%: $(VENV)/installed
 	$(PYTEST)
 
 # XLA never frees all that it has compiled, so its backends take their tests in two processes.
-classes-%: .venv/installed
+classes-%: $(VENV)/installed
 	$(PYTEST) $(EVERY_CLASS)
 
-rest-%: .venv/installed
+rest-%: $(VENV)/installed
 	$(PYTEST) $(EVERY_CLASS:%=--ignore=%)
 
 # Every test on every backend, with new examples in each run.
 test-full:
 	RANDOM_SEEDS=1 $(MAKE) --no-print-directory test SHARE=
+
+# What users get from pip today: no pins, and the newest supported Python.
+test-latest:
+	$(LATEST_PYTHON) -m venv .venv-latest
+	.venv-latest/bin/$(PIP_INSTALL) --upgrade --upgrade-strategy eager -e ".[$(EXTRAS)]"
+	touch .venv-latest/installed
+	+$(IN_PARALLEL) $(SUITE) VENV=.venv-latest SHARE="$(SHARE) -m each_backend"
 
 # It takes no ARGS, which may name tests that need the other environment.
 test-flower: .venv-flower/installed
@@ -132,7 +144,7 @@ bench-xla: .venv-xla/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(DEV)/$(PIP_INSTALL) -c constraints.txt -e ".[tensorflow,jax,torch,testing,examples,text-examples,dev]"
+	$(DEV)/$(PIP_INSTALL) -c constraints.txt -e ".[$(EXTRAS)]"
 	touch $@
 
 .venv/addons/installed: .venv/installed

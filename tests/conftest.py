@@ -4,6 +4,9 @@ import os
 import re
 import sys
 import traceback
+from importlib import metadata
+
+from packaging.version import Version
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -12,7 +15,10 @@ if os.environ["KERAS_BACKEND"] != "torch" and not os.environ.get("KERASX_TEST_GP
     # last step, to machine code. Most tests in a new process, and benchmarks, run without them.
     flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
     if os.environ["KERAS_BACKEND"] == "jax":
-        flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        flags += " --xla_cpu_parallel_codegen_split_count=1"
+        # XLA aborts on a flag that it does not know, and later versions have dropped this one.
+        if Version(metadata.version("jaxlib")) < Version("0.11"):
+            flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", flags)
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 

@@ -24,7 +24,12 @@ class ImageLoss(ImageOptions, Loss):
         """(samples,), and 0 for an image of which nothing counts."""
         raise NotImplementedError
 
+    def _scored_positions(self, images: Images) -> Tensor | None:
+        """Where the formula gives a value. An image with no such position is left out."""
+        return images.valid
+
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         images = self._read(y_true, y_pred, sample_weight, checks)
         losses = self._formula(images)
-        return [Term(losses, has_valid_position(images.valid, losses), images.sample_weights)]
+        shares = has_valid_position(self._scored_positions(images), losses)
+        return [Term(losses, shares, images.sample_weights)]

@@ -12,6 +12,7 @@ from kerasx.images.window_options import WindowOptions
 from kerasx.inputs.pixels import Images
 from kerasx.kernels.ssim.contract import Window
 from kerasx.kernels.ssim.local_statistics import CentredPair
+from kerasx.kernels.ssim.windows import centres
 
 
 @register
@@ -38,6 +39,12 @@ class LocalCorrelationLoss(WindowOptions, ImageLoss):
         "window has correlation 0.",
         parser=parsers.positive,
     )
+
+    def _scored_positions(self, images: Images) -> Tensor | None:
+        if images.valid is None:
+            return None
+        rank = images.spatial_rank
+        return centres(images.valid, range(1, rank + 1), self._window(rank))
 
     def _formula(self, images: Images) -> Tensor:
         pair, window = CentredPair.of(images), self._window(images.spatial_rank)

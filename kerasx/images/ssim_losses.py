@@ -5,11 +5,10 @@ from typing import Any
 from kerasx.base.function_forms import as_function
 from kerasx.base.loss import Term
 from kerasx.base.options import register
-from kerasx.base.tensors import keep
+from kerasx.base.tensors import cast, dtype_of, keep
 from kerasx.checks import Checks
 from kerasx.images.image_loss import ImageLoss
 from kerasx.images.ssim_options import MultiScaleOptions, SSIMOptions
-from kerasx.inputs.weights import has_valid_position
 
 
 class SimilarityLoss(SSIMOptions, ImageLoss):
@@ -18,9 +17,8 @@ class SimilarityLoss(SSIMOptions, ImageLoss):
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         raw = self._read_raw(y_true, y_pred, sample_weight, checks)
         scores, counted = self._similarity(raw, checks)
-        valid, _, by_sample, _ = raw.weighting
-        shares = None if valid is None else has_valid_position(valid, scores)
-        return [Term(keep(1 - scores, counted), shares, by_sample)]
+        shares = None if counted is None else cast(counted, dtype_of(scores))
+        return [Term(keep(1 - scores, counted), shares, raw.weighting.by_sample)]
 
 
 @register

@@ -132,3 +132,19 @@ def test_an_image_that_is_too_small_only_at_run_time():
         call_with_unknown_sizes(
             lambda t, p: kerasx.ms_ssim_loss(t, p), tensor(TRUTH), tensor(TRUTH)
         )
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        kerasx.SSIMLoss(),
+        kerasx.MultiScaleSSIMLoss(power_factors=[0.5, 0.5]),
+        kerasx.LocalCorrelationLoss(),
+    ],
+    ids=lambda loss: loss.name,
+)
+def test_an_image_whose_region_holds_no_window_s_centre_is_left_out(loss):
+    truth, noise = np.random.default_rng(0).random((2, 2, 24, 24, 1), "float32")
+    prediction, region = (truth + noise) / 2, np.zeros((2, 24, 24), "float32")
+    region[0, :3] = region[1, 6:18, 6:18] = 1
+    close(loss(truth, prediction, region), loss(truth[1:], prediction[1:], region[1:]))

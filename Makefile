@@ -7,12 +7,10 @@ SHARE ?= --share
 
 VENV := .venv
 DEV := $(VENV)/bin
-EXTRAS := tensorflow,jax,torch,testing,examples,text-examples,dev
+EXTRAS := jax,torch,testing,examples,text-examples,dev
 DEMO := .venv-$(BACKEND)/bin
 PYTEST = OMP_NUM_THREADS=1 KERAS_BACKEND=$* $(DEV)/pytest -q -p no:cacheprovider $(SHARE) $(ARGS)
 EVERY_CLASS := tests/test_conformance.py tests/test_families.py tests/stability
-# The order keeps JAX's two processes, which need the most memory, apart.
-SUITE := rest-tensorflow test-torch rest-jax classes-tensorflow classes-jax
 IN_PARALLEL = $(MAKE) --no-print-directory --keep-going --jobs=$(JOBS) --output-sync
 # Flower's pins conflict with the others, so it has an environment of its own, with JAX.
 FLOWER := KERAS_BACKEND=jax FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 .venv-flower/bin
@@ -30,9 +28,10 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-full test-latest quick lint demo federated bench bench-gpu bench-xla addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
 
-# Everything that CI runs.
+# Everything that CI runs. The order keeps JAX's two processes, which need the most memory, apart.
 test: .venv/installed .venv-flower/installed
-	+$(IN_PARALLEL) lint $(SUITE) test-flower docs
+	+$(IN_PARALLEL) lint rest-tensorflow test-torch rest-jax classes-tensorflow classes-jax \
+		test-flower docs
 
 $(BACKENDS:%=test-%): test-%: $(VENV)/installed
 	$(PYTEST)
@@ -48,12 +47,16 @@ rest-%: $(VENV)/installed
 test-full:
 	RANDOM_SEEDS=1 $(MAKE) --no-print-directory test SHARE=
 
-# What users get from pip today: no pins, and the newest supported Python.
+# What users get from pip today: no pins, and the newest supported Python. TensorFlow joins last,
+# so that it holds back nothing that the other backends' users get.
+test-latest: LATEST = $(IN_PARALLEL) VENV=.venv-latest SHARE="$(SHARE) -m each_backend"
 test-latest:
-	$(LATEST_PYTHON) -m venv .venv-latest
-	.venv-latest/bin/$(PIP_INSTALL) --upgrade --upgrade-strategy eager -e ".[$(EXTRAS)]"
+	$(LATEST_PYTHON) -m venv --clear .venv-latest
+	.venv-latest/bin/$(PIP_INSTALL) -e ".[$(EXTRAS)]"
 	touch .venv-latest/installed
-	+$(IN_PARALLEL) $(SUITE) VENV=.venv-latest SHARE="$(SHARE) -m each_backend"
+	+$(LATEST) rest-jax test-torch classes-jax
+	.venv-latest/bin/$(PIP_INSTALL) -e ".[tensorflow]"
+	+$(LATEST) rest-tensorflow classes-tensorflow
 
 # It takes no ARGS, which may name tests that need the other environment.
 test-flower: .venv-flower/installed
@@ -144,7 +147,7 @@ bench-xla: .venv-xla/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(DEV)/$(PIP_INSTALL) -c constraints.txt -e ".[$(EXTRAS)]"
+	$(DEV)/$(PIP_INSTALL) -c constraints.txt -e ".[tensorflow,$(EXTRAS)]"
 	touch $@
 
 .venv/addons/installed: .venv/installed

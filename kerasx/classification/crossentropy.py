@@ -28,8 +28,8 @@ normalize_option = functools.partial(
 label_smoothing_option = functools.partial(
     option,
     0.0,
-    doc="The share of each true row that is spread over all classes; yes/no labels move towards "
-    "0.5. A position keeps the class weight of its label.",
+    doc="The share of each true row that is spread over all classes whose logit is not `-inf`; "
+    "yes/no labels move towards 0.5. A position keeps the class weight of its label.",
     parser=parsers.fraction,
 )
 

@@ -284,3 +284,17 @@ def test_a_logit_of_minus_infinity_costs_nothing(classes, path):
         results = value_and_gradient(kind(from_logits=True), truth, logits)
     close(results[0], expected)
     close(results[1], gradient)
+
+
+@PATHS
+@pytest.mark.parametrize(("classes", "has_ids"), [(3, True), (3, False), (2500, True)])
+def test_smoothing_gives_no_share_to_a_class_that_is_ruled_out(classes, has_ids, path):
+    logits, truth = np.full((1, 2, classes), -np.inf), np.full((1, 2), classes - 1)
+    logits[..., -2:], gradient = np.log([0.25, 0.75]), np.zeros_like(logits)
+    gradient[..., -2:] = (0.25 - 0.1) / 2, (0.75 - 0.9) / 2
+    truth = truth if has_ids else np.eye(classes)[truth]
+    loss = kerasx.WeightedCategoricalCrossentropy(from_logits=True, label_smoothing=0.2)
+    with switch.forced(path):
+        results = value_and_gradient(loss, truth, logits)
+    close(results[0], -0.1 * np.log(0.25) - 0.9 * np.log(0.75))
+    close(results[1], gradient)

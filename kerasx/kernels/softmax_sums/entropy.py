@@ -1,10 +1,11 @@
 """Cross-entropy and its focal form per position, and the sums that follow from it."""
 
 import dataclasses
+import math
 
 from kerasx.backend import Tensor, ops
 from kerasx.base.arithmetic import constant, power, sum_classes, sum_positions
-from kerasx.base.tensors import keep
+from kerasx.base.tensors import cast, dtype_of, keep
 from kerasx.inputs.batch import Labels, count_valid
 from kerasx.kernels.softmax_sums.contract import LEAST_PROBABILITY, Entropy, Sums
 
@@ -50,14 +51,18 @@ def categorical(labels: Labels, log_probability: Tensor, smoothing: float = 0.0)
         )
     if smoothing == 0:
         return entropy
+    scores = log_probability
+    if labels.has_ids:
+        scores = labels.prediction if labels.from_logits else log_probabilities(labels)
+    # A class that a logit of minus infinity rules out gets no share.
+    is_possible = ops.not_equal(scores, -math.inf)
+    possible = ops.sum(cast(is_possible, dtype_of(scores)), axis=-1)
+    uniform = -ops.sum(keep(scores, is_possible), axis=-1) / ops.maximum(possible, 1)
     if not labels.has_ids:
         # In proportion to the row's sum, so that an empty row stays empty.
-        uniform = -ops.mean(log_probability, axis=-1) * ops.sum(labels.truth, axis=-1)
+        uniform = uniform * ops.sum(labels.truth, axis=-1)
     elif labels.from_logits:
-        logits = labels.prediction
-        uniform = entropy + ops.pick(logits, labels.truth) - ops.mean(logits, axis=-1)
-    else:
-        uniform = -ops.mean(log_probabilities(labels), axis=-1)
+        uniform = uniform + entropy + ops.pick(scores, labels.truth)
     return (1 - smoothing) * entropy + smoothing * uniform
 
 

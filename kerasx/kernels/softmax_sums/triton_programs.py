@@ -29,8 +29,8 @@ from kerasx.kernels.triton_labels import (
 )
 from kerasx.kernels.triton_sizes import revealed_strides
 
-# The four of `_statistics`, and whether the row is valid.
-ROW_STATISTICS = tl.constexpr(5)
+# The five of `_statistics`, and whether the row is valid.
+ROW_STATISTICS = tl.constexpr(6)
 _LEAST = tl.constexpr(LEAST_PROBABILITY)
 _NEGLIGIBLE = tl.constexpr(2.0**-100)
 
@@ -53,7 +53,7 @@ class Wanted:
 @triton.jit
 def _statistics(tile, classes, class_weights, FORM: tl.constexpr, WANTED: tl.constexpr):
     """Per row of a tile: the highest logit, the softmax's divisor (or the sum of probabilities),
-    the sum of the truth, and its class weight."""
+    the sum of the truth, its class weight and, for smoothing, the classes not ruled out."""
     scores, truth, _, _ = tile
     is_class = classes < FORM.classes
     if FORM.from_logits:
@@ -69,7 +69,10 @@ def _statistics(tile, classes, class_weights, FORM: tl.constexpr, WANTED: tl.con
         factor = tl.sum(
             truth * tl.load(class_weights + classes, mask=is_class, other=0.0)[None, :], 1
         )
-    return top, total, true_total, factor
+    possible = per_row(0.0, FORM)
+    if WANTED.smoothing > 0:
+        possible = tl.sum(tl.where(is_class[None, :] & (scores != -float("inf")), 1.0, 0.0), 1)
+    return top, total, true_total, factor, possible
 
 
 @triton.jit(do_not_specialize=["tiles"])
@@ -79,7 +82,7 @@ def whole_rows(source, class_weights, statistics, tiles, FORM: tl.constexpr, WAN
     sample, rows = locate(source, group, index, FORM)
     by_row = read_rows(source, sample, rows, FORM)
     total = per_row(0.0, FORM)
-    top, true_total, factor = total - float("inf"), total, total
+    top, true_total, factor, possible = total - float("inf"), total, total, total
     for start in range(0, FORM.classes, FORM.columns):
         classes = start + tl.arange(0, FORM.columns)
         tile = read_tile(source, sample, rows, classes, by_row, FORM)
@@ -88,7 +91,8 @@ def whole_rows(source, class_weights, statistics, tiles, FORM: tl.constexpr, WAN
         new_top = tl.maximum(top, part[0])
         total = total * tl.exp(top - new_top) + part[1] * tl.exp(part[0] - new_top)
         top, true_total, factor = new_top, true_total + part[2], factor + part[3]
-    found = top, total, true_total, factor, tl.where(by_row[0], 1.0, 0.0)
+        possible += part[4]
+    found = top, total, true_total, factor, possible, tl.where(by_row[0], 1.0, 0.0)
     out = statistics + (sample * source[POSITIONS] + rows) * ROW_STATISTICS
     for at in tl.static_range(ROW_STATISTICS):
         tl.store(out + at, found[at], mask=rows < source[POSITIONS])
@@ -178,8 +182,9 @@ def _evaluate(
             )
             true_total = tl.load(at + 2, mask=inside, other=0.0)
             by_class = tl.load(at + 3, mask=inside, other=0.0)
+            possible = tl.load(at + 4, mask=inside, other=1.0)
         else:
-            top, total, true_total, by_class = _statistics(
+            top, total, true_total, by_class, possible = _statistics(
                 tile, classes, class_weights, FORM, WANTED
             )
         if FORM.has_ids:
@@ -200,7 +205,8 @@ def _evaluate(
             probability, log_probability = scores, _floored_log(scores)
         target = truth
         if WANTED.smoothing > 0:
-            spread = true_total[:, None] * (WANTED.smoothing / FORM.classes)
+            share = true_total * WANTED.smoothing / tl.maximum(possible, 1.0)
+            spread = tl.where(scores != -float("inf"), share[:, None], 0.0)
             target = tl.where(counts, truth * (1 - WANTED.smoothing) + spread, 0.0)
         if WANTED.has_class_weights and WANTED.is_focal:
             target *= tl.load(class_weights + classes, mask=classes < FORM.classes, other=0.0)[

@@ -9,7 +9,8 @@ from kerasx.base.function_forms import as_function
 from kerasx.base.loss import Loss, Term
 from kerasx.base.options import option, register
 from kerasx.base.tensors import cast, dtype_of, is_float, keep, merge_axes, sizes_agree
-from kerasx.checks import Checks, nan_unless_finite
+from kerasx.checks import Checks, PassCheck, nan_unless_finite
+from kerasx.checks.call import tally
 from kerasx.embeddings.pairs import unit_length
 from kerasx.inputs.batch import comparable
 from kerasx.inputs.reader import Layout, Shape, line_up, read_pair
@@ -20,6 +21,13 @@ from kerasx.inputs.weights import checked_weighting
 _LEFT_OUT = -1e30
 # float32 tells no further ids apart.
 _LARGEST_FLOAT_ID = 2**24
+# Hard negatives alone would keep the loss plausible.
+_CONSTANT_IDS = PassCheck(
+    "the rows of every batch had one id, so none was another's negative. Give unrelated rows "
+    "different ids in y_true, such as their row numbers, and shuffle.",
+    lambda alike, mixed: alike >= 20 and not mixed,
+    in_training_only=True,
+)
 
 
 @register
@@ -85,6 +93,8 @@ class InBatchNegativesLoss(ValueOptions, Loss):
             "hardly any batch held a negative: two rows with different ids, or a hard negative. "
             "Give unrelated rows different ids in y_true, such as their row numbers, and shuffle.",
         )
+        if x.shape[1] != 2:
+            tally(checks, _CONSTANT_IDS, lambda: _signs_of_constant_ids(differs, present[:, 0]))
         return [Term(ratio(losses, directions), shares, factors)]
 
     def _read(
@@ -107,6 +117,11 @@ class InBatchNegativesLoss(ValueOptions, Loss):
         if factors is None and weighting.by_position is not None:
             factors = weighting.by_position[:, 0, 0]
         return ids, unit_length(checks.enforce(x)), present, factors
+
+
+def _signs_of_constant_ids(differs: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+    is_mixed = ops.any(differs * present * ops.expand_dims(present, 1) > 0)
+    return (ops.sum(present) > 1) & ~is_mixed, is_mixed
 
 
 def _picking(

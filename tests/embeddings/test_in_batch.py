@@ -90,3 +90,13 @@ def test_large_ids_are_told_apart_or_refused():
 def test_other_shapes_are_refused(ids, x):
     with pytest.raises(ValueError, match="2 or more"):
         kerasx.in_batch_negatives_loss(ids, x)
+
+
+def test_hard_negatives_do_not_hide_constant_ids():
+    model = keras.Sequential([keras.Input((3, 4)), keras.layers.Dense(4)])
+    model.compile("sgd", kerasx.InBatchNegativesLoss())
+    x, constant = np.tile(X, (7, 1, 1)), np.zeros(42)
+    with pytest.raises(ValueError, match="every batch had one id"):
+        model.fit(x, constant, batch_size=2, verbose=0)
+    # Rows on their own have no use for ids.
+    assert model.fit(x, constant, batch_size=1, verbose=0).history["loss"][0] > 0

@@ -119,6 +119,14 @@ def refuse_unreduced(loss: Loss, reason: str) -> None:
         )
 
 
+def leaving_out_empty(loss: Loss, term: Term, checks: Checks) -> Term:
+    """For labels that whole batches often lack. Keras's mean would count such a batch as 0."""
+    if term.shares is not None and loss.reduction in _MEANS:
+        held = ops.any(term.shares > 0)
+        checks.require_often(held if checks._need is None else held | checks._need[0])
+    return term
+
+
 def _reduce(term: Term, reduction: str | None, checks: Checks) -> Tensor:
     if not isinstance(term, Term) or len(term.losses.shape) != 1:
         raise checks.error("terms() must return a list of Term, each with one loss per sample.")

@@ -23,7 +23,8 @@ def in_its_pass(value: Tensor, y_pred: Any, checks: Checks) -> Tensor:
     if checks._need is None or (backend.is_compiling() and not backend.is_tracing()):
         return value
     held, message = checks._need
-    tally(checks, PassCheck(message, _is_rare, in_training_only=True), lambda: (~held, held))
+    if message is not None:
+        tally(checks, PassCheck(message, _is_rare, in_training_only=True), lambda: (~held, held))
     running, method = running_pass()
     is_evaluation = method in ("evaluate", "test_on_batch") and not private.in_symbolic_scope()
     if running is None or not is_evaluation or len(value.shape):

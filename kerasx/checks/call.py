@@ -107,7 +107,7 @@ class Checks:
         self._options: Any = None  # the object whose input is being read
         # A metric keeps the signs of its own checks of a pass, which are the keys.
         self._signs: dict[PassCheck, Tensor | None] = {}
-        self._need: tuple[Tensor, str] | None = None
+        self._need: tuple[Tensor, str | None] | None = None
 
     def __enter__(self) -> Self:
         """Makes an eager call, with all calls inside it, wait for the device once: when it ends.
@@ -145,7 +145,7 @@ class Checks:
         scalars = (passed,) if value is None else (passed, value)
         self._findings.append(Condition(f"{self.owner}: {message}", scalars))
 
-    def require_often(self, held: Tensor, message: str) -> None:
+    def require_often(self, held: Tensor, message: str | None = None) -> None:
         """Says whether a loss's batch holds what it needs to mean anything, such as a triplet.
 
         A training pass of at least 20 batches raises if under 5% did. An evaluation leaves the
@@ -153,7 +153,7 @@ class Checks:
 
         Args:
             held: A boolean scalar tensor, which should depend on the labels alone.
-            message: The cause and the remedy.
+            message: The cause and the remedy, or None if training may meet such batches rarely.
         """
         self._need = held, message
 
@@ -286,5 +286,7 @@ def review_reading(
     if running is not None and running.pairings is not None:
         shape = tuple(getattr(y_pred, "shape", ()))
         from_end = axis % len(shape) - len(shape) if axis and shape else None
-        reading = Reading(checks.owner, from_logits, from_end)
+        reading = Reading(
+            checks.owner, from_logits, from_end, hasattr(checks._options, "from_logits")
+        )
         running.pairings.review(checks._options, shape, reading)

@@ -45,6 +45,7 @@ class Reading(NamedTuple):
     owner: str
     from_logits: bool | None  # None if that makes no difference, as to an argmax
     class_axis: int | None = None  # that of mutually exclusive classes, counted from the end
+    has_choice: bool = True  # whether `from_logits` is an option
 
 
 def describe_outputs(model: keras.Model, predictions: Any = None) -> list[Output]:
@@ -133,6 +134,8 @@ def refuse_misreading(output: Output, reading: Reading) -> None:
     name, axes = output.activation
     start = f"{reading.owner}: output {output.name!r} is a {name}"
     if name and reading.from_logits:
+        if not reading.has_choice:
+            raise ValueError(f"{start}, but logits are needed. Drop the activation.")
         raise ValueError(
             f"{start}, but from_logits is True. Pass from_logits=False, or drop the activation."
         )

@@ -22,6 +22,11 @@ from kerasx.sequences.token_probabilities import scored_targets, soft_cap_parser
 def _embedding_layer(value: Any) -> Any:
     if not isinstance(value, keras.layers.Embedding):
         raise TypeError("a keras.layers.Embedding")
+    if not getattr(value, "tie_weights", True):
+        raise ValueError(
+            "an embedding with tie_weights=True, since this one predicts with another kernel; "
+            "call it with reverse=True, or give token_log_probabilities that kernel, transposed"
+        )
     return value
 
 
@@ -67,7 +72,8 @@ class LanguageModelHead(Projection):
     )
     soft_cap: float | None = option(
         None,
-        doc="Turns the logits into `soft_cap * tanh(logits / soft_cap)`, as in Gemma 2.",
+        doc="Turns the logits into `soft_cap * tanh(logits / soft_cap)`, as in Gemma 2. By "
+        "default it is the `logit_soft_cap` of the embedding, if that has one.",
         parser=soft_cap_parser,
     )
     use_bias: bool = option(False)
@@ -83,7 +89,7 @@ class LanguageModelHead(Projection):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._holds_copy = False
+        self._holds_copy, self._places = False, frozenset[int]()
         if self.embedding is None and self.vocabulary_size is None:
             raise Checks(self._owner).error("pass vocabulary_size, or an embedding to tie it to.")
         self._words = self.vocabulary_size or self.embedding.input_dim
@@ -179,7 +185,8 @@ class LanguageModelHead(Projection):
         is_quantized = table.quantization_mode is not None
         kernel = table(ops.arange(self._words, dtype="int32")) if is_quantized else table.embeddings
         bias = None if self.bias is None else to_tensor(self.bias, "bias", checks)
-        return Vocabulary(to_tensor(kernel, "kernel", checks), bias, self.soft_cap)
+        cap = self.soft_cap or getattr(table, "logit_soft_cap", None)
+        return Vocabulary(to_tensor(kernel, "kernel", checks), bias, cap)
 
     def default_loss(
         self, *, from_log_probabilities: bool = False, **options: Any
@@ -196,23 +203,33 @@ class LanguageModelHead(Projection):
             **options,
         )
 
+    def get_config(self) -> dict[str, Any]:
+        places = {"embedding_places": sorted(self._places)} if self._places else {}
+        return {**super().get_config(), **places}
+
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        """Except in a file, Keras gives the head a copy of its embedding, as `clone_model` does.
+        """Keras may give the head a copy of its embedding, as it does for one in a nested model.
 
-        The head then looks for the model's own when it is first called in a graph.
+        The head then looks for the model's own when it is first called in a graph. Names may have
+        changed by then, so it goes by the place among the like embeddings behind its states.
         """
-        head, given = super().from_config(config), config.get("embedding")
-        head._holds_copy = isinstance(given, dict) and "shared_object_id" not in given
+        options = dict(config)
+        places = frozenset(options.pop("embedding_places", ()))
+        head = super().from_config(options)
+        head._holds_copy, head._places = isinstance(config.get("embedding"), dict), places
         return head
 
     def _review_graph_call(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        layers = _layers_behind(arguments.get("states")) if self._holds_copy else ()
-        for layer in layers:
-            if type(layer) is type(self.embedding) and layer.name == self.embedding.name:
-                self._tie_to(layer)
-                break
-        self._holds_copy = False
+        if self.embedding is not None:
+            kind, name = _kind_of(self.embedding), self.embedding.name
+            alike = [x for x in _embeddings_behind(arguments.get("states")) if _kind_of(x) == kind]
+            if self._holds_copy and self.embedding not in alike:
+                found = [x for place, x in enumerate(alike) if place in self._places]
+                if found:
+                    self._tie_to(max(found, key=lambda x: x.name == name))
+            self._holds_copy = False
+            self._places |= {place for place, x in enumerate(alike) if x is self.embedding}
         return super()._review_graph_call(arguments)
 
     def _tie_to(self, embedding: keras.layers.Embedding) -> None:
@@ -224,8 +241,12 @@ class LanguageModelHead(Projection):
         object.__setattr__(self, "embedding", embedding)
 
 
-def _layers_behind(x: Any) -> Iterator[keras.Layer]:
-    """Each layer on the way to the symbolic `x`, and those within them."""
+def _kind_of(embedding: keras.layers.Embedding) -> tuple[type, int, int]:
+    return type(embedding), embedding.input_dim, embedding.output_dim
+
+
+def _embeddings_behind(x: Any) -> Iterator[keras.layers.Embedding]:
+    """Each one on the way to the symbolic `x`, also within other layers."""
     waiting, seen = [x], {}
     while waiting:
         if id(item := waiting.pop()) in seen:
@@ -234,4 +255,6 @@ def _layers_behind(x: Any) -> Iterator[keras.Layer]:
         if isinstance(item, keras.KerasTensor) and (step := private.step_behind(item)):
             waiting += [step.operation, *keras.tree.flatten([step.args, step.kwargs])]
         elif isinstance(item, keras.Layer):
-            yield from private.layers_within(item)
+            waiting += private.layers_within(item)
+            if isinstance(item, keras.layers.Embedding):
+                yield item

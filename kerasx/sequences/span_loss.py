@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 from kerasx.backend import ops
 from kerasx.base.function_forms import as_function
-from kerasx.base.loss import Loss, Term
+from kerasx.base.loss import Loss, Term, leaving_out_empty
 from kerasx.base.options import register
 from kerasx.base.tensors import cast, keep
 from kerasx.checks import Checks
+from kerasx.checks.call import review_reading
 from kerasx.sequences.spans import ignored_positions_option, read_answers, read_logits, true_tokens
 
 
@@ -41,6 +42,7 @@ class SpanLoss(Loss):
 
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         logits = read_logits(y_pred, "y_pred", checks, self._sum_dtype)
+        review_reading(checks, logits, from_logits=True)
         answers = read_answers(y_true, logits, sample_weight, self.ignore_class, checks)
         is_true = true_tokens(answers, logits, checks)
         # The softmax of a row that is all ruled out would put NaN into the gradient.
@@ -48,7 +50,8 @@ class SpanLoss(Loss):
         logs = ops.log_softmax(keep(logits, is_possible[:, None]), axis=1)
         halves = ops.where(is_possible, -0.5 * ops.sum(keep(logs, is_true), axis=1), math.inf)
         halves, shares = keep(halves, answers.counts), cast(answers.labelled, self._sum_dtype)
-        return [Term(halves[:, end], shares[:, end], answers.weights) for end in (0, 1)]
+        terms = (Term(halves[:, end], shares[:, end], answers.weights) for end in (0, 1))
+        return [leaving_out_empty(self, term, checks) for term in terms]
 
 
 span_loss = as_function(SpanLoss)

@@ -53,6 +53,10 @@ class SpanOverlap(Metric):
     """
 
     def measure(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> Statistics:
+        if isinstance(y_pred, tuple) and [len(np.shape(x)) for x in y_pred] == [2, 1]:
+            raise checks.error(
+                "y_pred holds the pairs and scores of decode(). Pass the pairs alone."
+            )
         read = self._given_pairs if len(np.shape(y_pred)) == 2 else self._decoded_pairs
         answers, pairs = read(y_true, y_pred, sample_weight, checks)
         (true_start, true_end), (start, end) = (

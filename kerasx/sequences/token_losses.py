@@ -8,7 +8,7 @@ import numpy as np
 from kerasx.backend import Tensor, ops
 from kerasx.base import parsers
 from kerasx.base.function_forms import as_function
-from kerasx.base.loss import Term
+from kerasx.base.loss import Term, leaving_out_empty
 from kerasx.base.metric import Metric, Statistics
 from kerasx.base.options import option, register
 from kerasx.base.tensors import both, cast, keep, shape_text, sizes_agree, to_tensor
@@ -134,9 +134,11 @@ class LanguageModelLoss(TokenOptions, Crossentropy):
 
     def terms(self, y_true: Any, y_pred: Any, sample_weight: Any, checks: Checks) -> list[Term]:
         if self.from_log_probabilities:
-            return [self._given_term(y_true, y_pred, sample_weight, checks, self.normalize)]
-        self._refuse_log_probabilities(y_true, y_pred, checks)
-        return super().terms(y_true, y_pred, sample_weight, checks)
+            term = self._given_term(y_true, y_pred, sample_weight, checks, self.normalize)
+        else:
+            self._refuse_log_probabilities(y_true, y_pred, checks)
+            (term,) = super().terms(y_true, y_pred, sample_weight, checks)
+        return [leaving_out_empty(self, term, checks)]
 
 
 @register

@@ -170,3 +170,60 @@ def test_mistakes():
     assert tuple(head(LOGITS).shape) == LOGITS.shape
     with pytest.raises(ValueError, match="does not go with"):
         head.default_loss(label_smoothing=0.1, **GIVEN)
+
+
+@keras.saving.register_keras_serializable("tests")
+class TwoTables(keras.Layer):
+    """Its embeddings get other names each time that it is made."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.first, self.second = (keras.layers.Embedding(WORDS, WIDTH) for _ in range(2))
+
+    def build(self, shape):
+        self.first.build(shape)
+        self.second.build(shape)
+
+    def call(self, ids):
+        return self.first(ids) + 2 * self.second(ids)
+
+
+@pytest.mark.parametrize("holder", ["model", "sequential", "first", "second", "none"])
+def test_a_head_loads_tied_to_an_embedding_inside_its_backbone(holder, tmp_path):
+    inner, ids = (keras.Input((5,), dtype="int32") for _ in range(2))
+    embedding, backbone = keras.layers.Embedding(WORDS, WIDTH), TwoTables()
+    if holder == "model":
+        backbone = keras.Model(inner, embedding(inner))
+    elif holder == "sequential":
+        backbone = keras.Sequential([inner, embedding])
+    else:
+        embedding = getattr(backbone, holder, embedding)
+    model = keras.Model(ids, kerasx.LanguageModelHead(embedding=embedding)(backbone(ids)))
+    copy = model
+    for _ in range(2):
+        copy.save(tmp_path / "model.keras")
+        copy = keras.saving.load_model(tmp_path / "model.keras")
+        assert len(copy.weights) == len(model.weights)
+        close(copy(IDS), array(model(IDS)))
+
+
+def test_a_reversible_embedding_gives_its_own_logits_or_is_refused():
+    start = keras.initializers.RandomNormal(stddev=1, seed=0)
+    embedding = keras.layers.ReversibleEmbedding(
+        WORDS, WIDTH, embeddings_initializer=start, logit_soft_cap=2.0
+    )
+    states = embedding(IDS)
+    expected = array(embedding(states, reverse=True))
+    close(kerasx.LanguageModelHead(embedding=embedding)(states), expected)
+    untied = keras.layers.ReversibleEmbedding(WORDS, WIDTH, tie_weights=False)
+    with pytest.raises(ValueError, match="tie_weights=True"):
+        kerasx.LanguageModelHead(embedding=untied)
+
+
+@pytest.mark.each_backend
+def test_batches_without_a_target_do_not_lower_the_loss_of_an_evaluation():
+    model = keras.Sequential([keras.Input((5, WORDS)), keras.layers.Identity()])
+    model.compile(loss=kerasx.LanguageModelLoss(from_logits=True))
+    targets = np.where(np.arange(4)[:, None] == 2, TARGETS, -100)
+    expected = -at_targets(LOGITS)[2, :4].mean()
+    close(model.evaluate(LOGITS, targets, batch_size=1, verbose=0), expected)

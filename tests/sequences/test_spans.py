@@ -162,3 +162,27 @@ def test_a_quantized_head_is_saved():
     model.quantize("int8")
     assert head.classifier.quantization_mode == "int8"
     close(through_file(model)([SPOILED, REAL]), LOGITS, atol=0.02)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 4])
+def test_windows_without_an_answer_do_not_lower_the_loss_of_an_evaluation(batch_size):
+    model = keras.Sequential([keras.Input((5, 2)), keras.layers.Identity()])
+    model.compile(loss=kerasx.SpanLoss())
+    truth = np.array([[1, 2]] + 3 * [[-100, -100]])
+    close(model.evaluate(np.zeros((4, 5, 2)), truth, batch_size, verbose=0), np.log(5))
+
+
+def test_training_goes_on_where_few_windows_have_an_answer():
+    model = keras.Sequential([keras.Input((5, 2)), keras.layers.Dense(2)])
+    model.compile(loss=kerasx.SpanLoss())
+    truth = np.array([[1, 2]] + 29 * [[-100, -100]])
+    assert model.fit(np.zeros((30, 5, 2)), truth, 1, verbose=0).history["loss"][0] > 0
+
+
+def test_probabilities_and_the_whole_result_of_decode_are_refused():
+    model = keras.Sequential([keras.Input((6, 2)), keras.layers.Softmax(axis=1)])
+    model.compile(loss=kerasx.SpanLoss())
+    with pytest.raises(ValueError, match="is a softmax, but logits are needed"):
+        model.evaluate(STATES, TRUTH, verbose=0)
+    with pytest.raises(ValueError, match="Pass the pairs alone"):
+        kerasx.SpanOverlap()(TRUTH, kerasx.SpanHead().decode(LOGITS))

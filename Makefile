@@ -47,8 +47,9 @@ rest-%: $(VENV)/installed
 test-full:
 	RANDOM_SEEDS=1 $(MAKE) --no-print-directory test SHARE=
 
-# What users get from pip today: no pins, and the newest supported Python. TensorFlow joins last,
-# so that it holds back nothing that the other backends' users get.
+# What users get from pip today: no pins, and the newest supported Python. TensorFlow joins later,
+# so that it holds back nothing that the other backends' users get, and then keras-hub, which needs
+# an earlier Keras.
 test-latest: LATEST = $(IN_PARALLEL) VENV=.venv-latest SHARE="$(SHARE) -m each_backend"
 test-latest:
 	$(LATEST_PYTHON) -m venv --clear .venv-latest
@@ -57,6 +58,8 @@ test-latest:
 	+$(LATEST) rest-jax test-torch classes-jax
 	.venv-latest/bin/$(PIP_INSTALL) -e ".[tensorflow]"
 	+$(LATEST) rest-tensorflow classes-tensorflow
+	.venv-latest/bin/$(PIP_INSTALL) "keras<3.16" keras-hub keras-rs
+	+$(LATEST) $(BACKENDS:%=test-%) SHARE= ARGS=tests/ecosystem
 
 # It takes no ARGS, which may name tests that need the other environment.
 test-flower: .venv-flower/installed

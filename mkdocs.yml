@@ -49,7 +49,7 @@ nav:
       - Segmentation: [boundaries.md, volumes.md, reports.md]
       - Detection: [objects.md, boxes.md]
       - Images: [images.md, grids.md, image-attention.md]
-      - Sequences: [attention.md, heads.md, tagging.md, questions.md, language-models.md]
+      - Sequences: [attention.md, heads.md, tagging.md, questions.md, language-models.md, keras-hub.md]
       - Embeddings: [embeddings.md, margins.md]
       - regression.md
       - whole-set.md

@@ -42,8 +42,8 @@ def test_every_code_block_says_what_it_is():
     """A Python block under another name would not be run."""
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         openings = re.findall(r"(?m)^ *```(.*)$", page.read_text())[::2]
-        # These need Flower or a cluster: tests/flower and tests/training/worker.py run them.
-        others = {"py"} if page.name in ("federated.md", "distributed.md") else set()
+        # tests/flower, tests/training/worker.py and tests/ecosystem have what these need.
+        others = {"py"} if page.stem in ("federated", "distributed", "keras-hub") else set()
         assert set(openings) <= {"python", "sh", "text", "csv", *others}, page.name
 
 

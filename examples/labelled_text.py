@@ -106,10 +106,8 @@ def _find_header(lines: list[str], text_column: str | None, label_column: str | 
 def _records(lines: list[str], header: Header, quoting: int) -> Iterator[tuple[int, list[str]]]:
     """Each record under the header, with the line on which it starts."""
     csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
-    # Spaces after a closing quote are harmless, but strict reading would refuse them.
-    padded = re.compile(rf'" +(?={re.escape(header.separator)}|$)')
     reader = csv.reader(
-        (padded.sub('"', line) for line in lines[header.line :]),
+        lines[header.line :],
         delimiter=header.separator,
         quoting=quoting,
         skipinitialspace=True,
@@ -127,6 +125,15 @@ def _records(lines: list[str], header: Header, quoting: int) -> Iterator[tuple[i
         ) from None
 
 
+def _quoted_records(lines: list[str], header: Header) -> list[tuple[int, list[str]]]:
+    try:
+        return list(_records(lines, header, csv.QUOTE_MINIMAL))
+    except TableError:
+        # Spaces after a closing quote are harmless, but strict reading refuses them.
+        padded = re.compile(rf'" +(?={re.escape(header.separator)}|$)')
+        return list(_records([padded.sub('"', x) for x in lines], header, csv.QUOTE_MINIMAL))
+
+
 def _refuse_joined_rows(
     records: list[tuple[int, list[str]]], lines: list[str], header: Header, notes: list[str]
 ) -> None:
@@ -136,24 +143,27 @@ def _refuse_joined_rows(
     rows = [line.split(header.separator) for line in lines]
     candidates = [_key(x[place].strip('" \n')) if len(x) >= len(header.names) else "" for x in rows]
     labels = {_key(cells[header.label]) for _, cells in records if len(cells) > header.label}
-    labels |= {label for label, count in Counter(candidates).items() if count > 1}
+    repeated = {label for label, count in Counter(candidates).items() if count > 1}
     starts = [line for line, _ in records]
     for start, stop in itertools.pairwise([*starts, len(lines) + 1]):
         found = candidates[start - 1 : stop - 1]
-        is_table = header.separator == "\t" and len(found) > 1 and all(found)
-        if is_table or sum(label in labels for label in found if label) > 1:
+        is_table = len(found) > 1 and all(found)
+        # A line of a letter, such as "Regards,", is often repeated too, and is no row.
+        is_full = all(cell.strip('" \n') for row in rows[start - 1 : stop - 1] for cell in row)
+        known = labels | repeated if is_table and is_full else labels
+        if (is_table and header.separator == "\t") or sum(x in known for x in found if x) > 1:
             raise TableError(
                 f"a quote opens on line {start} and closes on line {stop - 1}, which would make "
                 "one text of several rows. Put each text that holds a quote in quotes, and double "
                 "those inside it."
             )
-        if len(found) > 1 and all(found):
+        if is_table:
             notes.append(f"Read lines {start} to {stop - 1} as one row, since quotes join them.")
 
 
 def _read_rows(lines: list[str], header: Header, notes: list[str]) -> tuple[list[str], list[str]]:
     try:
-        records = list(_records(lines, header, csv.QUOTE_MINIMAL))
+        records = _quoted_records(lines, header)
         _refuse_joined_rows(records, lines, header, notes)
     except TableError:
         if header.separator != "\t":

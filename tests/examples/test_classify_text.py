@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from hub import pretrained
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from labelled_text import LabelledText, TableError, read_labelled_text
 
@@ -31,6 +31,8 @@ def read(tmp_path):
     newline=st.sampled_from(["\n", "\r\n"]),
 )
 def test_what_a_csv_writer_wrote(tmp_path_factory, texts, quoted, separator, encoding, newline):
+    # A text whose later lines all hold the separator cannot be told from rows with stray quotes.
+    assume(not any("\n" in x and all(separator in y for y in x.split("\n")[1:]) for x in texts))
     texts = [f'"{text}"' if quoted else text for text in texts]
     content = io.StringIO()
     writer = csv.writer(content, delimiter=separator, lineterminator=newline)
@@ -151,3 +153,12 @@ def test_quotes_that_would_join_rows(read, label_first):
 
 def test_lines_that_quotes_join_are_noted(read):
     assert "lines 2 to 3" in read('text,label\n"a b,x\nd e",y\nf,z\ng,y').notes[0]
+
+
+def test_letters_that_end_alike_are_not_taken_for_rows(read):
+    content = 'label,text\nspam,"Hi,\nbuy this\nRegards,\nAl"\nham,"See you\nRegards,"\n'
+    assert read(content).texts == ["Hi, buy this Regards, Al", "See you Regards,"]
+
+
+def test_a_space_after_a_doubled_quote_stays(read):
+    assert read('text,label\n"Say ""hi"" , then go",x\n').texts == ['Say "hi" , then go']

@@ -288,7 +288,9 @@ def value_of(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
     is_per_position = any(size != 1 for size in weights.shape[1:])
     truth, prediction = to_tensor(y_true, "y_true", checks), to_tensor(y_pred, "y_pred", checks)
     if is_per_position or len(weights.shape) < len(prediction.shape) - 1:
-        rank = len(loss.call(*(cast(y[:1], loss.dtype) for y in (truth, prediction))).shape)
+        # Labels of weight 0 may hold anything, so this trial gets zeros.
+        trial = (cast(y[:1], loss.dtype) for y in (ops.zeros_like(truth), prediction))
+        rank = len(loss.call(*trial).shape)
         if is_per_position and any(size != 1 for size in weights.shape[max(rank, 1) :]):
             raise checks.error(
                 f"sample_weight has shape {shape_text(weights)}, but {loss.name} gives no loss per "

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from unittest import mock
 
 import keras
 import numpy as np
@@ -13,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 import kerasx
-from kerasx.backend import ops, switch
+from kerasx.backend import ops, private, switch
 from kerasx.kernels import triton_guard
 from kerasx.testing.common import tensor
 
@@ -32,6 +33,10 @@ ONE_PER_BASE = {
 }
 # These copy the batch to NumPy, as the manual says.
 ON_HOST = {*NEED_HOST, "HausdorffDistance", "AverageSurfaceDistance", "SurfaceDice"}
+# These do so outside of training, so they are watched in a training step.
+SCORED_ON_HOST = {"AUROC", "AveragePrecision", "FrechetDistance"} | {
+    name for name in EXAMPLES if issubclass(getattr(kerasx, name), kerasx.extend.RowsMetric)
+}
 # The result's size or value must reach the host; `lift_fresh` is a copy of a list or an array.
 STALLS = {
     "_local_scalar_dense",
@@ -121,7 +126,14 @@ def step_of(name, *, weighted=True, **changes):
         return lambda: torch.autograd.grad(
             subject(y_true, y_pred.requires_grad_(), weights), y_pred
         )
+    if name in SCORED_ON_HOST:
+        return functools.partial(in_training, subject, y_true, y_pred, weights)
     return lambda: subject(y_true, y_pred, weights)
+
+
+def in_training(metric, *batch):
+    with mock.patch.object(private, "running_step", return_value="train"):
+        metric(*batch)
 
 
 @pytest.fixture(params=["triton", "no triton"])
@@ -141,9 +153,7 @@ def test_a_call_waits_once_for_its_checks_and_never_without_them(name):
         step()  # The first call copies its constants.
         with watched() as watch:
             step()
-        # These two also ask whether their bins are fine enough, but in a model only once an epoch.
-        for_result = ["numpy"] * (name in ("AUROC", "AveragePrecision"))
-        assert watch.waits == ["tolist", *for_result] * check_values
+        assert watch.waits == ["tolist"] * check_values
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

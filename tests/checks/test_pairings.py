@@ -65,6 +65,7 @@ def test_the_ways_to_end_in_a_sigmoid(end):
 
 
 @pytest.mark.parametrize("loss", [kerasx.DiceLoss(), kerasx.dice_loss, "binary_crossentropy"])
+@pytest.mark.filterwarnings("ignore:.*produced by a Sigmoid activation")  # Keras's, on TensorFlow
 def test_objects_that_disagree_about_a_subclassed_model(loss):
     with pytest.raises(ValueError, match=r"from_logits is \w+, but \w+ on the same output"):
         fit(Subclassed(), MASKS, loss, kerasx.DiceScore(**LOGITS))

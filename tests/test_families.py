@@ -29,7 +29,9 @@ TOLERANCES = {"AUROC": 1e-3, "AveragePrecision": 1e-3}
 def by_family(names):
     families = {}
     for name in names:
-        families.setdefault(getattr(kerasx, name).__module__.split(".")[1], []).append(name)
+        folder = getattr(kerasx, name).__module__.split(".")[1]
+        # A model needs a loss, and that folder has none.
+        families.setdefault("regression" if folder == "reporting" else folder, []).append(name)
     return families
 
 

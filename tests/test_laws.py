@@ -50,6 +50,8 @@ def batches(name, least=2):
 
 
 def score(subject, *batch):
+    if isinstance(subject, kerasx.WholeSetScore):
+        subject = rebuilt(subject)  # A row is a sample or, under a mask, a position.
     if isinstance(subject, keras.Metric):
         subject.reset_state()
     return subject(*batch)

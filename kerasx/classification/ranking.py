@@ -317,7 +317,12 @@ class RankingMetric(BinnedMetric):
 
 def _ranked_scores(labels: Labels) -> Tensor:
     """A softmax changes the order of a class's logits. A sigmoid keeps it."""
-    return log_odds(labels) if labels.from_logits and not labels.yes_no else labels.prediction
+    if not labels.from_logits or labels.yes_no:
+        return labels.prediction
+    # TensorFlow's own `exp` rounds by an entry's place in memory, which would break ties.
+    dtype = dtype_of(labels.prediction)
+    wide = cast(labels.prediction, dtype if backend.is_fused() else backend.sum_dtype("float64"))
+    return cast(log_odds(dataclasses.replace(labels, prediction=wide)), dtype)
 
 
 def _ranks(scores: Any) -> Any:

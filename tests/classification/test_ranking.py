@@ -178,3 +178,13 @@ def test_in_a_model_an_evaluation_is_exact_and_training_takes_the_bins():
 def test_float64_tensors_are_ranked_exactly():
     scores = keras.ops.convert_to_tensor(np.arange(4) + 1e9, "float64")
     assert float(kerasx.auroc([0, 0, 1, 1], scores, from_logits=True)) == 1
+
+
+@pytest.mark.each_backend
+def test_equal_rows_of_logits_tie_wherever_they_stand():
+    ids, metric = np.arange(7) % 3, kerasx.AUROC(from_logits=True, average=None)
+    for row in np.random.default_rng(0).normal(size=(20, 3)).astype("float32"):
+        metric.reset_state()
+        logits = np.tile(row, (7, 1))
+        close(list(map(float, metric(ids, logits).values())), [0.5] * 3)
+        close(kerasx.auroc(ids, logits, from_logits=True, average=None), [0.5] * 3)

@@ -196,8 +196,9 @@ LAYER_EXAMPLES = {
     "LanguageModelHead": ({"vocabulary_size": 3, "use_bias": True, "soft_cap": 2}, [TOKENS], REAL),
     "TokenClassificationHead": ({"num_classes": 3}, [TOKENS], REAL),
 }
-NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError"}  # tests/images/test_area.py has their error
-# tests/base/test_host.py likewise.
+# tests/images/test_area.py has the error of the first two. The last keeps whole images as its rows.
+NEED_STATIC_SIZES = {"AreaErrorLoss", "AreaError", "WholeSetScore"}
+# tests/base/test_host.py has the error of these.
 NEED_HOST = {"SpotF1Score", "PanopticQuality"} | {
     x for x in EXAMPLES if x.startswith(("Les", "Obj"))
 }

@@ -101,7 +101,7 @@ def test_new_sizes_compile_nothing():
     metrics = [
         kerasx.DiceScore(**options),
         kerasx.SurfaceDice(1, **IDS),
-        kerasx.LesionWiseDice(**IDS),
+        kerasx.LesionWiseDice(min_volume=0, **IDS),
     ]
     kerasx.score_cases([case(0)], metrics, **QUIET)
     cases = map(case, range(1, 9))

@@ -39,10 +39,20 @@ CLASSES = {
 }
 
 
+def kin_of(name):
+    """Classes of one subject and base differ only in their formulas. A layer is all its own."""
+    kind = PUBLIC[name]
+    return name if name in LAYER_EXAMPLES else (kind.__module__.split(".")[1], kind.__bases__[-1])
+
+
+ONE_OF_EACH_KIN = set({kin_of(name): name for name in reversed(CLASSES)}.values())
+
+
 def marks_of(name, check):
-    """test_families.py holds each loss's gradient to its reference on every backend."""
+    """test_families.py holds each formula and its gradient to a reference on every backend."""
     is_repeated = check in SAME_ON_ALL or (check == "gradient" and name in EXAMPLES)
     is_repeated |= check in ("empty_batch", "large_logits", "minus_infinity", "remedies")
+    is_repeated |= name not in ONE_OF_EACH_KIN and check != "unknown_sizes"
     return [pytest.mark.full_matrix] * is_repeated
 
 

@@ -31,7 +31,12 @@ def small_model(**compile_options):
     ("y", "weights", "words"),
     [
         (np.where(IDS == 2, 255, IDS), None, "y_true holds 255, but the 3 classes have ids 0..2"),
-        (np.where(np.eye(3)[IDS] > 0, np.nan, 0), None, "y_true holds NaN"),
+        pytest.param(
+            np.where(np.eye(3)[IDS] > 0, np.nan, 0),
+            None,
+            "y_true holds NaN",
+            marks=pytest.mark.full_matrix("tensorflow"),
+        ),
         (IDS, np.full(8, np.nan), "sample_weight holds NaN"),
     ],
 )
@@ -128,6 +133,7 @@ def test_truth_whose_form_cannot_be_told():
 
 
 @pytest.mark.skipif(BACKEND != "torch" or not shutil.which("g++"), reason="needs torch and g++")
+@pytest.mark.full_matrix("torch")
 def test_torch_with_generated_code():
     import torch
 

@@ -81,7 +81,14 @@ def on_both_paths(function, batch):
 
 
 @pytest.mark.parametrize("from_logits", [True, False])
-@pytest.mark.parametrize("weights", [None, (4,), (4, 5, 6)], ids=str)
+@pytest.mark.parametrize(
+    "weights",
+    [
+        *(pytest.param(x, marks=pytest.mark.full_matrix("tensorflow")) for x in (None, (4,))),
+        (4, 5, 6),
+    ],
+    ids=str,
+)
 def test_class_ids_take_the_fused_form(weights, from_logits):
     options = {"from_logits": from_logits, "ignore_class": 255, "class_weights": [1, 2, 3]}
     loss = kerasx.DiceCrossentropyLoss(**options) + kerasx.FocalLoss(**options)
@@ -234,6 +241,7 @@ for function in step, tf.function(step, input_signature=[tf.TensorSpec((None, 8,
 
 @ONLY_TENSORFLOW
 @pytest.mark.slow
+@pytest.mark.full_matrix
 def test_an_empty_batch_under_onednn():
     printed = run_python(EMPTY_BATCH, TF_ENABLE_ONEDNN_OPTS="1")
     assert printed.splitlines() == ["(0, 8, 4) (0, 8, 4)"] * 2

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.each_backend
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("form", ["ids", "one_hot"])
+@pytest.mark.parametrize("form", ["ids", pytest.param("one_hot", marks=pytest.mark.full_matrix)])
 @pytest.mark.slow
 def test_sums_over_a_large_volume_match_float64(form):
     random = np.random.default_rng(0)

@@ -89,7 +89,10 @@ def test_a_constant_has_no_spread():
     assert array(metric.result()) == array(pickle.loads(pickle.dumps(metric)).result()) == 0
 
 
-@pytest.mark.parametrize("jit", [True, False][: 1 + (BACKEND == "tensorflow")])
+@pytest.mark.parametrize(
+    "jit",
+    [True, pytest.param(False, marks=pytest.mark.full_matrix)][: 1 + (BACKEND == "tensorflow")],
+)
 @pytest.mark.each_backend
 def test_rows_are_kept_in_evaluation_alone(jit):
     rows = ErrorQuartiles(max_rows=11)
@@ -149,6 +152,7 @@ print(json.dumps([logs["covariance"][0], logs["val_error_quartiles"][0]]))
 
 @pytest.mark.skipif(BACKEND == "torch", reason="the strategies are TensorFlow's and JAX's")
 @pytest.mark.each_backend
+@pytest.mark.full_matrix("tensorflow")
 def test_two_replicas_give_the_score_of_all_the_data():
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=2"
     folders = os.path.dirname(__file__), os.path.dirname(os.path.dirname(__file__))

@@ -28,7 +28,13 @@ def model_of(*layers):
 
 
 @pytest.mark.each_backend
-@pytest.mark.parametrize("name", ["ArcFaceLoss", "CosFaceLoss", "SubCenterArcFaceLoss"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(pytest.param(x, marks=pytest.mark.full_matrix) for x in ("ArcFaceLoss", "CosFaceLoss")),
+        "SubCenterArcFaceLoss",
+    ],
+)
 def test_values_and_gradients_equal_those_of_pytorch_metric_learning(name):
     import torch
     from pytorch_metric_learning import losses
@@ -111,7 +117,7 @@ def test_cosines_are_refused_by_a_loss_of_logits_or_probabilities(loss):
 @pytest.mark.parametrize(
     "method",
     [
-        "fit",
+        pytest.param("fit", marks=pytest.mark.full_matrix("torch")),
         pytest.param("train_on_batch", marks=pytest.mark.full_matrix("torch", "jax", "tensorflow")),
     ],
 )

@@ -192,6 +192,7 @@ def padded_signals(fill):
 
 @pytest.mark.slow
 @pytest.mark.each_backend
+@pytest.mark.full_matrix("torch")
 def test_compiled_training_ignores_nan_under_the_mask():
     def trained(inputs, jit):
         keras.utils.set_random_seed(0)

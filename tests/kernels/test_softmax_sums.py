@@ -100,7 +100,11 @@ def test_only_a_part_is_asked_for(case, kind, path):
 
 
 @ONLY_TORCH
-@pytest.mark.parametrize("case", CASES[1:], ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [*CASES[1::2], *(pytest.param(x, marks=pytest.mark.full_matrix("torch")) for x in CASES[2::2])],
+    ids=str,
+)
 def test_the_focal_loss_in_triton(case):
     compare(case, request_for(case, "weighted focal"), "gpu")
 

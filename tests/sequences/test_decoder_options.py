@@ -106,6 +106,7 @@ def test_self_attention(options, segments, pad, causal, own_positions):
 
 @SOME
 @given(OPTIONS, SEGMENTS, st.integers(0, 3))
+@pytest.mark.full_matrix
 def test_steps_after_a_prompt_that_is_padded_on_either_side(options, segments, pad):
     layer = kerasx.SelfAttention(4, 4, causal=True, **options)
     real, has_ids = padding(pad, 0), segments is not None
@@ -144,7 +145,9 @@ PACKED = np.arange(2 * LENGTH).reshape(2, -1) // 4
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", ["cpu", "gpu"])
+@pytest.mark.parametrize(
+    "path", [pytest.param("cpu", marks=pytest.mark.full_matrix("tensorflow")), "gpu"]
+)
 @pytest.mark.parametrize(
     ("window", "segments"),
     [

@@ -139,7 +139,9 @@ def test_token_labels_of_minus_100_count_nowhere(classes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["padding_mask", "token_ids", "keras"])
+@pytest.mark.parametrize(
+    "source", ["padding_mask", pytest.param("token_ids", marks=pytest.mark.full_matrix), "keras"]
+)
 @pytest.mark.each_backend
 def test_the_token_mask_reaches_losses_and_metrics(source):
     head = built(kerasx.TokenClassificationHead(3, pad_token_id=0))

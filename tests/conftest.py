@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import traceback
-from importlib import metadata
+from importlib import metadata, util
 
 from packaging.version import Version
 
@@ -29,6 +29,12 @@ if os.environ["KERAS_BACKEND"] == "torch" and not os.environ.get("KERASX_TEST_GP
 import keras
 import pytest
 from hypothesis import HealthCheck, settings
+
+if util.find_spec("monai") and Version(metadata.version("torch")) >= Version("2.16"):
+    import torch
+
+    # MONAI 1.6 cannot be imported without this decorator, which only marks its networks.
+    torch.jit.interface = lambda cls: cls
 
 # Each new shape costs JAX a compilation, so examples are few unless asked for.
 settings.register_profile(

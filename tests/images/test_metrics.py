@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from scipy import ndimage
 from skimage import color, data
@@ -97,6 +96,7 @@ def test_options_that_reproduce_other_libraries():
 
 
 def test_tensorflows_options():
+    tf = pytest.importorskip("tensorflow")
     batch = ASTRONAUT[None], COFFEE[None]
     options = {"max_val": 2.0, "filter_size": 8, "filter_sigma": 2.5, "k1": 0.02, "k2": 0.05}
     close(kerasx.ssim(*batch, **options), tf.image.ssim(*batch, **options).numpy(), atol=5e-5)
@@ -125,6 +125,7 @@ def test_a_window_of_one_slice_scores_the_slices():
 
 @pytest.mark.large
 def test_multi_scale_matches_tensorflow_on_odd_sizes():
+    tf = pytest.importorskip("tensorflow")
     truth = np.stack([ASTRONAUT, COFFEE, COFFEE]).astype("float32")
     prediction = np.stack([ASTRONAUT + 0.1 * NOISE, COFFEE**2, 1 - COFFEE]).astype("float32")
     close(
@@ -176,6 +177,7 @@ def test_a_window_uses_the_pixels_inside_the_region_and_counts_by_its_centre():
 
 
 def test_weights_of_one_change_nothing_on_any_scale():
+    tf = pytest.importorskip("tensorflow")
     batch = ASTRONAUT[None], ASTRONAUT[None] + 0.1 * NOISE
     expected = tf.image.ssim_multiscale(*batch, 1).numpy()
     close(kerasx.ms_ssim(*batch, np.ones(batch[0].shape[:-1])), expected, atol=1e-4)

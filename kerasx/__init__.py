@@ -241,7 +241,7 @@ from kerasx.training.score_predictions import ScorePredictions
 from kerasx.training.stochastic_depth import StochasticDepth
 from kerasx.training.weight_normalization import WeightNormalization
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AUROC",

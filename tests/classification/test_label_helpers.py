@@ -161,8 +161,7 @@ def test_one_hot_fits_the_losses_under_channels_first(channels_first):
 
 @pytest.mark.each_backend
 def test_one_hot_takes_no_volume_for_a_batch_in_tf_data(channels_first):
-    import tensorflow as tf
-
+    tf = pytest.importorskip("tensorflow")
     ids = np.arange(40).reshape(2, 4, 5) % 3
     rows = tf.data.Dataset.from_tensors(ids).map(
         lambda x: [kerasx.one_hot(x, 3, channel_axis=axis) for axis in ("auto", 0, 1)]

@@ -40,7 +40,11 @@ class TableMetric(CountMetric):
     @in_place_of("formula")
     def _scored_names(self, channels: int) -> tuple[Any, ...]:
         if self._is_one_table(channels):
-            refuse_class_choice(self, self.average)
+            refuse_class_choice(
+                self,
+                self.average,
+                "For a score per class, pass average=None; for yes/no labels, multilabel=True.",
+            )
         return super()._scored_names(channels)
 
     @in_place_of("formula")

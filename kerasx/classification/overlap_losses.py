@@ -187,7 +187,7 @@ class MatthewsLoss(ClasswiseLoss):
         counts = overlap.counts
         if self._scores_labels or counts.tp.shape[-1] == 1:
             return super()._sample_losses(overlap, selection)
-        refuse_class_choice(self, self.average)
+        refuse_class_choice(self, self.average, "They do with multilabel=True.")
         return ops.where(counts.total[..., 0] == 0, 0.0, 1 - scores.matthews(counts))
 
 

@@ -114,12 +114,12 @@ class ClassOptions(LabelOptions):
         return recall(self, _selection, channels)
 
 
-def refuse_class_choice(options: ClassOptions, average: str | None) -> None:
+def refuse_class_choice(options: ClassOptions, average: str | None, remedy: str) -> None:
     """Raises for options per class. Call it when exclusive classes have a single joint score."""
     if average != "macro" or options.target_class_ids or options.class_weights:
         raise ValueError(
             f"{options._owner}: mutually exclusive classes have one score together, so average, "
-            "target_class_ids and class_weights do not apply. They do with multilabel=True."
+            f"target_class_ids and class_weights do not apply to it. {remedy}"
         )
 
 

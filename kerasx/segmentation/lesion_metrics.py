@@ -1,17 +1,18 @@
 """Scores in which each lesion counts alike, whatever its size, as in the BraTS 2023 challenge."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from kerasx.backend import ops
+from kerasx.backend import Tensor, backend, ops
 from kerasx.base import limits, parsers
 from kerasx.base.arithmetic import ratio
 from kerasx.base.function_forms import as_function
 from kerasx.base.options import option, register
-from kerasx.checks import Checks
+from kerasx.checks import Checks, compiled
 from kerasx.checks.call import tally
-from kerasx.checks.passes import PassCheck
+from kerasx.checks.passes import Pass, PassCheck
 from kerasx.inputs.batch import FAINT_TRUTH
 from kerasx.segmentation.case_metric import CaseMetric, ClassScores
 from kerasx.segmentation.host_masks import Masks, RegionMaps, table_on_host
@@ -80,6 +81,15 @@ class LesionMetric(CaseMetric):
         if self.empty_score is None:
             tally(checks, _SMALL_LESIONS, lambda: (ops.any(true > scored), ops.any(scored > 0)))
         return ClassScores(ratio(total, scored + false), scored > 0, false > 0)
+
+    def _score_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        if not self.average or backend.is_tracing() or compiled.running_pass()[0] is not None:
+            return super()._score_batch(y_true, y_pred, sample_weight)
+        # The call is a pass of its own: with nothing to score, a missed lesion would look perfect.
+        with (call := Pass()).running():
+            score = super()._score_batch(y_true, y_pred, sample_weight)
+        call.judge()
+        return score
 
 
 @register

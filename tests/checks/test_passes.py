@@ -5,7 +5,7 @@ import copy
 import keras
 import numpy as np
 import pytest
-from support import BACKEND, close
+from support import BACKEND, array, close
 
 import kerasx
 
@@ -149,6 +149,11 @@ def test_lesions_that_are_all_too_small(make):
         streamed(make(), truth, nothing)
     with pytest.raises(ValueError, match="min_volume"):
         kerasx.score_cases(zip("abc", truth, nothing, strict=True), [make()], verbose=False)
+    function = kerasx.extend.as_function(make)
+    with pytest.raises(ValueError, match="min_volume"):
+        function(truth, nothing)
+    assert np.isnan(array(function(truth, nothing, average=None))).all()
+    close(function(truth, nothing, empty_score=1), 1.0)
     close(streamed(make(empty_score=1), truth, nothing), 1.0)
     streamed(make(), nothing, nothing)
     truth[2, :8, :8] = 1

@@ -319,10 +319,11 @@ def _ranked_scores(labels: Labels) -> Tensor:
     """A softmax changes the order of a class's logits. A sigmoid keeps it."""
     if not labels.from_logits or labels.yes_no:
         return labels.prediction
-    # TensorFlow's own `exp` rounds by an entry's place in memory, which would break ties.
-    dtype = dtype_of(labels.prediction)
-    wide = cast(labels.prediction, dtype if backend.is_fused() else backend.sum_dtype("float64"))
-    return cast(log_odds(dataclasses.replace(labels, prediction=wide)), dtype)
+    if backend.is_fused() or not backend.on_cpu(labels.prediction):
+        return log_odds(labels)
+    # On a CPU, TensorFlow's `exp` rounds by an entry's place in memory, which would break ties.
+    wide = cast(labels.prediction, backend.sum_dtype("float64"))
+    return cast(log_odds(dataclasses.replace(labels, prediction=wide)), dtype_of(labels.prediction))
 
 
 def _ranks(scores: Any) -> Any:

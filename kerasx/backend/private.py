@@ -259,6 +259,12 @@ def torch_parallel_module() -> Any:
     return sys.modules["torch"].nn.parallel.DistributedDataParallel._get_active_ddp_module()
 
 
+def torch_script_compilers() -> tuple[Any, Any]:
+    """TorchScript's `trace` and `script`, which torch 2.16 hides. If they go: `AttributeError`."""
+    jit = sys.modules["torch"].jit
+    return jit._trace.trace, jit._script.script
+
+
 def jax_open_traces() -> list[Any]:
     """The transformations that the running code is under, such as `jit` and `grad`, inmost first.
 

@@ -8,7 +8,7 @@ from typing import Any, no_type_check
 import keras
 import torch
 
-from kerasx.backend import Tensor, backend
+from kerasx.backend import Tensor, backend, private
 from kerasx.sequences.scan import Step, unrolled
 
 
@@ -34,6 +34,7 @@ def scan(step: Step, carry: Any, inputs: Any, *constants: Tensor, reverse: bool 
 
 def _scripted_scan(turn: Callable[..., Any], state: Any, inputs: Any, constants: Any) -> Any:
     """Keras exports dynamic sizes to ONNX by a trace, which keeps only TorchScript's loops."""
+    trace, script = private.torch_script_compilers()
     count, state, fixed = len(state), tuple(state), (*inputs, *constants)
 
     def turn_at(state: Any, fixed: Any, at: Tensor) -> Any:
@@ -45,7 +46,7 @@ def _scripted_scan(turn: Callable[..., Any], state: Any, inputs: Any, constants:
     # A thread can run only one trace at a time.
     with ThreadPoolExecutor(1) as thread:
         example = state, fixed, places[0]
-        traced = thread.submit(torch.jit.trace, turn_at, example, check_trace=False).result()
+        traced = thread.submit(trace, turn_at, example, check_trace=False).result()
     State, Fixed = (GenericAlias(tuple, (torch.Tensor,) * len(x)) for x in (state, fixed))
 
     @no_type_check
@@ -58,7 +59,7 @@ def _scripted_scan(turn: Callable[..., Any], state: Any, inputs: Any, constants:
             rows.append(row)
         return state, torch.stack(rows)
 
-    last, rows = torch.jit.script(loop)(state, fixed, places)
+    last, rows = script(loop)(state, fixed, places)
     outputs, start = [], 0
     for x in turn(*state, *(x[0] for x in inputs), *constants)[count:]:
         outputs.append(rows[:, start : start + x.numel()].reshape(rows.shape[0], *x.shape))

@@ -91,6 +91,8 @@ def metric_step(metric: keras.metrics.Metric, y_true: Any, y_pred: Any) -> Run:
     metric.update_state(y_true, y_pred)
     if BACKEND != "jax":
         return compiled(lambda *batch: metric.update_state(*batch), y_true, y_pred)
+    with keras.SymbolicScope():  # As when a model is built: it makes the variables for any rows.
+        metric.update_state(y_true, y_pred)
     state = [variable.value for variable in metric.variables]
     import jax
 

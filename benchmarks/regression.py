@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import keras
 import numpy as np
-from harness import BACKEND, Peer, Race, Run, median_milliseconds, metric_step, tensor
+from harness import Peer, Race, median_milliseconds, metric_step
 
 import kerasx
 
@@ -18,24 +18,6 @@ _METRICS = (
 )
 
 
-def _step(metric: keras.metrics.Metric, truth: np.ndarray, prediction: np.ndarray) -> Run:
-    """As in a model, JAX may overwrite the state, and so does not copy the rows."""
-    if BACKEND != "jax":
-        return metric_step(metric, truth, prediction)
-    import jax
-
-    batch = tensor(truth), tensor(prediction)
-    with keras.SymbolicScope():
-        metric.update_state(*batch)
-    state = [variable.value for variable in metric.variables]
-    update = jax.jit(metric.stateless_update_state, donate_argnums=0)
-
-    def step() -> None:
-        state[:] = jax.block_until_ready(update(state, *batch))
-
-    return step
-
-
 def regression(shapes: tuple[tuple[int, int], ...] = ((256, 1), (1024, 8))) -> Iterator[Race]:
     random = np.random.default_rng(0)
     for shape in shapes:
@@ -45,7 +27,7 @@ def regression(shapes: tuple[tuple[int, int], ...] = ((256, 1), (1024, 8))) -> I
         peer = Peer("Keras `R2Score`", theirs, time / (time + _ALLOWANCE))
         for kind in _METRICS:
             work = f"`{kind.__name__}` update, {shape[0]}x{shape[1]}"
-            yield Race(work, _step(kind(), truth, truth + noise), [peer], None)
+            yield Race(work, metric_step(kind(), truth, truth + noise), [peer], None)
 
 
 BENCHMARKS = (regression,)

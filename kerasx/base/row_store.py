@@ -82,6 +82,11 @@ class RowStore:
         # torch's steps can reach the host, and Keras would send a variable around in each.
         needs_variables = backend.defers_failures and not is_direct
         if needs_variables and not self._variables:
+            if self.is_out_of_reach(is_symbolic):
+                raise ValueError(
+                    f"{self.owner}: a stateless update needs variables for the rows. Make them "
+                    "with one update_state inside `with keras.SymbolicScope():`."
+                )
             self._make_variables()
         # The training set may be far larger than any that is scored.
         if step == "train" or is_symbolic:
@@ -94,6 +99,11 @@ class RowStore:
             self._on_host.append(counted_rows(*map(to_numpy, arrays)))
         else:
             self._on_host = []
+
+    def is_out_of_reach(self, is_symbolic: bool) -> bool:
+        """In a stateless step whose state has no rows, where new variables would be lost."""
+        lacks_variables = backend.defers_failures and not self._variables
+        return lacks_variables and not is_symbolic and private.in_stateless_scope()
 
     def require_shapes(self, shapes: list[tuple[int, ...]]) -> None:
         if any(None in shape for shape in shapes) or self.shapes not in ([], shapes):

@@ -145,7 +145,8 @@ class RankingMetric(BinnedMetric):
         return Rows((scores[0], signed), cast(ops.any(signed != 0, -1), self._sum_dtype))
 
     def _keep(self, kept: Rows, is_symbolic: bool) -> None:
-        self._store.add(kept, is_symbolic)
+        if not self._store.is_out_of_reach(is_symbolic):
+            self._store.add(kept, is_symbolic)
 
     def reset_state(self) -> None:
         self._store.reset_with(self.variables)

@@ -159,3 +159,31 @@ def test_two_replicas_give_the_score_of_all_the_data():
     printed = run_python(REPLICAS, *folders, XLA_FLAGS=flags.strip(), JAX_PLATFORMS="cpu")
     expected = covariance(X, Y + np.float32(1e4)), np.median(abs(X - Y)[:16])
     close(json.loads(printed.splitlines()[-1]), expected)
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="stateless steps are JAX's")
+@pytest.mark.each_backend
+def test_a_stateless_loop_of_one_s_own():
+    import jax
+
+    def looped(metric, truth, scores):
+        metric.reset_state()
+        state = [x.value for x in metric.variables]
+        step = jax.jit(metric.stateless_update_state)
+        for rows in np.s_[:2], np.s_[2:]:
+            state = step(state, truth[rows], scores[rows])
+        for variable, value in zip(metric.variables, state, strict=True):
+            variable.assign(value)
+        return metric.result()
+
+    # Three of the four pairs are in order, and the ranks differ by 0, 1, 1 and 0.
+    scores, ranks = np.array([0.1, 0.6, 0.4, 0.9], "float32"), np.arange(4, dtype="float32")
+    auroc, spearman = kerasx.AUROC(), kerasx.SpearmanCorrelation(max_rows=8)
+    auroc.update_state(ranks // 2, scores)
+    close(looped(auroc, ranks // 2, scores), 0.75)
+    spearman.update_state(ranks, scores)
+    with pytest.raises(ValueError, match="SymbolicScope"):
+        looped(spearman, ranks, scores)
+    with keras.SymbolicScope():
+        spearman.update_state(ranks, scores)
+    close(looped(spearman, ranks, scores), 1 - 6 * 2 / (4 * 15))

@@ -75,8 +75,8 @@ def test_lesion_wise_scores_follow_the_definition(seed, dilation, min_volume):
     options = {"dilation": dilation, "min_volume": min_volume, "spacing": spacing}
     dice, distance = by_definition(truth, prediction, **options)
     batch = truth[None, ..., None], prediction[None, ..., None]
-    close(kerasx.lesion_wise_dice(*batch, **options), dice)
-    close(kerasx.lesion_wise_hausdorff_distance(*batch, **options), distance)
+    close(kerasx.lesion_wise_dice(*batch, empty_score=1, **options), dice)
+    close(kerasx.lesion_wise_hausdorff_distance(*batch, empty_score=0, **options), distance)
 
 
 @settings(max_examples=10)

@@ -29,7 +29,8 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test test-full test-latest quick lint demo federated bench bench-gpu bench-xla addons docs stability dist-check clean test-flower test-gpu $(BACKENDS:%=test-%)
 
 # Everything that CI runs. The order keeps JAX's two processes, which need the most memory, apart.
-test: .venv/installed .venv-flower/installed
+test:
+	+$(IN_PARALLEL) .venv/installed .venv-flower/installed
 	+$(IN_PARALLEL) lint rest-tensorflow test-torch rest-jax classes-tensorflow classes-jax \
 		test-flower docs
 

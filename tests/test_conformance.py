@@ -52,7 +52,7 @@ def marks_of(name, check):
     """test_families.py holds each formula and its gradient to a reference on every backend."""
     is_repeated = check in SAME_ON_ALL or (check == "gradient" and name in EXAMPLES)
     is_repeated |= check in ("empty_batch", "large_logits", "minus_infinity", "remedies")
-    is_repeated |= name not in ONE_OF_EACH_KIN and check != "unknown_sizes"
+    is_repeated |= name not in ONE_OF_EACH_KIN
     return [pytest.mark.full_matrix] * is_repeated
 
 

@@ -39,7 +39,7 @@ SCORERS, LAYERS = by_family(EXAMPLES), by_family(LAYER_EXAMPLES)
 # torch.compile takes seconds for each layer, and leaves losses and metrics out of its graph. So a
 # few families show what it does, and the others only in `make test-full`, which sets this.
 UNTRACED = [] if os.environ.get("RANDOM_SEEDS") else pytest.mark.outside_torch_graph
-BY_FAMILY = [pytest.param(x, marks=[] if x in ("base", "sequences") else UNTRACED) for x in SCORERS]
+BY_FAMILY = [pytest.param(x, marks=[] if x == "base" else UNTRACED) for x in SCORERS]
 
 
 @keras.saving.register_keras_serializable("tests")

@@ -187,6 +187,7 @@ for scope in contextlib.nullcontext(), distribution.scope():
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="the strategies are TensorFlow's and JAX's")
+@pytest.mark.full_matrix("tensorflow")
 def test_two_replicas_give_what_one_does():
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=2"
     printed = run_python(REPLICAS, XLA_FLAGS=flags.strip(), JAX_PLATFORMS="cpu")

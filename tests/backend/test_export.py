@@ -55,6 +55,7 @@ def test_onnx(case, tmp_path):
 
 
 @only_on("torch")
+@pytest.mark.full_matrix("torch")
 def test_torch_export(case, tmp_path):
     import torch
 
@@ -85,6 +86,7 @@ def in_litert(model, path):
 
 
 @only_on("tensorflow")
+@pytest.mark.full_matrix
 def test_litert(case, tmp_path):
     case.assert_runs_alike(in_litert(case.model, tmp_path / "model.tflite"))
 

@@ -152,7 +152,7 @@ print(json.dumps([logs["covariance"][0], logs["val_error_quartiles"][0]]))
 
 @pytest.mark.skipif(BACKEND == "torch", reason="the strategies are TensorFlow's and JAX's")
 @pytest.mark.each_backend
-@pytest.mark.full_matrix("tensorflow")
+@pytest.mark.full_matrix
 def test_two_replicas_give_the_score_of_all_the_data():
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=2"
     folders = os.path.dirname(__file__), os.path.dirname(os.path.dirname(__file__))

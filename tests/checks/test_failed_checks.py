@@ -159,7 +159,14 @@ if BACKEND == "tensorflow":
     SETUPS["tape"] = lambda: classifier("mse", TapedStep, metrics=[kerasx.Recall()]), *BAD_ROW
 
 
-@pytest.mark.parametrize("setup", SETUPS)
+# TensorFlow takes seconds to trace each.
+FURTHER = dict.fromkeys(
+    ("a sum", "two outputs", "several steps at once", "compute_loss", "GAN"),
+    pytest.mark.full_matrix("tensorflow"),
+)
+
+
+@pytest.mark.parametrize("setup", [pytest.param(x, marks=FURTHER.get(x, ())) for x in SETUPS])
 def test_fit_and_evaluate_raise_before_any_callback_sees_the_epoch(setup, tmp_path, capfd):
     if (setup, BACKEND) == ("a metric", "torch"):
         pytest.skip("there Keras's loss has moved the weights before the metric sees the batch")

@@ -10,6 +10,7 @@ from support import BACKEND, close
 from two_processes import run_two
 
 pytestmark = [
+    pytest.mark.full_matrix("torch"),
     pytest.mark.slow,
     pytest.mark.skipif(BACKEND != "torch", reason="about torch.distributed"),
     pytest.mark.skipif(not hasattr(keras.Model(), "ddp_model"), reason="Keras is too old"),

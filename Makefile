@@ -30,9 +30,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Everything that CI runs. The order keeps JAX's two processes, which need the most memory, apart.
 test:
-	+$(IN_PARALLEL) .venv/installed .venv-flower/installed
-	+$(IN_PARALLEL) lint rest-tensorflow test-torch rest-jax classes-tensorflow classes-jax \
-		test-flower docs
+	+$(IN_PARALLEL) .venv/installed test-flower rest-jax test-torch rest-tensorflow \
+		classes-tensorflow classes-jax docs lint
 
 $(BACKENDS:%=test-%): test-%: $(VENV)/installed
 	$(PYTEST)
@@ -64,7 +63,7 @@ test-latest:
 
 # It takes no ARGS, which may name tests that need the other environment.
 test-flower: .venv-flower/installed
-	$(FLOWER)/pytest -q -p no:cacheprovider tests/flower
+	$(FLOWER)/pytest -q -p no:cacheprovider $(if $(SHARE),-m "not full_matrix") tests/flower
 
 # The tests' tolerances are for float32, so matrix products must not round to TensorFloat-32.
 # PRECISION=default leaves that to the card, as users do.

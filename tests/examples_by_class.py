@@ -206,6 +206,15 @@ NEED_HOST = {"SpotF1Score", "PanopticQuality"} | {
 WRAPPERS = {"WeightedSumLoss", "DeepSupervisionLoss"}
 
 
+def kin_of(name):
+    """Classes of one subject and base differ only in their formulas."""
+    kind = getattr(kerasx, name)
+    return kind.__module__.split(".")[1], kind.__bases__[-1]
+
+
+ONE_OF_EACH_KIN = sorted({kin_of(x): x for x in sorted(EXAMPLES)}.values())
+
+
 def weights_shape(name):
     """That of the weights per position for the example."""
     y_true, y_pred = EXAMPLES[name][1]

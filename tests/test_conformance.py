@@ -10,6 +10,7 @@ from examples_by_class import (
     EXAMPLES,
     LAYER_EXAMPLES,
     NEED_STATIC_SIZES,
+    ONE_OF_EACH_KIN,
     WRAPPERS,
     weights_shape,
 )
@@ -37,23 +38,19 @@ CLASSES = {
     for kind in KINDS
     if inspect.isclass(value) and issubclass(value, kind) and not issubclass(value, keras.Model)
 }
-
-
-def kin_of(name):
-    """Classes of one subject and base differ only in their formulas. A layer is all its own."""
-    kind = PUBLIC[name]
-    return name if name in LAYER_EXAMPLES else (kind.__module__.split(".")[1], kind.__bases__[-1])
-
-
-ONE_OF_EACH_KIN = set({kin_of(name): name for name in reversed(CLASSES)}.values())
+# JAX and TensorFlow take these in turn. A layer is of a kin of its own.
+TURN = {name: at % 2 for at, name in enumerate([*ONE_OF_EACH_KIN, *LAYER_EXAMPLES])}
 
 
 def marks_of(name, check):
     """test_families.py holds each formula and its gradient to a reference on every backend."""
     is_repeated = check in SAME_ON_ALL or (check == "gradient" and name in EXAMPLES)
     is_repeated |= check in ("empty_batch", "large_logits", "minus_infinity", "remedies")
-    is_repeated |= name not in ONE_OF_EACH_KIN
-    return [pytest.mark.full_matrix] * is_repeated
+    if is_repeated or name not in TURN:
+        return [pytest.mark.full_matrix]
+    if ONLY_ON.get(check) == "tensorflow":
+        return []
+    return [pytest.mark.full_matrix(("jax", "tensorflow")[TURN[name]])]
 
 
 def test_the_public_list_is_complete_and_every_class_has_an_example():

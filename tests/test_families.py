@@ -5,7 +5,7 @@ import os
 import keras
 import numpy as np
 import pytest
-from examples_by_class import EXAMPLES, LAYER_EXAMPLES, NEED_HOST
+from examples_by_class import EXAMPLES, LAYER_EXAMPLES, NEED_HOST, ONE_OF_EACH_KIN
 from references import REFERENCES
 from support import BACKEND, array, close
 
@@ -97,9 +97,12 @@ def assert_slopes_match(name, gradient):
 @pytest.mark.filterwarnings("ignore:Gradients do not exist")  # for the outputs of metrics
 @pytest.mark.parametrize("jit", MODES)
 @pytest.mark.parametrize("family", BY_FAMILY)
-def test_a_step_of_fit_gives_the_reference_s_value_and_gradient(family, jit):
+def test_a_step_of_fit_gives_the_reference_s_value_and_gradient(family, jit, pytestconfig):
     under_tensorflow_s_xla = jit and BACKEND == "tensorflow"
     names = [x for x in SCORERS[family] if not (under_tensorflow_s_xla and x in NEED_HOST)]
+    if under_tensorflow_s_xla and pytestconfig.getoption("share"):
+        # TensorFlow takes seconds to trace and compile each.
+        names = [x for x in names if x in ONE_OF_EACH_KIN]
     model, losses, metrics = scoring_model(names, jit)
     # These keep no rows in training.
     of_rows = [name for name, x in metrics.items() if isinstance(x, kerasx.extend.RowsMetric)]

@@ -127,7 +127,7 @@ print(json.dumps([x.tolist() for x in outputs]))
 """
 
 
-@pytest.mark.full_matrix
+@pytest.mark.full_matrix("jax", "tensorflow", "torch")
 def test_saved_layers_predict_on_the_numpy_backend(case, tmp_path):
     case.model.save(tmp_path / "model.keras")
 

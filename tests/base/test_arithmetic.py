@@ -17,8 +17,9 @@ from kerasx.testing.common import tensor
 pytestmark = pytest.mark.each_backend
 
 
+@pytest.mark.full_matrix
 @pytest.mark.large
-@pytest.mark.parametrize("form", ["ids", pytest.param("one_hot", marks=pytest.mark.full_matrix)])
+@pytest.mark.parametrize("form", ["ids", "one_hot"])
 @pytest.mark.slow
 def test_sums_over_a_large_volume_match_float64(form):
     random = np.random.default_rng(0)

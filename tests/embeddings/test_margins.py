@@ -27,14 +27,9 @@ def model_of(*layers):
     return keras.Sequential([keras.Input((4,)), *layers])
 
 
+@pytest.mark.full_matrix
 @pytest.mark.each_backend
-@pytest.mark.parametrize(
-    "name",
-    [
-        *(pytest.param(x, marks=pytest.mark.full_matrix) for x in ("ArcFaceLoss", "CosFaceLoss")),
-        "SubCenterArcFaceLoss",
-    ],
-)
+@pytest.mark.parametrize("name", ["ArcFaceLoss", "CosFaceLoss", "SubCenterArcFaceLoss"])
 def test_values_and_gradients_equal_those_of_pytorch_metric_learning(name):
     import torch
     from pytorch_metric_learning import losses

@@ -27,6 +27,7 @@ def test_a_layer_matches_on_a_long_left_padded_batch():
     assert np.abs(found - expected)[real].max() <= 1e-4 * np.abs(expected[real]).max()
 
 
+@pytest.mark.full_matrix("torch")
 @pytest.mark.skipif(BACKEND != "torch", reason="30 layers take the others long to compile")
 def test_greedy_search_gives_the_tokens_of_transformers():
     checkpoint = pretrained(transformers.LlamaForCausalLM, generate.MODEL, dtype="float32")

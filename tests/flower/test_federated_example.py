@@ -52,6 +52,7 @@ def eventually(condition):
     return condition()
 
 
+@pytest.mark.full_matrix("jax")
 def test_the_federation_gives_the_scores_of_the_pooled_data(tmp_path):
     with example(tmp_path) as process:
         printed = process.communicate()[0]

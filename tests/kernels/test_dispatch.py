@@ -17,6 +17,7 @@ ONLY_TORCH = pytest.mark.skipif(BACKEND != "torch", reason="Triton is for torch"
 CASE = Case("ids", 3, (5,))
 
 
+@pytest.mark.full_matrix("torch")
 @pytest.mark.slow
 def test_the_switch_is_read_from_the_environment():
     code = "from kerasx.backend import switch; print(switch.choice)"

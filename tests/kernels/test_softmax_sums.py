@@ -169,6 +169,7 @@ def test_plain_ids_take_the_fewest_calls(case, asked):
     compare(case, SumsRequest(*asked), "cpu")
 
 
+@pytest.mark.full_matrix("torch")
 @ONLY_TORCH
 @pytest.mark.slow
 @given(

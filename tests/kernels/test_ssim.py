@@ -109,6 +109,7 @@ NOISE = np.random.default_rng(0).normal(size=GRAVEL.shape).astype("float32")
 EDGE = np.float32(np.arange(26) > 11) + 0 * NOISE
 
 
+@pytest.mark.full_matrix("torch")
 @PATHS
 @pytest.mark.parametrize(
     ("truth", "prediction", "max_val"),

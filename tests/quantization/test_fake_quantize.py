@@ -60,6 +60,7 @@ def test_ties_go_to_even():
     close(kerasx.fake_quantize([-1.5, 0.5, 2.5], -3, 3, 3), [-2, 0, 2], 0, 0)
 
 
+@pytest.mark.full_matrix("torch")
 @pytest.mark.slow
 @pytest.mark.each_backend
 def test_a_grid_that_starts_on_a_tie_is_the_same_when_compiled():

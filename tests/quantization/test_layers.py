@@ -107,7 +107,9 @@ def test_mixed_precision_rounds_the_float32_master():
     close(layer(np.eye(2)), [[3], [1]])
 
 
-@pytest.mark.parametrize("jit", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "jit", [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.full_matrix("torch")])]
+)
 @pytest.mark.each_backend
 def test_fit_moves_the_master_copy_and_the_range_and_both_are_saved(jit):
     dense = layers.Dense(

@@ -162,6 +162,7 @@ def test_equal_tokens_get_equal_scores():
     close(scores, np.full((1, 1, 7, 3), 1 / 3))
 
 
+@pytest.mark.full_matrix("jax")
 @settings(max_examples=4)
 @given(st.lists(st.sampled_from([1, 2]), min_size=1, max_size=3))
 def test_steps_of_any_sizes_equal_the_full_pass(sizes):
@@ -268,6 +269,7 @@ def test_a_stack_keeps_its_masks_and_its_shared_bias_after_loading():
     close(backend.mask_of(output), IDS > 0)
 
 
+@pytest.mark.full_matrix("jax")
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("jit", "path"),

@@ -125,6 +125,7 @@ def test_steps_after_a_prompt_that_is_padded_on_either_side(options, segments, p
         close(np.hstack(steps)[row, kept], expected[0], atol=1e-5)
 
 
+@pytest.mark.full_matrix
 @settings(SOME, max_examples=SOME.max_examples // 2)
 @given(OPTIONS, SEGMENTS, st.booleans())
 def test_cross_attention_with_and_without_a_cache(options, segments, causal):
@@ -144,10 +145,9 @@ def test_cross_attention_with_and_without_a_cache(options, segments, causal):
 PACKED = np.arange(2 * LENGTH).reshape(2, -1) // 4
 
 
+@pytest.mark.full_matrix("tensorflow")
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "path", [pytest.param("cpu", marks=pytest.mark.full_matrix("tensorflow")), "gpu"]
-)
+@pytest.mark.parametrize("path", ["cpu", "gpu"])
 @pytest.mark.parametrize(
     ("window", "segments"),
     [
@@ -211,6 +211,7 @@ def test_llama_3_scaling_equals_transformers_under_mixed_precision():
         close(found, expected[0].numpy(), atol=tolerance)
 
 
+@pytest.mark.full_matrix
 @pytest.mark.parametrize(
     "make",
     [

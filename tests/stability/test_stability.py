@@ -68,7 +68,15 @@ def exact_rankings(arrays):
     }
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path",
+    # JAX compiles each operation of each score on its own.
+    [
+        pytest.param(x, marks=[pytest.mark.full_matrix("jax")] * ("scorers" in x.name))
+        for x in FILES
+    ],
+    ids=lambda path: path.name,
+)
 def test_a_file_loads_and_gives_its_results(path):
     arrays = dict(np.load(path.with_suffix(".npz")))
     results = record.results(keras.saving.load_model(path), arrays)

@@ -137,7 +137,7 @@ class Classifier(kerasx.MultiOptimizerModel):
         return kerasx.weighted_categorical_crossentropy(batch["y"], logits, from_logits=True)
 
 
-@pytest.mark.full_matrix("tensorflow")
+@pytest.mark.full_matrix
 def test_one_objective_trains_as_keras_does():
     def body():
         keras.utils.set_random_seed(0)

@@ -12,7 +12,7 @@ from support import BACKEND, close
 from two_processes import run_two
 
 pytestmark = [
-    pytest.mark.full_matrix("tensorflow"),
+    pytest.mark.full_matrix,
     pytest.mark.each_backend,
     pytest.mark.slow,
     pytest.mark.skipif(BACKEND == "torch", reason="the strategies are TensorFlow's and JAX's"),

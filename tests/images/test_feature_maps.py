@@ -190,9 +190,9 @@ def padded_signals(fill):
     return [x, gating]
 
 
-@pytest.mark.full_matrix("jax", "torch")
 @pytest.mark.slow
 @pytest.mark.each_backend
+@pytest.mark.full_matrix("torch")
 def test_compiled_training_ignores_nan_under_the_mask():
     def trained(inputs, jit):
         keras.utils.set_random_seed(0)

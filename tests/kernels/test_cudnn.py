@@ -171,7 +171,6 @@ for pattern, axes, key_heads in (
 """
 
 
-@pytest.mark.full_matrix("jax")
 @pytest.mark.slow
 def test_cudnn_gets_only_one_sharding_by_the_batch():
     run_python(ON_TWO_DEVICES, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2", KERASX_KERNELS="gpu")
